@@ -1,0 +1,28 @@
+typedef signed char i8;
+typedef short i16;
+typedef int i32;
+typedef long long i64;
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned int u32;
+typedef unsigned long long u64;
+typedef uint2 u32x2;
+typedef uint4 u32x4;
+typedef ulonglong2 u64x2;
+typedef float f32;
+typedef float2 c32;
+typedef double f64;
+typedef double2 c64;
+#define KERNEL(items) extern "C" __global__ __launch_bounds__(items) void
+#define FUNCTION static __device__ __forceinline__
+#define GLOBAL
+#define LOCAL __shared__
+#define RESTRICT __restrict__
+#define GROUP blockIdx.x
+#define ITEM threadIdx.x
+#define BARRIER __syncthreads()
+#define high_product(a, b) __umulhi(a, b)
+#define f32_from_bits(x) __uint_as_float(x)
+#define f64_from_bits(x) __longlong_as_double((i64)(x))
+#define f32_to_bits(x) __float_as_uint(x)
+#define f64_to_bits(x) ((u64)__double_as_longlong(x))

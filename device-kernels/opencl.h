@@ -1,0 +1,32 @@
+#pragma OPENCL FP_CONTRACT OFF
+typedef char i8;
+typedef short i16;
+typedef int i32;
+typedef long i64;
+typedef uchar u8;
+typedef ushort u16;
+typedef uint u32;
+typedef ulong u64;
+typedef uint2 u32x2;
+typedef uint4 u32x4;
+typedef ulong2 u64x2;
+typedef float f32;
+typedef float2 c32;
+#ifdef cl_khr_fp64
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+typedef double f64;
+typedef double2 c64;
+#endif
+#define KERNEL(items) kernel __attribute__((reqd_work_group_size(items, 1, 1))) void
+#define FUNCTION static inline __attribute__((always_inline))
+#define GLOBAL global
+#define LOCAL local
+#define RESTRICT restrict
+#define GROUP get_group_id(0)
+#define ITEM get_local_id(0)
+#define BARRIER barrier(CLK_LOCAL_MEM_FENCE)
+#define high_product(a, b) mul_hi(a, b)
+#define f32_from_bits(x) as_float(x)
+#define f64_from_bits(x) as_double(x)
+#define f32_to_bits(x) as_uint(x)
+#define f64_to_bits(x) as_ulong(x)

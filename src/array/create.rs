@@ -1,0 +1,118 @@
+//! New arrays.
+
+use super::element::scalar;
+use super::host::upload;
+use super::shapes::lengths_and_order;
+use super::{Element, Float, HostData, IntoShape, OffloadArray, Real};
+use crate::dtype::Scalar;
+use crate::error::{Error, Result};
+use crate::layout::checked_len;
+use crate::stream::Stream;
+
+/// Each of these is an error if the shape has more than 32 axes or overflows `isize`, or the device lacks the type.
+impl Stream {
+    /// Copies host data to the device. The host's memory is free again when this returns.
+    ///
+    /// ```
+    /// # use offload_array::prelude::*;
+    /// use offload_array::ndarray::array;
+    ///
+    /// let stream = Device::best()?.new_stream()?;
+    /// assert_eq!(stream.array(&vec![1_u8; 5])?.shape(), [5]);
+    /// assert_eq!(stream.array(&array![[1.0, 2.0, 3.0], [4.0, 5.0, 6.0]])?.shape(), [2, 3]);
+    /// # Ok::<(), offload_array::Error>(())
+    /// ```
+    pub fn array<T: Element>(&self, host: &(impl HostData<T> + ?Sized)) -> Result<OffloadArray<T>> {
+        upload(&self.lane, host.elements()).map(OffloadArray::new)
+    }
+
+    /// An array with `value` in every element.
+    pub fn full<T: Element>(&self, shape: impl IntoShape, value: T) -> Result<OffloadArray<T>> {
+        let (shape, order) = lengths_and_order(shape);
+        self.constant(&shape, &order, scalar(value))
+    }
+
+    /// An array of zeros (or `false`).
+    pub fn zeros<T: Element>(&self, shape: impl IntoShape) -> Result<OffloadArray<T>> {
+        let (shape, order) = lengths_and_order(shape);
+        self.constant(&shape, &order, Scalar::integer(T::DTYPE, 0))
+    }
+
+    /// An array of ones (or `true`).
+    pub fn ones<T: Element>(&self, shape: impl IntoShape) -> Result<OffloadArray<T>> {
+        let (shape, order) = lengths_and_order(shape);
+        self.constant(&shape, &order, Scalar::integer(T::DTYPE, 1))
+    }
+
+    /// An array of unspecified but valid values, for a kernel to fill. Its memory is allocated at once.
+    pub fn empty<T: Element>(&self, shape: impl IntoShape) -> Result<OffloadArray<T>> {
+        let (shape, order) = lengths_and_order(shape);
+        self.lane.uninitialised(&shape, &order, T::DTYPE).map(OffloadArray::new)
+    }
+
+    /// [`full`](Self::full), with the shape and memory order of `model`.
+    pub fn full_like<T: Element>(&self, model: &OffloadArray<T>, value: T) -> Result<OffloadArray<T>> {
+        self.constant(model.shape(), &model.handle.layout().axis_order(), scalar(value))
+    }
+
+    /// [`zeros`](Self::zeros), with the shape and memory order of `model`.
+    pub fn zeros_like<T: Element>(&self, model: &OffloadArray<T>) -> Result<OffloadArray<T>> {
+        self.constant(model.shape(), &model.handle.layout().axis_order(), Scalar::integer(T::DTYPE, 0))
+    }
+
+    /// [`ones`](Self::ones), with the shape and memory order of `model`.
+    pub fn ones_like<T: Element>(&self, model: &OffloadArray<T>) -> Result<OffloadArray<T>> {
+        self.constant(model.shape(), &model.handle.layout().axis_order(), Scalar::integer(T::DTYPE, 1))
+    }
+
+    /// [`empty`](Self::empty), with the shape and memory order of `model`.
+    pub fn empty_like<T: Element>(&self, model: &OffloadArray<T>) -> Result<OffloadArray<T>> {
+        self.lane.uninitialised(model.shape(), &model.handle.layout().axis_order(), T::DTYPE).map(OffloadArray::new)
+    }
+
+    /// The `n` × `n` identity matrix.
+    pub fn eye<T: Element>(&self, n: usize) -> Result<OffloadArray<T>> {
+        checked_len("make", &[n, n], T::DTYPE)?;
+        let indices = self.indices::<T>(n)?;
+        Ok(indices.reshape([n, 1])?.equal(&indices).cast())
+    }
+
+    /// `start`, `start + step`, … up to but without `end`. A zero step, or a bound that is not finite, is an error.
+    pub fn arange<T: Real>(&self, start: T, end: T, step: T) -> Result<OffloadArray<T>> {
+        let refuse =
+            |reason: &str| Error::argument("make a range", format!("from {start} to {end} by {step} {reason}"));
+        let [first, last, stride] = [start, end, step].map(|number| number.to_f64().unwrap_or(f64::NAN));
+        if stride == 0.0 || ![first, last, stride].iter().all(|number| number.is_finite()) {
+            return Err(refuse("needs finite bounds and a step other than 0"));
+        }
+        let count = if T::DTYPE.is_float() {
+            ((last - first) / stride).ceil() as i128
+        } else {
+            let [first, last, stride] = [start, end, step].map(|number| number.to_i128().unwrap_or(0));
+            (last - first + stride - stride.signum()) / stride
+        };
+        let count = usize::try_from(count.max(0)).map_err(|_| refuse("has too many elements"))?;
+        Ok(self.indices::<T>(count)?.cast::<T>() * step + start)
+    }
+
+    /// `n` evenly spaced values from `start` to exactly `end`.
+    pub fn linspace<T: Float>(&self, start: T, end: T, n: usize) -> Result<OffloadArray<T>> {
+        if n < 2 {
+            return self.full(n, start);
+        }
+        let indices = self.indices::<T>(n)?;
+        let steps = T::of((n - 1) as f64);
+        let step = if (end - start).is_finite() { (end - start) / steps } else { end / steps - start / steps };
+        Ok(indices.equal(n as i64 - 1).if_else(end, indices.cast::<T>() * step + start))
+    }
+
+    fn constant<T: Element>(&self, shape: &[usize], order: &[usize], value: Scalar) -> Result<OffloadArray<T>> {
+        self.lane.constant(shape, order, value).map(OffloadArray::new)
+    }
+
+    /// `0..n`, on the way to an array of `T`.
+    fn indices<T: Element>(&self, n: usize) -> Result<OffloadArray<i64>> {
+        self.lane.engine().runtime.check_type(T::DTYPE)?;
+        self.lane.indices(n).map(OffloadArray::new)
+    }
+}

@@ -1,0 +1,136 @@
+//! The element types, and the traits that generic code names them by.
+
+use std::fmt::{Debug, Display};
+use std::ops::{Add, Div, Mul, Neg, Sub};
+
+use num_complex::Complex;
+use num_traits::{FloatConst, NumAssign, NumCast, PrimInt};
+
+use super::OffloadArray;
+use crate::dtype::{DType, Scalar};
+
+mod sealed {
+    /// Implemented only for types without padding, for which all-zero bytes are a value.
+    pub trait Plain {}
+
+    pub trait Part {
+        const COMPLEX: crate::DType;
+    }
+}
+
+/// A type that an [`OffloadArray`] can hold: `bool`, `i8` to `i64`, `u8` to `u64`, `f32`, `f64` and their `Complex`.
+pub trait Element: sealed::Plain + Copy + PartialEq + Debug + Display + Send + Sync + 'static {
+    /// The type as a value.
+    const DTYPE: DType;
+}
+
+/// Every element but `bool`. A number can stand on the left of an array in `+`, `-`, `*` and `/`.
+pub trait Number:
+    Element
+    + NumAssign
+    + Add<OffloadArray<Self>, Output = OffloadArray<Self>>
+    + Sub<OffloadArray<Self>, Output = OffloadArray<Self>>
+    + Mul<OffloadArray<Self>, Output = OffloadArray<Self>>
+    + Div<OffloadArray<Self>, Output = OffloadArray<Self>>
+    + for<'a> Add<&'a OffloadArray<Self>, Output = OffloadArray<Self>>
+    + for<'a> Sub<&'a OffloadArray<Self>, Output = OffloadArray<Self>>
+    + for<'a> Mul<&'a OffloadArray<Self>, Output = OffloadArray<Self>>
+    + for<'a> Div<&'a OffloadArray<Self>, Output = OffloadArray<Self>>
+{
+    /// The type of its absolute value: `F` for `Complex<F>`, else itself.
+    type Magnitude: Real;
+}
+
+/// An integer or floating-point number.
+pub trait Real: Number<Magnitude = Self> + PartialOrd + NumCast {}
+
+/// A signed or unsigned integer.
+pub trait Integer: Real + Bits + PrimInt {}
+
+/// An integer or `bool`: what `&`, `|`, `^` and `!` apply to.
+pub trait Bits: Element {}
+
+/// A floating-point or complex number.
+pub trait Inexact: Number + Neg<Output = Self> {}
+
+/// `f32` or `f64`.
+///
+/// ```
+/// use offload_array::{Float, OffloadArray};
+///
+/// fn logistic<T: Float>(x: &OffloadArray<T>) -> OffloadArray<T> {
+///     T::one() / ((T::of(-0.5) * x).exp() + T::one())
+/// }
+/// ```
+pub trait Float: Real + Inexact + num_traits::Float + FloatConst + sealed::Part {
+    /// The nearest value of this type.
+    fn of(value: f64) -> Self;
+}
+
+macro_rules! elements {
+    ($traits:tt: $($type:ty => $dtype:ident),*) => {$(
+        impl sealed::Plain for $type {}
+        impl Element for $type {
+            const DTYPE: DType = DType::$dtype;
+        }
+        elements!(@mark $type, $traits);
+    )*};
+    (@mark $type:ty, [$($trait:ident),*]) => {$(elements!(@one $type, $trait);)*};
+    (@one $type:ty, Number) => {
+        impl Number for $type {
+            type Magnitude = Self;
+        }
+    };
+    (@one $type:ty, $trait:ident) => { impl $trait for $type {} };
+}
+elements!([Bits]: bool => Bool);
+elements!([Number, Real, Integer, Bits]: i8 => I8, i16 => I16, i32 => I32, i64 => I64);
+elements!([Number, Real, Integer, Bits]: u8 => U8, u16 => U16, u32 => U32, u64 => U64);
+elements!([Number, Real, Inexact]: f32 => F32, f64 => F64);
+
+impl sealed::Part for f32 {
+    const COMPLEX: DType = DType::Complex32;
+}
+
+impl sealed::Part for f64 {
+    const COMPLEX: DType = DType::Complex64;
+}
+
+impl Float for f32 {
+    fn of(value: f64) -> Self {
+        value as f32
+    }
+}
+
+impl Float for f64 {
+    fn of(value: f64) -> Self {
+        value
+    }
+}
+
+impl<F: Float> sealed::Plain for Complex<F> {}
+
+impl<F: Float> Element for Complex<F> {
+    const DTYPE: DType = F::COMPLEX;
+}
+
+impl<F: Float> Number for Complex<F> {
+    type Magnitude = F;
+}
+
+impl<F: Float> Inexact for Complex<F> {}
+
+pub(crate) fn as_bytes<T: Element>(elements: &[T]) -> &[u8] {
+    // SAFETY: no element type has padding.
+    unsafe { std::slice::from_raw_parts(elements.as_ptr().cast(), size_of_val(elements)) }
+}
+
+pub(crate) fn scalar<T: Element>(value: T) -> Scalar {
+    Scalar::from_bytes(T::DTYPE, as_bytes(&[value]))
+}
+
+/// `false` or 0.
+pub(crate) fn zeroed<T: Element>() -> T {
+    // SAFETY: all-zero bytes are a value of every element type.
+    unsafe { std::mem::zeroed() }
+}

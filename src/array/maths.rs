@@ -1,0 +1,273 @@
+//! Elementwise functions.
+
+use super::{Element, Float, Inexact, Number, OffloadArray, Operand, Real};
+use crate::error::{OrPanic, Result};
+use crate::ir::Op;
+
+macro_rules! unary {
+    ($($(#[$doc:meta])* $method:ident $op:ident;)*) => {$(
+        $(#[$doc])*
+        pub fn $method(&self) -> Self {
+            self.unary(stringify!($method), Op::$op)
+        }
+    )*};
+}
+
+macro_rules! binary {
+    ($($(#[$doc:meta])* $method:ident $form:ident $op:ident -> $result:ty;)*) => {$(
+        $(#[$doc])*
+        #[track_caller]
+        pub fn $method(&self, other: impl Operand<T>) -> OffloadArray<$result> {
+            self.$form(concat!("apply `", stringify!($method), "` to"), Op::$op, other)
+        }
+    )*};
+}
+
+impl<T: Element> OffloadArray<T> {
+    binary! {
+        /// Where `self == other`.
+        equal binary Equal -> bool;
+        /// Where `self != other`.
+        not_equal binary NotEqual -> bool;
+    }
+}
+
+impl OffloadArray<bool> {
+    /// `then` where this mask is true and `otherwise` where it is false. All three broadcast.
+    ///
+    /// ```
+    /// # use offload_array::prelude::*;
+    /// let x = Device::best()?.new_stream()?.array(&[-1.0, 2.0])?;
+    /// assert_eq!(x.greater(0.0).if_else(&x, 0.0).to_vec()?, [0.0, 2.0]);
+    /// # Ok::<(), offload_array::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn if_else<T: Element>(&self, then: impl Operand<T>, otherwise: impl Operand<T>) -> OffloadArray<T> {
+        self.ternary("choose between", Op::Select, then, otherwise).or_panic()
+    }
+}
+
+impl<T: Element> OffloadArray<T> {
+    fn ternary<U: Element>(
+        &self,
+        name: &'static str,
+        op: Op,
+        second: impl Operand<U>,
+        third: impl Operand<U>,
+    ) -> Result<OffloadArray<U>> {
+        let lane = self.handle.lane();
+        self.apply(name, op, &[self.input(), second.to_input(lane)?, third.to_input(lane)?])
+    }
+}
+
+impl<T: Number> OffloadArray<T> {
+    /// The absolute value, which for a complex array is real.
+    pub fn abs(&self) -> OffloadArray<T::Magnitude> {
+        self.unary("abs", Op::Abs)
+    }
+
+    /// Raises to a power. Integer powers are exact and wrap; a scalar exponent of 2 gives `x * x`.
+    #[track_caller]
+    pub fn pow(&self, exponent: impl Operand<T>) -> Self {
+        self.try_pow(exponent).or_panic()
+    }
+
+    /// [`pow`](Self::pow), with an error in place of a panic.
+    pub fn try_pow(&self, exponent: impl Operand<T>) -> Result<Self> {
+        self.try_binary("take the power of", Op::Pow, &exponent)
+    }
+}
+
+impl<T: Real> OffloadArray<T> {
+    unary! {
+        /// The sign, as Rust's `signum`: for floats ±1 (also for ±0) or NaN, for integers −1, 0 or 1.
+        signum Signum;
+    }
+
+    binary! {
+        /// Where `self < other`.
+        less binary Less -> bool;
+        /// Where `self <= other`.
+        less_equal binary LessEqual -> bool;
+        /// Where `self > other`.
+        greater reflected Less -> bool;
+        /// Where `self >= other`.
+        greater_equal reflected LessEqual -> bool;
+        /// The smaller of each pair. NaN wins, and −0 is below +0.
+        minimum binary Minimum -> T;
+        /// The larger of each pair. NaN wins, and −0 is below +0.
+        maximum binary Maximum -> T;
+        /// The quotient rounded down: NumPy's `//`.
+        div_floor binary DivFloor -> T;
+        /// The remainder with the divisor's sign: NumPy's `%`.
+        rem_floor binary RemFloor -> T;
+        /// The quotient that goes with [`rem_euclid`](Self::rem_euclid).
+        div_euclid binary DivEuclid -> T;
+        /// The least remainder that is not negative.
+        rem_euclid binary RemEuclid -> T;
+    }
+
+    /// `self.maximum(low).minimum(high)`.
+    #[track_caller]
+    pub fn clamp(&self, low: impl Operand<T>, high: impl Operand<T>) -> Self {
+        self.binary::<T>("clamp", Op::Maximum, low).binary("clamp", Op::Minimum, high)
+    }
+}
+
+impl<T: Inexact> OffloadArray<T> {
+    unary! {
+        /// The square root.
+        sqrt Sqrt;
+        /// eˣ.
+        exp Exp;
+        /// 2ˣ.
+        exp2 Exp2;
+        /// The natural logarithm.
+        ln Ln;
+        /// The logarithm to base 2.
+        log2 Log2;
+        /// The logarithm to base 10.
+        log10 Log10;
+        /// The sine, of radians.
+        sin Sin;
+        /// The cosine, of radians.
+        cos Cos;
+        /// The tangent, of radians.
+        tan Tan;
+        /// The inverse sine.
+        asin Asin;
+        /// The inverse cosine.
+        acos Acos;
+        /// The inverse tangent.
+        atan Atan;
+        /// The hyperbolic sine.
+        sinh Sinh;
+        /// The hyperbolic cosine.
+        cosh Cosh;
+        /// The hyperbolic tangent.
+        tanh Tanh;
+        /// The inverse hyperbolic sine.
+        asinh Asinh;
+        /// The inverse hyperbolic cosine.
+        acosh Acosh;
+        /// The inverse hyperbolic tangent.
+        atanh Atanh;
+    }
+
+    /// `1 / x`.
+    pub fn recip(&self) -> Self {
+        T::one() / self
+    }
+
+    /// The logarithm to `base`.
+    #[track_caller]
+    pub fn log(&self, base: impl Operand<T>) -> Self {
+        let name = "apply `log` to";
+        let base = base.to_input(self.handle.lane()).and_then(|base| self.apply::<T>(name, Op::Ln, &[base]));
+        self.ln().binary(name, Op::Div, base.or_panic())
+    }
+
+    /// Raises to an integer power.
+    pub fn powi(&self, exponent: i32) -> Self {
+        if !T::DTYPE.is_complex() {
+            // Past 2²⁴ an `f32` loses the exponent's parity, which decides the sign.
+            let odd = if exponent.unsigned_abs() > 1 << 24 && T::DTYPE.size() == 4 { exponent % 2 } else { 0 };
+            let power: Self = self.with_number("powi", Op::Pow, (exponent - odd).into());
+            return if odd == 0 { power } else { power * self.powi(odd) };
+        }
+        // Products keep small powers of Gaussian integers exact, which `exp(n · ln z)` would not.
+        let (mut square, mut product) = (if exponent < 0 { self.recip() } else { self.clone() }, None);
+        for bit in 0..u32::BITS - exponent.unsigned_abs().leading_zeros() {
+            if exponent.unsigned_abs() >> bit & 1 == 1 {
+                product = Some(product.map_or_else(|| square.clone(), |product: Self| product * &square));
+            }
+            square = &square * &square;
+        }
+        product.unwrap_or_else(|| self.with_number("powi", Op::Pow, 0))
+    }
+
+    /// Where an element, or either part of a complex one, is NaN.
+    pub fn is_nan(&self) -> OffloadArray<bool> {
+        self.not_equal(self)
+    }
+
+    /// Where an element, or both parts of a complex one, is neither infinite nor NaN.
+    pub fn is_finite(&self) -> OffloadArray<bool> {
+        !self.binary::<T>("is_finite", Op::Sub, self).is_nan()
+    }
+
+    /// Where an element is neither finite nor NaN.
+    pub fn is_infinite(&self) -> OffloadArray<bool> {
+        !(self.is_finite() | self.is_nan())
+    }
+}
+
+impl<T: Float> OffloadArray<T> {
+    unary! {
+        /// Rounds down.
+        floor Floor;
+        /// Rounds up.
+        ceil Ceil;
+        /// Rounds towards 0.
+        trunc Trunc;
+        /// Rounds to the nearest integer, halves away from 0.
+        round Round;
+        /// Rounds to the nearest integer, halves to the even one.
+        round_ties_even RoundTiesEven;
+        /// The cube root.
+        cbrt Cbrt;
+        /// eˣ − 1, accurate near 0.
+        exp_m1 ExpM1;
+        /// ln(1 + x), accurate near 0.
+        ln_1p Ln1p;
+        /// The error function.
+        erf Erf;
+    }
+
+    binary! {
+        /// [`pow`](Self::pow) under Rust's name for it.
+        powf binary Pow -> T;
+        /// The angle of the point (`other`, `self`), in radians.
+        atan2 binary Atan2 -> T;
+        /// √(self² + other²), without early overflow.
+        hypot binary Hypot -> T;
+        /// The magnitude of `self` with the sign of `other`.
+        copysign binary CopySign -> T;
+    }
+
+    /// `self * factor + addend`, rounded once.
+    #[track_caller]
+    pub fn mul_add(&self, factor: impl Operand<T>, addend: impl Operand<T>) -> Self {
+        self.ternary("apply `mul_add` to", Op::MulAdd, factor, addend).or_panic()
+    }
+
+    /// The fractional part, `x - x.trunc()`.
+    pub fn fract(&self) -> Self {
+        self - self.trunc()
+    }
+
+    /// The sine and the cosine.
+    pub fn sin_cos(&self) -> (Self, Self) {
+        (self.sin(), self.cos())
+    }
+
+    /// Converts radians to degrees.
+    pub fn to_degrees(&self) -> Self {
+        self * T::one().to_degrees()
+    }
+
+    /// Converts degrees to radians.
+    pub fn to_radians(&self) -> Self {
+        self * T::one().to_radians()
+    }
+
+    /// Where the sign bit is set, as it is for −0.
+    pub fn is_sign_negative(&self) -> OffloadArray<bool> {
+        self.reflected::<T>("is_sign_negative", Op::CopySign, T::one()).less(T::zero())
+    }
+
+    /// Where the sign bit is clear.
+    pub fn is_sign_positive(&self) -> OffloadArray<bool> {
+        !self.is_sign_negative()
+    }
+}

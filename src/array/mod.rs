@@ -1,0 +1,179 @@
+//! The typed array: checks shapes, and builds pending values.
+
+mod complex;
+mod create;
+mod element;
+mod host;
+mod maths;
+mod mirror;
+mod operand;
+mod operators;
+mod pinned;
+mod reduce;
+mod shapes;
+mod views;
+mod write;
+
+use std::borrow::Cow;
+use std::fmt;
+use std::marker::PhantomData;
+
+pub use element::{Bits, Element, Float, Inexact, Integer, Number, Real};
+pub(crate) use element::{as_bytes, scalar};
+pub(crate) use host::upload;
+pub use host::{HostData, HostDataMut};
+pub use mirror::Mirror;
+pub use operand::{Factor, Operand};
+pub use pinned::PinnedBuffer;
+pub use shapes::{IntoShape, IntoSlice};
+pub use write::ViewMut;
+
+use crate::dtype::{DType, Scalar};
+use crate::error::{OrPanic, Result};
+use crate::fusion::{Handle, Input};
+use crate::ir::Op;
+use crate::stream::{Device, Stream};
+
+/// An n-dimensional array on a device.
+///
+/// An array is a value: it changes only through `&mut`, and clones and views cost O(1) and never see a later write.
+/// Operations are deferred, so that they fuse into few kernels; a read such as [`to_vec`](Self::to_vec) runs them.
+///
+/// ```
+/// # use offload_array::prelude::*;
+/// let stream = Device::best()?.new_stream()?;
+/// let mut a = stream.array(&[1.0, 2.0, 3.0])?;
+/// let before = a.clone();
+/// a += 2.0 * before.reverse();
+/// assert_eq!(a.to_vec()?, [7.0, 6.0, 5.0]);
+/// assert_eq!(before.sum().item()?, 6.0);
+/// # Ok::<(), offload_array::Error>(())
+/// ```
+///
+/// # Panics
+/// An operator, or a method that returns an array or nothing, panics at the caller's line if shapes, axes or devices
+/// do not fit. Operators, `slice` and `assign` have `try_` twins that return the error.
+#[must_use = "an array that is dropped unread is never computed"]
+pub struct OffloadArray<T> {
+    pub(crate) handle: Handle,
+    element: PhantomData<fn() -> T>,
+}
+
+impl<T> OffloadArray<T> {
+    pub(crate) fn new(handle: Handle) -> Self {
+        Self { handle, element: PhantomData }
+    }
+
+    pub(crate) fn input(&self) -> Input<'_> {
+        Input::Array(Cow::Borrowed(&self.handle))
+    }
+}
+
+impl<T: Element> OffloadArray<T> {
+    /// The length of each axis.
+    pub fn shape(&self) -> &[usize] {
+        self.handle.shape()
+    }
+
+    /// The number of axes.
+    pub fn ndim(&self) -> usize {
+        self.shape().len()
+    }
+
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.shape().iter().product()
+    }
+
+    /// Whether it has no elements.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The element type.
+    pub fn dtype(&self) -> DType {
+        T::DTYPE
+    }
+
+    /// The stream that operations on this array run on.
+    pub fn stream(&self) -> Stream {
+        Stream { lane: self.handle.lane().clone() }
+    }
+
+    /// The device that it lives on.
+    pub fn device(&self) -> Device {
+        self.stream().device()
+    }
+
+    /// Starts computing this array, without waiting. Returns its failure if that is known already.
+    pub fn eval(&self) -> Result<()> {
+        self.handle.eval()
+    }
+
+    /// The same values on another stream: O(1) on one device, and a copy through the host between two.
+    pub fn to_stream(&self, stream: &Stream) -> Result<Self> {
+        if stream.device() == self.device() {
+            return Ok(Self::new(self.handle.moved_to(&stream.lane)));
+        }
+        stream.array(&self.to_ndarray()?)
+    }
+
+    /// Converts each element as Rust's `as` does. To `bool` it is `!= 0`; a complex number gives its real part to
+    /// any other real type.
+    #[track_caller]
+    pub fn cast<U: Element>(&self) -> OffloadArray<U> {
+        if U::DTYPE == T::DTYPE { OffloadArray::new(self.handle.clone()) } else { self.unary("cast", Op::Cast) }
+    }
+
+    fn apply<U: Element>(&self, name: &'static str, op: Op, inputs: &[Input<'_>]) -> Result<OffloadArray<U>> {
+        self.handle.lane().map(name, op, inputs, U::DTYPE).map(OffloadArray::new)
+    }
+
+    #[track_caller]
+    fn unary<U: Element>(&self, name: &'static str, op: Op) -> OffloadArray<U> {
+        self.apply(name, op, &[self.input()]).or_panic()
+    }
+
+    fn try_binary<U: Element>(&self, name: &'static str, op: Op, right: &impl Factor<T>) -> Result<OffloadArray<U>> {
+        self.combined(name, op, right.to_input(self.handle.lane())?)
+    }
+
+    fn combined<U: Element>(&self, name: &'static str, op: Op, right: Input<'_>) -> Result<OffloadArray<U>> {
+        match right {
+            Input::Scalar(exponent) if op == Op::Pow && exponent.parts() == Some([2.0, 0.0]) => {
+                self.apply(name, Op::Mul, &[self.input(), self.input()])
+            }
+            _ => self.apply(name, op, &[self.input(), right]),
+        }
+    }
+
+    #[track_caller]
+    fn binary<U: Element>(&self, name: &'static str, op: Op, right: impl Factor<T>) -> OffloadArray<U> {
+        self.try_binary(name, op, &right).or_panic()
+    }
+
+    /// `left op self`, on this array's stream.
+    #[track_caller]
+    fn reflected<U: Element>(&self, name: &'static str, op: Op, left: impl Factor<T>) -> OffloadArray<U> {
+        left.to_input(self.handle.lane()).and_then(|left| self.apply(name, op, &[left, self.input()])).or_panic()
+    }
+
+    /// `self op number`, with the number in this array's own type.
+    #[track_caller]
+    fn with_number<U: Element>(&self, name: &'static str, op: Op, number: i128) -> OffloadArray<U> {
+        self.apply(name, op, &[self.input(), Input::Scalar(Scalar::integer(T::DTYPE, number))]).or_panic()
+    }
+}
+
+impl<T> Clone for OffloadArray<T> {
+    fn clone(&self) -> Self {
+        Self::new(self.handle.clone())
+    }
+}
+
+/// Prints the type, shape and device, and computes nothing.
+impl<T: Element> fmt::Debug for OffloadArray<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "OffloadArray<{}> of shape {:?} on {}", T::DTYPE, self.shape(), self.device())
+    }
+}

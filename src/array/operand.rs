@@ -1,0 +1,76 @@
+//! What can stand beside an array in an operation.
+
+use std::borrow::Cow;
+
+use ndarray::{ArrayBase, ArrayRef, ArrayViewD, Data, Dimension};
+use num_complex::Complex;
+
+use super::element::scalar;
+use super::host::sealed::Read;
+use super::host::upload;
+use super::{Element, Float, Mirror, OffloadArray, PinnedBuffer, ViewMut};
+use crate::error::Result;
+use crate::fusion::{Input, Lane};
+
+pub(super) mod sealed {
+    pub trait ToInput<T> {
+        /// Host data is copied to the device of `lane`.
+        fn to_input(&self, lane: &super::Lane) -> super::Result<super::Input<'_>>;
+    }
+}
+
+/// The other side of an operation on an array of `T`: a scalar `T`, an array of `T` (owned or borrowed), or borrowed
+/// [`HostData`](crate::HostData). Shapes broadcast as in NumPy.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be an operand of an array of `{T}`",
+    note = "element types never mix silently: convert an array with `.cast()`, and borrow host data with `&`"
+)]
+pub trait Operand<T>: Factor<T> {}
+
+/// The right side of `*` and `/`: any [`Operand`], and for a complex array a real one too.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot multiply or divide an array of `{T}`",
+    note = "element types never mix silently: convert an array with `.cast()`, and borrow host data with `&`"
+)]
+pub trait Factor<T>: sealed::ToInput<T> {}
+
+fn host_input<T: Element>(lane: &Lane, host: ArrayViewD<'_, T>) -> Result<Input<'static>> {
+    // Like any other failure of the device, a failed copy is reported by the read.
+    let handle = upload(lane, host.view()).or_else(|error| {
+        lane.report(&error);
+        lane.failed(host.shape(), T::DTYPE, error)
+    })?;
+    Ok(Input::Array(Cow::Owned(handle)))
+}
+
+macro_rules! operands {
+    ($([$($generics:tt)*] $type:ty, |$operand:ident, $lane:pat_param| $input:expr;)*) => {$(
+        impl<T: Element, $($generics)*> Operand<T> for $type {}
+        operands!(@factor [T: Element, $($generics)*] T, $type, $operand, $lane, $input);
+        operands!(@factor [T: Float, $($generics)*] Complex<T>, $type, $operand, $lane, $input);
+    )*};
+    (@factor [$($generics:tt)*] $element:ty, $type:ty, $operand:ident, $lane:pat_param, $input:expr) => {
+        impl<$($generics)*> Factor<$element> for $type {}
+        impl<$($generics)*> sealed::ToInput<$element> for $type {
+            fn to_input(&self, $lane: &Lane) -> Result<Input<'_>> {
+                let $operand = self;
+                $input
+            }
+        }
+    };
+}
+operands! {
+    [] T, |value, _| Ok(Input::Scalar(scalar(*value)));
+    [] OffloadArray<T>, |array, _| Ok(array.input());
+    [] &OffloadArray<T>, |array, _| Ok(array.input());
+    [] &mut OffloadArray<T>, |array, _| Ok(array.input());
+    [H: ?Sized] &Mirror<'_, T, H>, |mirror, _| Ok(mirror.input());
+    [] &ViewMut<'_, T>, |view, _| Ok(Input::Array(Cow::Owned(view.view().handle)));
+    [] &[T], |host, lane| host_input(lane, host.elements());
+    [const N: usize] &[T; N], |host, lane| host_input(lane, host.elements());
+    [] &Vec<T>, |host, lane| host_input(lane, host.elements());
+    [] &PinnedBuffer<T>, |host, lane| host_input(lane, host.elements());
+    [D: Dimension] &ArrayRef<T, D>, |host, lane| host_input(lane, host.elements());
+    [S: Data<Elem = T>, D: Dimension] &ArrayBase<S, D, T>, |host, lane| host_input(lane, host.elements());
+    [S: Data<Elem = T>, D: Dimension] ArrayBase<S, D, T>, |host, lane| host_input(lane, host.elements());
+}

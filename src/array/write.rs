@@ -1,0 +1,176 @@
+//! Writes to all of an array or a part of it. Each acts as if its right side had been copied first.
+
+use std::fmt;
+
+use ndarray::Axis;
+
+use super::views::check_index;
+use super::{Element, Factor, IntoSlice, OffloadArray, Operand};
+use crate::dtype::Scalar;
+use crate::error::{OrPanic, Result};
+use crate::fusion::Input;
+use crate::ir::Op;
+use crate::layout::{Layout, check_broadcast, compose};
+
+/// A part of an array, borrowed to be written. Made by [`OffloadArray::slice_mut`].
+///
+/// ```
+/// # use offload_array::prelude::*;
+/// let mut a = Device::best()?.new_stream()?.zeros::<i32>(4)?;
+/// a.slice_mut(s![..;2]).fill(7);
+/// let mut tail = a.slice_mut(s![2..]);
+/// tail += &[1, 2];
+/// assert_eq!(a.to_vec()?, [7, 0, 8, 2]);
+/// # Ok::<(), offload_array::Error>(())
+/// ```
+#[must_use]
+pub struct ViewMut<'a, T> {
+    parent: &'a mut OffloadArray<T>,
+    /// The chosen elements, by their number in the parent's logical C order.
+    selection: Layout,
+}
+
+impl<T: Element> OffloadArray<T> {
+    /// Borrows the whole array to be written.
+    pub fn view_mut(&mut self) -> ViewMut<'_, T> {
+        ViewMut { selection: Layout::dense(self.shape()), parent: self }
+    }
+
+    /// Borrows a part of the array, chosen with [`s![]`](crate::s), to be written.
+    #[track_caller]
+    pub fn slice_mut(&mut self, slice: impl IntoSlice) -> ViewMut<'_, T> {
+        self.try_slice_mut(slice).or_panic()
+    }
+
+    /// [`slice_mut`](Self::slice_mut), with an error in place of a panic.
+    pub fn try_slice_mut(&mut self, slice: impl IntoSlice) -> Result<ViewMut<'_, T>> {
+        Ok(ViewMut { selection: Layout::dense(self.shape()).sliced("slice", slice.cuts())?, parent: self })
+    }
+
+    /// Borrows the elements at `index` of an axis to be written.
+    #[track_caller]
+    pub fn index_axis_mut(&mut self, axis: Axis, index: usize) -> ViewMut<'_, T> {
+        check_index(self.shape(), axis, index).or_panic();
+        let mut view = self.view_mut();
+        view.selection.index_axis(axis.0, index);
+        view
+    }
+
+    /// Overwrites every element with `source`, broadcast to this array's shape.
+    #[track_caller]
+    pub fn assign(&mut self, source: impl Operand<T>) {
+        self.view_mut().assign(source);
+    }
+
+    /// [`assign`](Self::assign), with an error in place of a panic.
+    pub fn try_assign(&mut self, source: impl Operand<T>) -> Result<()> {
+        self.view_mut().try_assign(source)
+    }
+
+    /// Sets every element to `value`.
+    pub fn fill(&mut self, value: T) {
+        self.view_mut().fill(value);
+    }
+
+    /// Sets every element to 0 (or `false`).
+    pub fn zero(&mut self) {
+        self.view_mut().zero();
+    }
+
+    /// Overwrites a slice. Unlike with `slice_mut`, the source may be computed from this array in the same call.
+    ///
+    /// ```
+    /// # use offload_array::prelude::*;
+    /// let mut a = Device::best()?.new_stream()?.arange(0, 4, 1)?;
+    /// a.slice_assign(s![1..], a.slice(s![..-1]));
+    /// assert_eq!(a.to_vec()?, [0, 0, 1, 2]);
+    /// # Ok::<(), offload_array::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn slice_assign(&mut self, slice: impl IntoSlice, source: impl Operand<T>) {
+        self.try_slice_assign(slice, source).or_panic();
+    }
+
+    /// [`slice_assign`](Self::slice_assign), with an error in place of a panic.
+    pub fn try_slice_assign(&mut self, slice: impl IntoSlice, source: impl Operand<T>) -> Result<()> {
+        self.try_slice_mut(slice)?.try_assign(source)
+    }
+
+    /// `self op right`, where `right` must broadcast to this array's shape.
+    pub(super) fn changed(&self, name: &'static str, op: Op, right: &impl Factor<T>) -> Result<Self> {
+        let right = right.to_input(self.handle.lane())?;
+        check_broadcast(name, self.shape(), right.shape())?;
+        self.combined(name, op, right)
+    }
+}
+
+impl<T: Element> ViewMut<'_, T> {
+    /// The length of each axis.
+    pub fn shape(&self) -> &[usize] {
+        &self.selection.shape
+    }
+
+    /// The present values, as an array that sees no later write.
+    pub fn view(&self) -> OffloadArray<T> {
+        let Layout { shape, strides, offset } = &self.selection;
+        self.parent.rearranged(|layout| {
+            *layout = if shape.contains(&0) {
+                Layout::dense(shape)
+            } else {
+                let composed = compose(shape, strides, *offset as isize, layout);
+                let (strides, offset) = composed.expect("a slice has fixed strides in any layout");
+                Layout { shape: shape.clone(), strides, offset: offset as usize }
+            };
+        })
+    }
+
+    /// A part of this part.
+    #[track_caller]
+    pub fn slice_mut(&mut self, slice: impl IntoSlice) -> ViewMut<'_, T> {
+        self.try_slice_mut(slice).or_panic()
+    }
+
+    /// [`slice_mut`](Self::slice_mut), with an error in place of a panic.
+    pub fn try_slice_mut(&mut self, slice: impl IntoSlice) -> Result<ViewMut<'_, T>> {
+        Ok(ViewMut { selection: self.selection.sliced("slice", slice.cuts())?, parent: self.parent })
+    }
+
+    /// Overwrites every element with `source`, broadcast to this view's shape.
+    #[track_caller]
+    pub fn assign(&mut self, source: impl Operand<T>) {
+        self.try_assign(source).or_panic();
+    }
+
+    /// [`assign`](Self::assign), with an error in place of a panic.
+    pub fn try_assign(&mut self, source: impl Operand<T>) -> Result<()> {
+        let source = source.to_input(self.parent.handle.lane())?;
+        self.write(&source)
+    }
+
+    /// Sets every element to `value`.
+    pub fn fill(&mut self, value: T) {
+        self.assign(value);
+    }
+
+    /// Sets every element to 0 (or `false`).
+    pub fn zero(&mut self) {
+        self.write(&Input::Scalar(Scalar::integer(T::DTYPE, 0))).or_panic();
+    }
+
+    fn write(&mut self, source: &Input<'_>) -> Result<()> {
+        check_broadcast("assign", self.shape(), source.shape())?;
+        self.parent.handle = self.parent.handle.updated(&self.selection, source)?;
+        Ok(())
+    }
+
+    pub(super) fn change(&mut self, name: &'static str, op: Op, right: &impl Factor<T>) -> Result<()> {
+        let changed = self.view().changed(name, op, right)?;
+        self.write(&changed.input())
+    }
+}
+
+impl<T: Element> fmt::Debug for ViewMut<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "ViewMut of shape {:?} into {:?}", self.shape(), self.parent)
+    }
+}

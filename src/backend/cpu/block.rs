@@ -1,0 +1,184 @@
+//! Cuts an iteration space into two-dimensional blocks, and copies between blocks and strided memory.
+
+use std::ops::Range;
+
+use smallvec::{SmallVec, smallvec};
+
+use super::fold::Along;
+use super::routines::with_bits;
+use crate::ir::{Kernel, Nest};
+
+/// The width of a block that some operand crosses by columns.
+const TILE_COLUMNS: usize = 32;
+
+/// A cursor over the blocks of a launch. A block spans `rows` of the slow axis and `columns` of the lane axis.
+#[derive(Clone)]
+pub(super) struct Blocks<'a> {
+    kernel: &'a Kernel,
+    words: &'a [u64],
+    lane: usize,
+    slow: Option<usize>,
+    /// A whole block's size along each axis.
+    extents: SmallVec<[usize; 4]>,
+    origin: SmallVec<[usize; 4]>,
+    pub rows: usize,
+    pub columns: usize,
+}
+
+/// Where a block's elements lie, counted in elements.
+#[derive(Clone, Copy)]
+pub(super) struct Walk {
+    pub first: isize,
+    pub row: isize,
+    pub column: isize,
+}
+
+impl Walk {
+    pub fn dense(columns: usize) -> Self {
+        Self { first: 0, row: columns as isize, column: 1 }
+    }
+
+    pub fn at(self, row: usize, column: usize) -> isize {
+        self.first + row as isize * self.row + column as isize * self.column
+    }
+}
+
+impl<'a> Blocks<'a> {
+    pub fn new(kernel: &'a Kernel, words: &'a [u64], capacity: usize) -> Self {
+        let len = |axis: usize| words[kernel.axis_words(axis).len] as usize;
+        let (lane, last) = (kernel.lane_axis(), kernel.rank - 1);
+        let slow = match kernel.nest {
+            Nest::Map | Nest::Tiles => lane.checked_sub(1),
+            Nest::Rows if lane > kernel.kept && len(lane - 1) > len(kernel.kept - 1) => Some(lane - 1),
+            Nest::Rows => Some(kernel.kept - 1),
+            Nest::Columns => Some(last),
+        };
+        let mut extents: SmallVec<_> = smallvec![1; kernel.rank];
+        let widest = if kernel.nest == Nest::Tiles { TILE_COLUMNS.max(capacity / len(lane - 1)) } else { capacity };
+        extents[lane] = len(lane).min(widest);
+        if let Some(slow) = slow {
+            extents[slow] = len(slow).min(capacity / extents[lane]);
+        }
+        Self { kernel, words, lane, slow, extents, origin: smallvec![0; kernel.rank], rows: 1, columns: 1 }
+    }
+
+    fn len(&self, axis: usize) -> usize {
+        self.words[self.kernel.axis_words(axis).len] as usize
+    }
+
+    /// The number of blocks along some axes.
+    pub fn count(&self, axes: Range<usize>) -> usize {
+        axes.map(|axis| self.len(axis).div_ceil(self.extents[axis])).product()
+    }
+
+    /// Moves to block `number` along some axes, and stays put along the others.
+    pub fn seek(&mut self, axes: Range<usize>, mut number: usize) {
+        for axis in axes.clone().rev() {
+            let step = if axis == axes.start { number } else { number % self.count(axis..axis + 1) };
+            number = if axis == axes.start { 0 } else { number / self.count(axis..axis + 1) };
+            self.origin[axis] = step * self.extents[axis];
+        }
+        let size = |axis: usize| self.extents[axis].min(self.len(axis) - self.origin[axis]);
+        (self.rows, self.columns) = (self.slow.map_or(1, size), size(self.lane));
+    }
+
+    /// Shrinks the block to one point for each of its outputs.
+    pub fn keep_outputs(&mut self) {
+        let is_reduced = |axis: usize| axis >= self.kernel.kept;
+        self.rows = if self.slow.is_some_and(is_reduced) { 1 } else { self.rows };
+        self.columns = if is_reduced(self.lane) { 1 } else { self.columns };
+    }
+
+    /// How the block's points map to its outputs, and where each point finds its output in a row of them.
+    pub fn reduction(&self) -> (Along, Walk) {
+        let (rows, columns) = (self.rows, self.columns);
+        let (along, row, column) = match self.kernel.nest {
+            Nest::Columns => (Along::Columns { rows, columns }, 0, 1),
+            _ if self.slow >= Some(self.kernel.kept) => (Along::Rows { rows: 1, columns: rows * columns }, 0, 0),
+            _ => (Along::Rows { rows, columns }, 1, 0),
+        };
+        (along, Walk { first: 0, row, column })
+    }
+
+    pub fn walk(&self, access: usize) -> Walk {
+        let strides = self.kernel.strides_of(access);
+        let stride = |axis: usize| strides[axis].value(self.words);
+        let corner: isize = self.origin.iter().enumerate().map(|(axis, &at)| at as isize * stride(axis)).sum();
+        let first = self.words[self.kernel.accesses[access].offset] as isize + corner;
+        Walk { first, row: self.slow.map_or(0, stride), column: stride(self.lane) }
+    }
+
+    pub fn is_dense(&self, walk: Walk) -> bool {
+        (self.columns == 1 || walk.column == 1) && (self.rows == 1 || walk.row == self.columns as isize)
+    }
+
+    pub fn is_uniform(&self, walk: Walk) -> bool {
+        (self.columns == 1 || walk.column == 0) && (self.rows == 1 || walk.row == 0)
+    }
+
+    /// The block's rows and columns inside a window.
+    pub fn inside(&self, window: usize) -> (Range<usize>, Range<usize>) {
+        let (mut rows, mut columns) = (0..self.rows, 0..self.columns);
+        for (axis, word) in self.kernel.window(window).iter().enumerate() {
+            let Some(word) = *word else { continue };
+            let (start, width) = (self.words[word] as usize, self.words[word + 1] as usize);
+            let clip = |size: usize| {
+                let relative = |bound: usize| bound.saturating_sub(self.origin[axis]).min(size);
+                relative(start)..relative(start + width)
+            };
+            if axis == self.lane {
+                columns = clip(self.columns);
+            } else if Some(axis) == self.slow {
+                rows = clip(self.rows);
+            } else if clip(1).is_empty() {
+                return (0..0, 0..0);
+            }
+        }
+        (rows, columns)
+    }
+}
+
+/// Copies some rows and columns of a block of `size`-byte elements.
+///
+/// # Safety
+/// Both walks must stay inside their aligned buffers on those rows and columns, and must not overlap.
+pub(super) unsafe fn copy(
+    size: usize,
+    from: (*const u8, Walk),
+    to: (*mut u8, Walk),
+    rows: Range<usize>,
+    columns: Range<usize>,
+) {
+    let corner = |walk: Walk| Walk { first: walk.at(rows.start, columns.start), ..walk };
+    let (mut walks, mut shape) = ([corner(from.1), corner(to.1)], (rows.len(), columns.len()));
+    if shape.1 < shape.0.min(8) {
+        walks = walks.map(|walk| Walk { row: walk.column, column: walk.row, ..walk });
+        shape = (shape.1, shape.0);
+    }
+    // SAFETY: the caller vouches for both walks.
+    with_bits!(size, T => unsafe { copy_rows::<T>(from.0.cast(), to.0.cast(), walks, shape) });
+}
+
+/// # Safety
+/// As for [`copy`].
+unsafe fn copy_rows<T: Copy>(from: *const T, to: *mut T, [source, target]: [Walk; 2], (rows, columns): (usize, usize)) {
+    if columns == 0 {
+        return;
+    }
+    for row in 0..rows {
+        // SAFETY: the caller vouches for every element of both walks.
+        unsafe {
+            let (from, to) = (from.offset(source.at(row, 0)), to.offset(target.at(row, 0)));
+            let each = |from_step: isize, to_step: isize| {
+                (0..columns as isize).for_each(|k| to.offset(k * to_step).write(from.offset(k * from_step).read()));
+            };
+            // Constant steps let the common cases vectorise.
+            match (source.column, target.column) {
+                (1, 1) => to.copy_from_nonoverlapping(from, columns),
+                (0, 1) => std::slice::from_raw_parts_mut(to, columns).fill(from.read()),
+                (-1, 1) => each(-1, 1),
+                (from_step, to_step) => each(from_step, to_step),
+            }
+        }
+    }
+}

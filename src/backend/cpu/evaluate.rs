@@ -1,0 +1,285 @@
+//! Runs a program over all blocks of a launch.
+//! Invariant: how a reduction is cut into parts depends on sizes alone, so its result is the same on any number of threads.
+
+use std::cell::Cell;
+use std::ops::Range;
+
+use parking_lot::Mutex;
+
+use super::block::{Blocks, Walk, copy};
+use super::fold::{Folder, folder};
+use super::program::{Pass, Program, Step};
+use super::routines::{GROUP, Source};
+use super::threads::parallel;
+use crate::ir::{Expr, Guard, Value};
+
+/// A task is worth at least this many additions.
+const TASK_WORK: usize = 1 << 17;
+const MAX_TASKS: usize = 512;
+/// With fewer blocks of outputs than this, each is cut into parts that threads can share.
+const ENOUGH_TASKS: usize = 128;
+const CONSTANT_BYTES: usize = GROUP * 16;
+const UNIFORM: Walk = Walk { first: 0, row: 0, column: 0 };
+
+#[derive(Clone, Copy)]
+#[repr(align(64))]
+struct CacheLine(#[allow(dead_code, reason = "it is reached through pointers")] [u8; 64]);
+
+thread_local! {
+    /// Registers and sources, kept from one launch to the next.
+    static SCRATCH: Cell<(Vec<CacheLine>, Vec<Source>)> = const { Cell::new((Vec::new(), Vec::new())) };
+}
+
+/// The `index`-th of `count` nearly equal shares of `0..total`.
+fn share(total: usize, index: usize, count: usize) -> Range<usize> {
+    let bound = |index: usize| total / count * index + index.min(total % count);
+    bound(index)..bound(index + 1)
+}
+
+impl Program {
+    /// # Safety
+    /// `buffers` and `words` must be what lowering made for this kernel, and nothing else may use the buffers that it writes.
+    pub(super) unsafe fn run(&self, buffers: &[usize], words: &[u64]) {
+        let (kernel, blocks) = (&self.kernel, Blocks::new(&self.kernel, words, self.capacity));
+        let (outputs, points) = (blocks.count(0..kernel.kept), blocks.count(kernel.kept..kernel.rank));
+        let tasks = (self.work(words) / TASK_WORK).clamp(1, MAX_TASKS);
+        let evaluator = || Evaluator::new(self, buffers, words, blocks.clone());
+        let parts = (tasks.min(ENOUGH_TASKS) / outputs).min(points);
+        if parts < 2 || self.point_passes.len() != 1 {
+            let tasks = tasks.min(outputs);
+            return parallel(tasks, usize::MAX, &|task| {
+                let mut evaluator = evaluator();
+                for output in share(outputs, task, tasks) {
+                    for pass in &self.point_passes {
+                        evaluator.visit(pass, output, 0..points);
+                        evaluator.finish_folds(pass);
+                    }
+                    evaluator.store_outputs(output);
+                }
+            });
+        }
+        let pass = &self.point_passes[0];
+        let partials: Vec<_> = (0..outputs * parts).map(|_| Mutex::new(Vec::new())).collect();
+        parallel(partials.len(), usize::MAX, &|task| {
+            let mut evaluator = evaluator();
+            evaluator.visit(pass, task / parts, share(points, task % parts, parts));
+            *partials[task].lock() = std::mem::take(&mut evaluator.folders);
+        });
+        let mut evaluator = evaluator();
+        for (output, partials) in partials.chunks(parts).enumerate() {
+            for partial in partials {
+                evaluator.folders.iter_mut().zip(partial.lock().drain(..)).for_each(|(whole, part)| whole.merge(part));
+            }
+            evaluator.finish_folds(pass);
+            evaluator.store_outputs(output);
+        }
+    }
+}
+
+/// One thread's state. It exists only inside [`Program::run`], whose caller vouches for every access of the kernel.
+struct Evaluator<'a> {
+    program: &'a Program,
+    buffers: &'a [usize],
+    words: &'a [u64],
+    blocks: Blocks<'a>,
+    /// The registers, then each reduction's results, then the constants.
+    memory: Vec<CacheLine>,
+    start: *mut u8,
+    sources: Vec<Source>,
+    folders: Vec<Box<dyn Folder>>,
+}
+
+impl Drop for Evaluator<'_> {
+    fn drop(&mut self) {
+        // This fails only while the thread ends.
+        let _ =
+            SCRATCH.try_with(|kept| kept.set((std::mem::take(&mut self.memory), std::mem::take(&mut self.sources))));
+    }
+}
+
+impl<'a> Evaluator<'a> {
+    fn new(program: &'a Program, buffers: &'a [usize], words: &'a [u64], blocks: Blocks<'a>) -> Self {
+        let (mut memory, mut sources) = SCRATCH.try_with(Cell::take).unwrap_or_default();
+        let registers = program.registers + program.reductions.len();
+        let bytes = registers * program.capacity * program.element_bytes + program.constants.len() * CONSTANT_BYTES;
+        memory.resize(memory.len().max(bytes / size_of::<CacheLine>() + 1), CacheLine([0; 64]));
+        let start = memory.as_mut_ptr().cast::<u8>();
+        sources.clear();
+        sources.resize(program.kernel.insts.len(), Source { start, mask: 0 });
+        let folders = program.kernel.reductions().map(|(_, reducer, dtype)| folder(reducer, dtype)).collect();
+        let mut evaluator = Self { program, buffers, words, blocks, memory, start, sources, folders };
+        for step in &program.constants {
+            let register = evaluator.register(registers).wrapping_add(step.register * CONSTANT_BYTES);
+            evaluator.sources[step.value] = evaluator.compute(step, register, false);
+        }
+        evaluator
+    }
+
+    fn register(&self, index: usize) -> *mut u8 {
+        self.start.wrapping_add(index * self.program.capacity * self.program.element_bytes)
+    }
+
+    fn results(&self, reduction: usize) -> *mut u8 {
+        self.register(self.program.registers + reduction)
+    }
+
+    fn buffer(&self, access: usize) -> *mut u8 {
+        self.program.kernel.accesses[access].buffer.map_or(0, |buffer| self.buffers[buffer]) as _
+    }
+
+    /// Runs a pass over some of the blocks of points of one block of outputs.
+    fn visit(&mut self, pass: &Pass, output: usize, points: Range<usize>) {
+        let kernel = &self.program.kernel;
+        self.blocks.seek(0..kernel.kept, output);
+        for block in points {
+            self.blocks.seek(kernel.kept..kernel.rank, block);
+            self.run(pass);
+        }
+    }
+
+    fn finish_folds(&mut self, pass: &Pass) {
+        for &reduction in &pass.folds {
+            let results = self.results(reduction);
+            // SAFETY: a register holds a block, and a block has at least as many points as outputs.
+            unsafe { self.folders[reduction].finish(results) };
+        }
+    }
+
+    fn store_outputs(&mut self, output: usize) {
+        self.blocks.seek(0..self.program.kernel.kept, output);
+        self.blocks.keep_outputs();
+        self.run(&self.program.output_pass);
+    }
+
+    fn run(&mut self, pass: &Pass) {
+        let (kernel, (rows, columns)) = (&self.program.kernel, (self.blocks.rows, self.blocks.columns));
+        // A load may stay in its buffer only if no store can change it before its last use.
+        let borrow = pass.stores.is_empty()
+            || pass.stores.iter().all(|store| !matches!(kernel.insts[store.value].expr, Expr::Load(_)));
+        for (index, step) in pass.steps.iter().enumerate() {
+            if let ([store], [], Some(routine)) = (&pass.stores[..], &pass.folds[..], step.routine)
+                && index + 1 == pass.steps.len()
+                && let walk = self.blocks.walk(store.access)
+                && self.blocks.is_dense(walk)
+                && (rows * columns).is_multiple_of(GROUP)
+            {
+                let target = self
+                    .buffer(store.access)
+                    .wrapping_offset(walk.first * kernel.dtype_of(store.access).size() as isize);
+                // SAFETY: the block is whole groups, dense in its buffer, which operands read only at the same index.
+                return unsafe { routine(rows * columns, self.operands(step.value), target) };
+            }
+            self.sources[step.value] = self.compute(step, self.register(step.register), borrow);
+        }
+        for &reduction in &pass.folds {
+            let [values, positions, _] = self.operands(self.program.reductions[reduction]);
+            // SAFETY: both were just computed for this block.
+            unsafe { self.folders[reduction].add(values, positions, self.blocks.reduction().0) };
+        }
+        for store in &pass.stores {
+            let Source { start, mask } = self.sources[store.value];
+            let from = (start, if mask == 0 { UNIFORM } else { Walk::dense(columns) });
+            let to = (self.buffer(store.access), self.blocks.walk(store.access));
+            // SAFETY: the value is in a register, and the store is in bounds.
+            unsafe { copy(kernel.dtype_of(store.access).size(), from, to, 0..rows, 0..columns) };
+        }
+    }
+
+    fn operands(&self, value: Value) -> [Source; 3] {
+        let operands = self.program.kernel.insts[value].expr.operands();
+        std::array::from_fn(|k| self.sources[operands[k.min(operands.len() - 1)]])
+    }
+
+    /// Computes a value for the present block. For a constant the block is one point.
+    fn compute(&self, step: &Step, register: *mut u8, borrow: bool) -> Source {
+        let (kernel, (rows, columns)) = (&self.program.kernel, (self.blocks.rows, self.blocks.columns));
+        let (inst, dense) = (&kernel.insts[step.value], Source { start: register, mask: usize::MAX });
+        let size = inst.dtype.size();
+        if let Some(routine) = step.routine {
+            let operands = self.operands(step.value);
+            let mask = operands.iter().fold(0, |mask, operand| mask | operand.mask);
+            // SAFETY: every source and the register hold the block, rounded up to whole groups.
+            unsafe { routine(if mask == 0 { GROUP } else { rows * columns }, operands, register) };
+            return Source { start: register, mask };
+        }
+        match &inst.expr {
+            Expr::Argument(word) => splat(size, self.words[*word..].as_ptr().cast(), register),
+            Expr::Literal(scalar) => splat(size, scalar.words().as_ptr().cast(), register),
+            &Expr::Load(access) => self.load(access, register, borrow),
+            Expr::Reduce(..) => {
+                let reduction = self.program.reductions.partition_point(|&value| value < step.value);
+                self.gather(size, (self.results(reduction), self.blocks.reduction().1), register, true)
+            }
+            &Expr::Offset(access) => {
+                let walk = self.blocks.walk(access);
+                if self.blocks.is_uniform(walk) {
+                    return splat(size, (walk.first as i64).to_ne_bytes().as_ptr(), register);
+                }
+                // SAFETY: the register holds the block.
+                let offsets = unsafe { std::slice::from_raw_parts_mut(register.cast::<i64>(), rows * columns) };
+                for (row, offsets) in offsets.chunks_exact_mut(columns).enumerate() {
+                    offsets.iter_mut().enumerate().for_each(|(column, offset)| *offset = walk.at(row, column) as i64);
+                }
+                dense
+            }
+            &Expr::Inside(window) => {
+                let (inner_rows, inner_columns) = self.blocks.inside(window);
+                // SAFETY: the register holds the block.
+                let flags = unsafe { std::slice::from_raw_parts_mut(register, rows * columns) };
+                flags.fill(0);
+                inner_rows.for_each(|row| flags[row * columns..][inner_columns.clone()].fill(1));
+                dense
+            }
+            Expr::Apply(..) => unreachable!("an operation has a routine"),
+        }
+    }
+
+    fn load(&self, access: usize, register: *mut u8, borrow: bool) -> Source {
+        let (kernel, (rows, columns)) = (&self.program.kernel, (self.blocks.rows, self.blocks.columns));
+        let (size, from) =
+            (kernel.dtype_of(access).size(), (self.buffer(access).cast_const(), self.blocks.walk(access)));
+        let part = |rows: Range<usize>, part_columns: Range<usize>| {
+            // SAFETY: the guard holds on these rows and columns, so they are in bounds; the register holds the block.
+            unsafe { copy(size, from, (register, Walk::dense(columns)), rows, part_columns) };
+        };
+        match kernel.accesses[access].guard {
+            Guard::Always => return self.gather(size, from, register, borrow),
+            Guard::Inside(window) => match self.blocks.inside(window) {
+                inside if inside == (0..rows, 0..columns) => return self.gather(size, from, register, borrow),
+                (rows, columns) => part(rows, columns),
+            },
+            Guard::Outside(window) => {
+                let (inner_rows, inner_columns) = self.blocks.inside(window);
+                part(0..inner_rows.start, 0..columns);
+                part(inner_rows.end..rows, 0..columns);
+                part(inner_rows.clone(), 0..inner_columns.start);
+                part(inner_rows, inner_columns.end..columns);
+            }
+        }
+        Source { start: register, mask: usize::MAX }
+    }
+
+    /// The whole block of a walk that is in bounds: where it lies, if that is dense, else copied to the register.
+    fn gather(&self, size: usize, from: (*const u8, Walk), register: *mut u8, borrow: bool) -> Source {
+        let (rows, columns) = (self.blocks.rows, self.blocks.columns);
+        let first = from.0.wrapping_offset(from.1.first * size as isize);
+        if self.blocks.is_uniform(from.1) {
+            return splat(size, first, register);
+        }
+        if borrow && self.blocks.is_dense(from.1) && (rows * columns).is_multiple_of(GROUP) {
+            return Source { start: first, mask: usize::MAX };
+        }
+        // SAFETY: the walk is in bounds, and the register holds the block.
+        unsafe { copy(size, from, (register, Walk::dense(columns)), 0..rows, 0..columns) };
+        Source { start: register, mask: usize::MAX }
+    }
+}
+
+/// Fills one group of a register with the element at `from`.
+fn splat(size: usize, from: *const u8, register: *mut u8) -> Source {
+    super::routines::with_bits!(size, T => {
+        // SAFETY: callers pass one element of this size, and every register holds at least a group.
+        unsafe { register.cast::<[T; GROUP]>().write([from.cast::<T>().read_unaligned(); GROUP]) }
+    });
+    Source { start: register, mask: 0 }
+}

@@ -1,0 +1,246 @@
+//! Reductions over blocks. Sums are trees: within a block, and over blocks by a binary counter.
+
+use std::any::Any;
+
+use num_complex::{Complex32, Complex64};
+
+use super::routines::{Source, with_bits, with_real};
+use crate::dtype::DType;
+use crate::ir::Reducer;
+
+/// Independent partial results within a row, so that the loop vectorises.
+const STRIPES: usize = 32;
+/// Blocks that are folded one after another before their result enters the counter.
+const RUN: usize = 16;
+
+/// How a block of `rows` × `columns` values maps to outputs.
+#[derive(Clone, Copy)]
+pub(super) enum Along {
+    /// One output a row.
+    Rows { rows: usize, columns: usize },
+    /// One output a column.
+    Columns { rows: usize, columns: usize },
+}
+
+/// Folds blocks into one row of outputs.
+pub(super) trait Folder: Any + Send {
+    /// # Safety
+    /// Both sources must hold the block, with `i64` positions if the reducer locates.
+    unsafe fn add(&mut self, values: Source, positions: Source, block: Along);
+    /// Takes in the blocks that another folder of the same kind has seen, as if they came next.
+    fn merge(&mut self, other: Box<dyn Folder>);
+    /// Writes the outputs and starts afresh.
+    ///
+    /// # Safety
+    /// `output` must be aligned and have room for them.
+    unsafe fn finish(&mut self, output: *mut u8);
+}
+
+/// A partial result: a value, or a value and its position.
+trait Partial: Copy + Send + 'static {
+    /// The block as partial results, in `buffer` unless it can be borrowed.
+    unsafe fn view(values: Source, positions: Source, len: usize, buffer: &mut Vec<Self>) -> &[Self];
+    unsafe fn write(self, output: *mut u8, index: usize);
+}
+
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+struct Plain<T>(T);
+
+#[derive(Clone, Copy)]
+struct Located<T>(T, i64);
+
+/// # Safety
+/// The source must hold a `T` at `index`.
+unsafe fn element<T: Copy>(source: Source, index: usize) -> T {
+    // SAFETY: the caller vouches for it.
+    unsafe { source.start.cast::<T>().add(index & source.mask).read() }
+}
+
+impl<T: Copy + Send + 'static> Partial for Plain<T> {
+    unsafe fn view(values: Source, _: Source, len: usize, buffer: &mut Vec<Self>) -> &[Self] {
+        if values.mask != 0 {
+            // SAFETY: the source holds `len` aligned elements, and `Plain` is transparent.
+            return unsafe { std::slice::from_raw_parts(values.start.cast(), len) };
+        }
+        buffer.clear();
+        // SAFETY: the source holds one element.
+        buffer.resize(len, unsafe { element(values, 0) });
+        buffer
+    }
+
+    unsafe fn write(self, output: *mut u8, index: usize) {
+        // SAFETY: the caller of `finish` vouches for the room.
+        unsafe { output.cast::<T>().add(index).write(self.0) };
+    }
+}
+
+impl<T: Copy + Send + 'static> Partial for Located<T> {
+    unsafe fn view(values: Source, positions: Source, len: usize, buffer: &mut Vec<Self>) -> &[Self] {
+        buffer.clear();
+        // SAFETY: both sources hold `len` elements.
+        buffer.extend((0..len).map(|index| unsafe { Self(element(values, index), element(positions, index)) }));
+        buffer
+    }
+
+    unsafe fn write(self, output: *mut u8, index: usize) {
+        // SAFETY: the caller of `finish` vouches for the room.
+        unsafe { output.cast::<i64>().add(index).write(self.1) };
+    }
+}
+
+struct Tree<P, F> {
+    fold: F,
+    /// The fold of the latest `run` blocks.
+    current: Vec<P>,
+    run: usize,
+    /// Entry k is empty, or the fold of 2^k runs.
+    counter: Vec<Vec<P>>,
+    input: Vec<P>,
+    work: Vec<P>,
+}
+
+#[inline(always)]
+fn fold_into<P: Copy>(target: &mut [P], other: &[P], fold: impl Fn(P, P) -> P) {
+    for (a, &b) in target.iter_mut().zip(other) {
+        *a = fold(*a, b);
+    }
+}
+
+/// Folds the rows of `work` in pairs until the first holds the result.
+#[inline(always)]
+fn halve<P: Copy>(work: &mut [P], columns: usize, fold: impl Fn(P, P) -> P + Copy) {
+    let mut rows = work.len() / columns;
+    while rows > 1 {
+        let (low, high) = work[..rows * columns].split_at_mut(rows.div_ceil(2) * columns);
+        fold_into(low, high, fold);
+        rows = rows.div_ceil(2);
+    }
+}
+
+#[inline(always)]
+fn fold_row<P: Copy>(row: &[P], fold: impl Fn(P, P) -> P + Copy) -> P {
+    let (groups, rest) = row.as_chunks::<STRIPES>();
+    let Some((&(mut stripes), groups)) = groups.split_first() else {
+        return row[1..].iter().fold(row[0], |a, &b| fold(a, b));
+    };
+    for group in groups {
+        fold_into(&mut stripes, group, fold);
+    }
+    fold_into(&mut stripes, rest, fold);
+    halve(&mut stripes, 1, fold);
+    stripes[0]
+}
+
+impl<P: Partial, F: Fn(P, P) -> P + Copy> Tree<P, F> {
+    /// Moves `current` into the counter.
+    fn carry(&mut self) {
+        self.run = 0;
+        for level in &mut self.counter {
+            if level.is_empty() {
+                return std::mem::swap(level, &mut self.current);
+            }
+            fold_into(&mut self.current, level, self.fold);
+            level.clear();
+        }
+        self.counter.push(std::mem::take(&mut self.current));
+    }
+
+    /// Moves everything into `current`.
+    fn collapse(&mut self) {
+        for level in self.counter.iter_mut().filter(|level| !level.is_empty()) {
+            if self.current.is_empty() {
+                self.current.extend(&*level)
+            } else {
+                fold_into(&mut self.current, level, self.fold)
+            }
+            level.clear();
+        }
+    }
+}
+
+impl<P: Partial, F: Fn(P, P) -> P + Copy + Send + 'static> Folder for Tree<P, F> {
+    unsafe fn add(&mut self, values: Source, positions: Source, block: Along) {
+        let (Along::Rows { rows, columns } | Along::Columns { rows, columns }) = block;
+        // SAFETY: the caller vouches for the sources.
+        let input = unsafe { P::view(values, positions, rows * columns, &mut self.input) };
+        let (fold, work, current) = (self.fold, &mut self.work, &mut self.current);
+        pulp::Arch::new().dispatch(
+            #[inline(always)]
+            || {
+                work.clear();
+                let folded = match block {
+                    Along::Columns { rows: 1, .. } => input,
+                    Along::Columns { .. } => {
+                        work.extend_from_slice(input);
+                        halve(work, columns, fold);
+                        &work[..columns]
+                    }
+                    Along::Rows { .. } => {
+                        for row in input.chunks_exact(columns) {
+                            work.push(fold_row(row, fold));
+                        }
+                        &work[..]
+                    }
+                };
+                if current.is_empty() { current.extend_from_slice(folded) } else { fold_into(current, folded, fold) }
+            },
+        );
+        self.run += 1;
+        if self.run == RUN {
+            self.carry();
+        }
+    }
+
+    fn merge(&mut self, other: Box<dyn Folder>) {
+        let mut other = (other as Box<dyn Any>).downcast::<Self>().expect("both fold the same reduction");
+        other.collapse();
+        if !self.current.is_empty() {
+            self.carry();
+        }
+        self.current = other.current;
+    }
+
+    unsafe fn finish(&mut self, output: *mut u8) {
+        self.collapse();
+        self.run = 0;
+        // SAFETY: the caller vouches for the room.
+        self.current.drain(..).enumerate().for_each(|(index, partial)| unsafe { partial.write(output, index) });
+    }
+}
+
+fn tree<P: Partial>(fold: impl Fn(P, P) -> P + Copy + Send + 'static) -> Box<dyn Folder> {
+    Box::new(Tree { fold, current: Vec::new(), run: 0, counter: Vec::new(), input: Vec::new(), work: Vec::new() })
+}
+
+fn plain<T: Copy + Send + 'static>(fold: impl Fn(T, T) -> T + Copy + Send + 'static) -> Box<dyn Folder> {
+    tree(move |a: Plain<T>, b: Plain<T>| Plain(fold(a.0, b.0)))
+}
+
+fn arithmetic<T: num_traits::Num + Copy + Send + 'static>(reducer: Reducer) -> Box<dyn Folder> {
+    if reducer == Reducer::Sum { plain(|a: T, b| a + b) } else { plain(|a: T, b| a * b) }
+}
+
+/// `holds(a, b)` is whether `a` is at least as extreme as `b`. A NaN is more extreme than any number.
+fn extreme<T: PartialOrd + Copy + Send + 'static>(
+    locates: bool,
+    holds: impl Fn(&T, &T) -> bool + Copy + Send + 'static,
+) -> Box<dyn Folder> {
+    let holds = move |a: T, b: T| holds(&a, &b) | a.partial_cmp(&a).is_none();
+    if !locates {
+        return plain(move |a, b| if holds(a, b) { a } else { b });
+    }
+    tree(move |a: Located<T>, b: Located<T>| if holds(a.0, b.0) & (!holds(b.0, a.0) | (a.1 < b.1)) { a } else { b })
+}
+
+pub(super) fn folder(reducer: Reducer, dtype: DType) -> Box<dyn Folder> {
+    match (reducer, dtype) {
+        (Reducer::Min | Reducer::ArgMin, _) => with_real!(dtype, T => extreme(reducer.locates(), T::le)),
+        (Reducer::Max | Reducer::ArgMax, _) => with_real!(dtype, T => extreme(reducer.locates(), T::ge)),
+        (_, DType::F32) => arithmetic::<f32>(reducer),
+        (_, DType::F64) => arithmetic::<f64>(reducer),
+        (_, DType::Complex32) => arithmetic::<Complex32>(reducer),
+        (_, DType::Complex64) => arithmetic::<Complex64>(reducer),
+        _ => with_bits!(dtype.size(), T => arithmetic::<std::num::Wrapping<T>>(reducer)),
+    }
+}

@@ -1,0 +1,77 @@
+//! Host memory for the CPU device. It starts zeroed, so that no buffer holds uninitialised bytes.
+
+use std::sync::Arc;
+
+use memmap2::{MmapMut, MmapRaw};
+
+use crate::backend::Memory;
+
+const HUGE_PAGE: usize = 2 << 20;
+const CACHE_LINE: usize = 64;
+
+struct Small {
+    start: *mut u8,
+    layout: std::alloc::Layout,
+}
+
+// SAFETY: it owns its allocation, and the queues order all access to it.
+unsafe impl Send for Small {}
+// SAFETY: as above.
+unsafe impl Sync for Small {}
+
+impl Memory for Small {
+    fn raw(&self) -> usize {
+        self.start as usize
+    }
+}
+
+impl Drop for Small {
+    fn drop(&mut self) {
+        // SAFETY: it was allocated with this layout. Queued work holds the `Arc`, so none can still use it.
+        unsafe { std::alloc::dealloc(self.start, self.layout) };
+    }
+}
+
+impl Memory for MmapRaw {
+    fn raw(&self) -> usize {
+        self.as_mut_ptr() as usize
+    }
+}
+
+pub(super) fn allocate(bytes: usize) -> Option<Arc<dyn Memory>> {
+    if bytes < HUGE_PAGE {
+        let layout = std::alloc::Layout::from_size_align(bytes.max(1), CACHE_LINE).ok()?;
+        // SAFETY: the size is not 0.
+        let start = unsafe { std::alloc::alloc_zeroed(layout) };
+        return if start.is_null() { None } else { Some(Arc::new(Small { start, layout })) };
+    }
+    // An overcommitting system may grant more than it has, and kill the process on first use.
+    if bytes > physical_bytes() {
+        return None;
+    }
+    let map = MmapRaw::from(MmapMut::map_anon(bytes).ok()?);
+    advise_huge_pages(map.as_mut_ptr(), bytes);
+    Some(Arc::new(map))
+}
+
+/// Asks for huge pages behind an untouched range, which makes its first write several times faster.
+#[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
+pub(crate) fn advise_huge_pages(start: *mut u8, bytes: usize) {
+    #[cfg(target_os = "linux")]
+    if let Some(whole) = bytes.checked_sub(start.align_offset(HUGE_PAGE)).filter(|&rest| rest >= HUGE_PAGE) {
+        // SAFETY: the advice changes no contents, and the range lies inside the caller's.
+        unsafe { libc::madvise(start.add(bytes - whole).cast(), whole / HUGE_PAGE * HUGE_PAGE, libc::MADV_HUGEPAGE) };
+    }
+}
+
+/// The size of the host's memory, or `usize::MAX` where that is not known.
+pub(super) fn physical_bytes() -> usize {
+    #[cfg(target_os = "linux")]
+    // SAFETY: `sysconf` only reads.
+    if let (pages @ 1.., size @ 1..) =
+        unsafe { (libc::sysconf(libc::_SC_PHYS_PAGES), libc::sysconf(libc::_SC_PAGESIZE)) }
+    {
+        return (pages as usize).saturating_mul(size as usize);
+    }
+    usize::MAX
+}

@@ -1,0 +1,69 @@
+//! The CPU back end: evaluates the IR a block at a time, on a private pool of threads.
+
+mod block;
+mod evaluate;
+mod fold;
+mod memory;
+mod program;
+mod queue;
+mod routines;
+mod threads;
+
+use std::sync::Arc;
+
+pub(crate) use memory::advise_huge_pages;
+pub(crate) use program::Program;
+pub(crate) use queue::CpuQueue;
+pub(crate) use threads::{in_pool, is_pool_thread, parallel};
+
+use super::{Author, Backend, Driver, Memory, Module, Queue, Specs};
+use crate::error::Result;
+
+pub(super) struct Cpu(Specs);
+
+impl Cpu {
+    pub fn new() -> Self {
+        let threads = threads::count();
+        Self(Specs {
+            backend: Backend::Cpu,
+            index: 0,
+            name: format!("{threads} thread{}", if threads == 1 { "" } else { "s" }),
+            compiler: String::new(),
+            is_gpu: false,
+            has_f64: true,
+            memory_bytes: memory::physical_bytes(),
+            compute_units: threads,
+            max_items: usize::MAX,
+            max_groups: [usize::MAX; 3],
+            max_extents: [usize::MAX; 3],
+            local_bytes: usize::MAX,
+            parameter_bytes: usize::MAX,
+        })
+    }
+}
+
+impl Driver for Cpu {
+    fn specs(&self) -> &Specs {
+        &self.0
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<Arc<dyn Memory>> {
+        memory::allocate(bytes).ok_or_else(|| crate::Error::out_of_memory(&self.0, bytes))
+    }
+
+    fn allocate_pinned(&self, bytes: usize) -> Result<Arc<dyn Memory>> {
+        self.allocate(bytes)
+    }
+
+    fn new_queue(&self) -> Result<Box<dyn Queue>> {
+        Ok(Box::new(CpuQueue::default()))
+    }
+
+    fn compile(&self, _: &str, _: Author) -> Result<Box<dyn Module>> {
+        Err(self.0.build_error("it runs kernels written in Rust, and compiles no text"))
+    }
+
+    fn load(&self, _: &[u8]) -> Result<Box<dyn Module>> {
+        Err(self.0.build_error("it runs kernels written in Rust, and loads no binary"))
+    }
+}

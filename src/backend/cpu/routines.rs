@@ -1,0 +1,208 @@
+//! One loop for each scalar operation and type, compiled for each SIMD level that `pulp` picks from at run time.
+//! Invariant: a routine works on whole groups of [`GROUP`] elements, so there is no tail that could round differently.
+
+use crate::dtype::DType;
+use crate::ir::Op;
+
+pub(super) const GROUP: usize = 16;
+
+/// Where a block's values are: all in a row, or one group of copies of a single value.
+#[derive(Clone, Copy)]
+pub(super) struct Source {
+    pub start: *const u8,
+    /// All ones for a row, and 0 for a single value.
+    pub mask: usize,
+}
+
+/// Computes `len` results, rounded up to whole groups. The output may be an operand, but not overlap one otherwise.
+pub(super) type Routine = unsafe fn(len: usize, operands: [Source; 3], output: *mut u8);
+
+/// # Safety
+/// Each operand and the output must be valid for `len` elements of its type, rounded up to whole groups.
+#[inline(always)]
+unsafe fn groups<A: Copy, B: Copy, C: Copy, R>(
+    len: usize,
+    [a, b, c]: [Source; 3],
+    output: *mut u8,
+    f: impl Fn(A, B, C) -> R,
+) {
+    for at in (0..len).step_by(GROUP) {
+        // SAFETY: the caller vouches for the ranges. A whole group is read before any of it is written.
+        unsafe {
+            let a = a.start.cast::<A>().add(at & a.mask).cast::<[A; GROUP]>().read_unaligned();
+            let b = b.start.cast::<B>().add(at & b.mask).cast::<[B; GROUP]>().read_unaligned();
+            let c = c.start.cast::<C>().add(at & c.mask).cast::<[C; GROUP]>().read_unaligned();
+            let output = output.cast::<R>().add(at);
+            for k in 0..GROUP {
+                output.add(k).write_unaligned(f(a[k], b[k], c[k]));
+            }
+        }
+    }
+}
+
+/// A routine from a closure of one to three operands. `call` marks one that calls the maths library, where SIMD is no help.
+macro_rules! routine {
+    ($($call:ident)? |$a:ident: $A:ty| $body:expr) => { routine!($($call)? |$a: $A, _b: (), _c: ()| $body) };
+    ($($call:ident)? |$a:ident: $A:ty, $b:ident: $B:ty| $body:expr) => { routine!($($call)? |$a: $A, $b: $B, _c: ()| $body) };
+    (call |$a:ident: $A:ty, $b:ident: $B:ty, $c:ident: $C:ty| $body:expr) => {
+        // SAFETY: whoever calls a `Routine` vouches for its operands.
+        |len, operands, output| unsafe { groups(len, operands, output, |$a: $A, $b: $B, $c: $C| $body) }
+    };
+    (|$a:ident: $A:ty, $b:ident: $B:ty, $c:ident: $C:ty| $body:expr) => {
+        |len, operands, output| {
+            pulp::Arch::new().dispatch(
+                #[inline(always)]
+                // SAFETY: whoever calls a `Routine` vouches for its operands.
+                || unsafe { groups(len, operands, output, #[inline(always)] |$a: $A, $b: $B, $c: $C| $body) },
+            )
+        }
+    };
+}
+
+/// Expands `$body` with `$T` as the Rust type of a real `$dtype`. A `bool` is a `u8` that is 0 or 1.
+macro_rules! with_real {
+    ($dtype:expr, $T:ident => $body:expr) => {
+        with_real!(@ $dtype, $T, $body, I8 i8, I16 i16, I32 i32, I64 i64, U16 u16, U32 u32, U64 u64, F32 f32, F64 f64)
+    };
+    (@ $dtype:expr, $T:ident, $body:expr, $($variant:ident $type:ty),*) => {
+        match $dtype {
+            $(DType::$variant => { type $T = $type; $body })*
+            _ => { type $T = u8; $body }
+        }
+    };
+}
+pub(super) use with_real;
+
+/// Expands `$body` with `$T` as an unsigned integer of `$size` bytes.
+macro_rules! with_bits {
+    ($size:expr, $T:ident => $body:expr) => { $crate::backend::cpu::routines::with_bits!(@ $size, $T, $body, 1 u8, 2 u16, 4 u32, 8 u64) };
+    (@ $size:expr, $T:ident, $body:expr, $($bytes:literal $type:ty),*) => {
+        match $size {
+            $($bytes => { type $T = $type; $body })*
+            _ => { type $T = u128; $body }
+        }
+    };
+}
+pub(super) use with_bits;
+
+macro_rules! float_routine {
+    ($op:expr, $F:ty) => {
+        match $op {
+            Op::Neg => routine!(|a: $F| -a),
+            Op::Abs => routine!(|a: $F| a.abs()),
+            Op::Floor => routine!(|a: $F| a.floor()),
+            Op::Ceil => routine!(|a: $F| a.ceil()),
+            Op::Trunc => routine!(|a: $F| a.trunc()),
+            Op::Round => routine!(|a: $F| a.round()),
+            Op::RoundTiesEven => routine!(|a: $F| a.round_ties_even()),
+            Op::Sqrt => routine!(|a: $F| a.sqrt()),
+            Op::Cbrt => routine!(call |a: $F| a.cbrt()),
+            Op::Exp => routine!(call |a: $F| a.exp()),
+            Op::Exp2 => routine!(call |a: $F| a.exp2()),
+            Op::ExpM1 => routine!(call |a: $F| a.exp_m1()),
+            Op::Ln => routine!(call |a: $F| a.ln()),
+            Op::Log2 => routine!(call |a: $F| a.log2()),
+            Op::Log10 => routine!(call |a: $F| a.log10()),
+            Op::Ln1p => routine!(call |a: $F| a.ln_1p()),
+            Op::Sin => routine!(call |a: $F| a.sin()),
+            Op::Cos => routine!(call |a: $F| a.cos()),
+            Op::Tan => routine!(call |a: $F| a.tan()),
+            Op::Asin => routine!(call |a: $F| a.asin()),
+            Op::Acos => routine!(call |a: $F| a.acos()),
+            Op::Atan => routine!(call |a: $F| a.atan()),
+            Op::Sinh => routine!(call |a: $F| a.sinh()),
+            Op::Cosh => routine!(call |a: $F| a.cosh()),
+            Op::Tanh => routine!(call |a: $F| a.tanh()),
+            // The standard library's own inverse hyperbolic functions lose digits, and overflow early.
+            Op::Asinh => routine!(call |a: $F| libm::Libm::<$F>::asinh(a)),
+            Op::Acosh => routine!(call |a: $F| if a < 1.0 { <$F>::NAN } else { libm::Libm::<$F>::acosh(a) }),
+            Op::Atanh => routine!(call |a: $F| libm::Libm::<$F>::atanh(a)),
+            Op::Erf => routine!(call |a: $F| libm::Libm::<$F>::erf(a)),
+            Op::Add => routine!(|a: $F, b: $F| a + b),
+            Op::Sub => routine!(|a: $F, b: $F| a - b),
+            Op::Mul => routine!(|a: $F, b: $F| a * b),
+            Op::Div => routine!(|a: $F, b: $F| a / b),
+            Op::Rem => routine!(call |a: $F, b: $F| a % b),
+            Op::Pow => routine!(call |a: $F, b: $F| a.powf(b)),
+            Op::Atan2 => routine!(call |a: $F, b: $F| a.atan2(b)),
+            Op::Hypot => routine!(call |a: $F, b: $F| a.hypot(b)),
+            Op::CopySign => routine!(|a: $F, b: $F| a.copysign(b)),
+            Op::Minimum => routine!(|a: $F, b: $F| if (a < b) | a.is_nan() | (a == b) & a.is_sign_negative() { a } else { b }),
+            Op::Maximum => routine!(|a: $F, b: $F| if (a > b) | a.is_nan() | (a == b) & a.is_sign_positive() { a } else { b }),
+            Op::MulAdd => routine!(|a: $F, b: $F, c: $F| a.mul_add(b, c)),
+            Op::Complex => routine!(|a: $F, b: $F| [a, b]),
+            Op::Re => routine!(|z: [$F; 2]| z[0]),
+            Op::Im => routine!(|z: [$F; 2]| z[1]),
+            op => unreachable!("the element traits offer no floating-point {op:?}"),
+        }
+    };
+}
+
+/// `$I` is the type itself, and `$U` its unsigned twin, which serves wherever the sign does not matter.
+macro_rules! integer_routine {
+    ($op:expr, $I:ty, $U:ty) => {
+        match $op {
+            Op::Abs => routine!(|a: $I| if a.leading_zeros() == 0 && <$I>::MIN != 0 { a.wrapping_neg() } else { a }),
+            Op::Div => routine!(call |a: $I, b: $I| if b == 0 { 0 } else { a.wrapping_div(b) }),
+            Op::Rem => routine!(call |a: $I, b: $I| if b == 0 { 0 } else { a.wrapping_rem(b) }),
+            Op::Pow => routine!(call |a: $I, b: $I| wrapping_power(a.into(), b.into()) as $I),
+            Op::Shr => routine!(|a: $I, b: $U| if b < <$U>::BITS as $U { a >> b } else { a >> (<$U>::BITS - 1) >> 1 }),
+            Op::Minimum => routine!(|a: $I, b: $I| a.min(b)),
+            Op::Maximum => routine!(|a: $I, b: $I| a.max(b)),
+            op => signless(op, size_of::<$U>()),
+        }
+    };
+}
+
+fn signless(op: Op, size: usize) -> Routine {
+    with_bits!(size, U => match op {
+        Op::Neg => routine!(|a: U| a.wrapping_neg()),
+        Op::Not => routine!(|a: U| !a),
+        Op::Add => routine!(|a: U, b: U| a.wrapping_add(b)),
+        Op::Sub => routine!(|a: U, b: U| a.wrapping_sub(b)),
+        Op::Mul => routine!(|a: U, b: U| a.wrapping_mul(b)),
+        Op::And => routine!(|a: U, b: U| a & b),
+        Op::Or => routine!(|a: U, b: U| a | b),
+        Op::Xor => routine!(|a: U, b: U| a ^ b),
+        Op::Shl => routine!(|a: U, b: U| if b < size_of::<U>() as U * 8 { a << b } else { 0 }),
+        Op::Select => routine!(|condition: u8, a: U, b: U| if condition != 0 { a } else { b }),
+        op => unreachable!("the element traits offer no integer {op:?}"),
+    })
+}
+
+fn wrapping_power(base: i128, exponent: i128) -> u64 {
+    if exponent < 0 && base.abs() != 1 {
+        return 0;
+    }
+    let (mut square, mut exponent, mut result) = (base as u64, exponent as u64, 1_u64);
+    while exponent != 0 {
+        result = result.wrapping_mul(if exponent & 1 == 1 { square } else { 1 });
+        (square, exponent) = (square.wrapping_mul(square), exponent >> 1);
+    }
+    result
+}
+
+/// The routine for `op` with a first operand of type `from` and a result of type `to`.
+#[allow(clippy::unnecessary_cast, clippy::cast_lossless, reason = "one expression serves every pair of types")]
+pub(super) fn routine(op: Op, from: DType, to: DType) -> Routine {
+    match (op, from.real()) {
+        (Op::Select, _) => signless(op, to.size()),
+        (Op::Not, DType::Bool) => routine!(|a: u8| a ^ 1),
+        (Op::Cast, _) if to == DType::Bool => with_real!(from, A => routine!(|a: A| u8::from(a != 0 as A))),
+        (Op::Cast, _) => with_real!(from, A => with_real!(to, R => routine!(|a: A| a as R))),
+        (Op::Equal, _) => with_real!(from, A => routine!(|a: A, b: A| u8::from(a == b))),
+        (Op::NotEqual, _) => with_real!(from, A => routine!(|a: A, b: A| u8::from(a != b))),
+        (Op::Less, _) => with_real!(from, A => routine!(|a: A, b: A| u8::from(a < b))),
+        (Op::LessEqual, _) => with_real!(from, A => routine!(|a: A, b: A| u8::from(a <= b))),
+        (_, DType::F32) => float_routine!(op, f32),
+        (_, DType::F64) => float_routine!(op, f64),
+        (_, DType::I8) => integer_routine!(op, i8, u8),
+        (_, DType::I16) => integer_routine!(op, i16, u16),
+        (_, DType::I32) => integer_routine!(op, i32, u32),
+        (_, DType::I64) => integer_routine!(op, i64, u64),
+        (_, DType::U16) => integer_routine!(op, u16, u16),
+        (_, DType::U32) => integer_routine!(op, u32, u32),
+        (_, DType::U64) => integer_routine!(op, u64, u64),
+        _ => integer_routine!(op, u8, u8),
+    }
+}

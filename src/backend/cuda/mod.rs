@@ -1,0 +1,184 @@
+//! The CUDA back end, on each GPU's primary context.
+
+mod module;
+pub(crate) mod nvrtc;
+mod queue;
+
+use std::ffi::CStr;
+use std::ptr::null_mut;
+use std::sync::{Arc, OnceLock};
+
+use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
+
+use super::{Author, Backend, Driver, Memory, Module, Queue, Specs};
+use crate::error::{Error, Result};
+
+/// Calls a function of the driver, and turns its status into a `Result`.
+macro_rules! call {
+    ($function:ident($($arg:expr),*)) => {
+        $crate::backend::cuda::check(stringify!($function), cudarc::driver::sys::$function($($arg),*))
+    };
+}
+use call;
+
+fn check(call: &'static str, status: CUresult) -> Result<()> {
+    if status == CUresult::CUDA_SUCCESS { Ok(()) } else { Err(Error::Driver { call, message: format!("{status:?}") }) }
+}
+
+/// A primary context, retained for the life of the process.
+#[derive(Clone, Copy)]
+struct Context(usize);
+
+impl Context {
+    /// Makes it the calling thread's. Another library may have changed that since the last call.
+    fn bind(self) -> Result<()> {
+        // SAFETY: the context is never released.
+        unsafe { call!(cuCtxSetCurrent(self.0 as _)) }
+    }
+
+    /// Runs `release` once no queued work can use what it releases.
+    fn release_when_idle(self, release: impl FnOnce() -> Result<()>) {
+        // SAFETY: it takes no arguments.
+        let released = self.bind().and_then(|()| unsafe { call!(cuCtxSynchronize()) }).and_then(|()| release());
+        released.unwrap_or_else(|error| tracing::warn!(%error, "cannot release a CUDA object"));
+    }
+}
+
+pub(super) fn discover() -> Result<Vec<Box<dyn Driver>>, String> {
+    // SAFETY: this loads NVIDIA's library, as the user's choice of device asks.
+    if !unsafe { sys::is_culib_present() } {
+        return Err("no NVIDIA driver is installed".into());
+    }
+    let (mut count, mut version) = (0, 0);
+    // SAFETY: each pointer is to a live integer.
+    let started = unsafe {
+        call!(cuInit(0)).and(call!(cuDriverGetVersion(&mut version))).and(call!(cuDeviceGetCount(&mut count)))
+    };
+    started.map_err(|error| error.to_string())?;
+    if count == 0 {
+        return Err("the NVIDIA driver finds no GPU".into());
+    }
+    let nvrtc = nvrtc::version()?;
+    if nvrtc.0 > version / 1000 {
+        return Err(format!("NVRTC {} is too new for a driver of CUDA {}", nvrtc.0, version / 1000));
+    }
+    let compiler = format!("driver {version} NVRTC {nvrtc:?}");
+    let describe = |index| Cuda::describe(index, &compiler).map(|cuda| Box::new(cuda) as Box<dyn Driver>);
+    (0..count).map(describe).collect::<Result<_>>().map_err(|error| error.to_string())
+}
+
+struct Cuda {
+    specs: Specs,
+    device: sys::CUdevice,
+    /// The compute capability, as in `sm_90`.
+    capability: i32,
+    context: OnceLock<Result<Context>>,
+}
+
+impl Cuda {
+    fn describe(index: i32, compiler: &str) -> Result<Self> {
+        let (mut device, mut memory_bytes, mut name) = (0, 0, [0_u8; 256]);
+        // SAFETY: each pointer is to a live value, and the name's length is given.
+        unsafe {
+            call!(cuDeviceGet(&mut device, index))?;
+            call!(cuDeviceTotalMem_v2(&mut memory_bytes, device))?;
+            call!(cuDeviceGetName(name.as_mut_ptr().cast(), 255, device))?;
+        }
+        let attribute = |attribute| {
+            let mut value = 0;
+            // SAFETY: the pointer is to a live integer.
+            unsafe { call!(cuDeviceGetAttribute(&mut value, attribute, device)) }.map(|()| value as usize)
+        };
+        let capability = 10 * attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?
+            + attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
+        let specs = Specs {
+            backend: Backend::Cuda,
+            index: index as usize,
+            name: CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into(),
+            compiler: format!("{compiler} sm_{capability}"),
+            is_gpu: true,
+            has_f64: true,
+            memory_bytes,
+            compute_units: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+            max_items: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?,
+            // These three are the same on every GPU that CUDA supports.
+            max_groups: [i32::MAX as usize, 65535, 65535],
+            max_extents: [1024, 1024, 64],
+            parameter_bytes: 4096,
+            local_bytes: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK)?,
+        };
+        Ok(Self { specs, device, capability: capability as i32, context: OnceLock::new() })
+    }
+
+    /// The context, bound to the calling thread.
+    fn context(&self) -> Result<Context> {
+        let context = self.context.get_or_init(|| {
+            let mut raw = null_mut();
+            // SAFETY: the pointer is to a live handle.
+            unsafe { call!(cuDevicePrimaryCtxRetain(&mut raw, self.device)) }.map(|()| Context(raw as usize))
+        });
+        let context = context.clone()?;
+        context.bind().map(|()| context)
+    }
+
+    fn check_allocation(&self, call: &'static str, status: CUresult, bytes: usize) -> Result<()> {
+        match status {
+            CUresult::CUDA_ERROR_OUT_OF_MEMORY => Err(Error::out_of_memory(&self.specs, bytes)),
+            _ => check(call, status),
+        }
+    }
+}
+
+struct CudaMemory {
+    context: Context,
+    address: usize,
+    on_host: bool,
+}
+
+impl Memory for CudaMemory {
+    fn raw(&self) -> usize {
+        self.address
+    }
+}
+
+impl Drop for CudaMemory {
+    fn drop(&mut self) {
+        // SAFETY: this value owns the allocation, and the device is idle.
+        self.context.release_when_idle(|| unsafe {
+            if self.on_host { call!(cuMemFreeHost(self.address as _)) } else { call!(cuMemFree_v2(self.address as _)) }
+        });
+    }
+}
+
+impl Driver for Cuda {
+    fn specs(&self) -> &Specs {
+        &self.specs
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<Arc<dyn Memory>> {
+        let (context, mut address) = (self.context()?, 0);
+        // SAFETY: the pointer is to a live integer.
+        self.check_allocation("cuMemAlloc", unsafe { sys::cuMemAlloc_v2(&mut address, bytes) }, bytes)?;
+        Ok(Arc::new(CudaMemory { context, address: address as usize, on_host: false }))
+    }
+
+    fn allocate_pinned(&self, bytes: usize) -> Result<Arc<dyn Memory>> {
+        let (context, mut address) = (self.context()?, null_mut());
+        // SAFETY: the pointer is to a live pointer.
+        self.check_allocation("cuMemHostAlloc", unsafe { sys::cuMemHostAlloc(&mut address, bytes, 0) }, bytes)?;
+        Ok(Arc::new(CudaMemory { context, address: address as usize, on_host: true }))
+    }
+
+    fn new_queue(&self) -> Result<Box<dyn Queue>> {
+        Ok(Box::new(queue::CudaQueue::new(self.context()?)?))
+    }
+
+    fn compile(&self, source: &str, author: Author) -> Result<Box<dyn Module>> {
+        let compiled = nvrtc::compile(source, self.capability, author).map_err(|log| self.specs.build_error(log))?;
+        module::load(self.context()?, compiled)
+    }
+
+    fn load(&self, binary: &[u8]) -> Result<Box<dyn Module>> {
+        module::load(self.context()?, nvrtc::Compiled { binary: binary.to_vec(), ptx: String::new() })
+    }
+}

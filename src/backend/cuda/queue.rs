@@ -1,0 +1,105 @@
+//! CUDA streams and events.
+
+use std::ffi::c_void;
+use std::ptr::null_mut;
+use std::sync::Arc;
+
+use cudarc::driver::sys::{self, CUevent_flags, CUresult, CUstream_flags};
+use smallvec::SmallVec;
+
+use super::module::CudaFunction;
+use super::{Context, call, check};
+use crate::backend::{Arg, Function, Grid, Memory, Queue, Signal, own};
+use crate::error::Result;
+
+/// A stream. The runtime reuses its queues, so none is ever destroyed.
+pub(super) struct CudaQueue {
+    context: Context,
+    raw: usize,
+}
+
+impl CudaQueue {
+    pub fn new(context: Context) -> Result<Self> {
+        let mut raw = null_mut();
+        // SAFETY: the pointer is to a live handle.
+        unsafe { call!(cuStreamCreate(&mut raw, CUstream_flags::CU_STREAM_NON_BLOCKING as u32)) }?;
+        Ok(Self { context, raw: raw as usize })
+    }
+
+    fn bound(&self) -> Result<sys::CUstream> {
+        self.context.bind().map(|()| self.raw as _)
+    }
+}
+
+impl Queue for CudaQueue {
+    unsafe fn upload(&self, to: &Arc<dyn Memory>, offset: usize, from: *const u8, bytes: usize) -> Result<()> {
+        // SAFETY: the caller vouches for both ranges.
+        unsafe { call!(cuMemcpyHtoDAsync_v2((to.raw() + offset) as _, from.cast(), bytes, self.bound()?)) }
+    }
+
+    unsafe fn download(&self, from: &Arc<dyn Memory>, offset: usize, to: *mut u8, bytes: usize) -> Result<()> {
+        // SAFETY: the caller vouches for both ranges.
+        unsafe { call!(cuMemcpyDtoHAsync_v2(to.cast(), (from.raw() + offset) as _, bytes, self.bound()?)) }
+    }
+
+    unsafe fn launch(&self, function: &Arc<dyn Function>, grid: &Grid, args: &[Arg<'_>]) -> Result<()> {
+        let address = |arg: &Arg<'_>| if let Arg::Buffer(memory) = arg { memory.raw() } else { 0 };
+        let addresses: SmallVec<[usize; 16]> = args.iter().map(address).collect();
+        let mut pointers: SmallVec<[*mut c_void; 16]> = std::iter::zip(args, &addresses)
+            .map(
+                |(arg, address)| {
+                    if let Arg::Bytes(bytes) = arg { bytes.as_ptr() as _ } else { &raw const *address as _ }
+                },
+            )
+            .collect();
+        let (kernel, stream) = (own::<CudaFunction>(&**function).raw as _, self.bound()?);
+        let ([gx, gy, gz], [x, y, z]) = (grid.groups.map(|n| n as u32), grid.items.map(|n| n as u32));
+        // SAFETY: the driver copies the arguments before it returns, and the caller vouches for the kernel.
+        unsafe { call!(cuLaunchKernel(kernel, gx, gy, gz, x, y, z, 0, stream, pointers.as_mut_ptr(), null_mut())) }
+    }
+
+    fn record(&self) -> Result<Box<dyn Signal>> {
+        let (stream, mut raw) = (self.bound()?, null_mut());
+        // SAFETY: the pointer is to a live handle.
+        unsafe { call!(cuEventCreate(&mut raw, CUevent_flags::CU_EVENT_DISABLE_TIMING as u32)) }?;
+        let event = CudaEvent { context: self.context, raw: raw as usize };
+        // SAFETY: the event and the stream are live.
+        unsafe { call!(cuEventRecord(raw, stream)) }?;
+        Ok(Box::new(event))
+    }
+
+    fn wait_for(&self, signal: &dyn Signal) -> Result<()> {
+        // SAFETY: the event and the stream are live.
+        unsafe { call!(cuStreamWaitEvent(self.bound()?, own::<CudaEvent>(signal).raw as _, 0)) }
+    }
+}
+
+struct CudaEvent {
+    context: Context,
+    raw: usize,
+}
+
+impl Signal for CudaEvent {
+    fn wait(&self) -> Result<()> {
+        self.context.bind()?;
+        // SAFETY: the event is live.
+        unsafe { call!(cuEventSynchronize(self.raw as _)) }
+    }
+
+    fn has_fired(&self) -> Result<bool> {
+        self.context.bind()?;
+        // SAFETY: the event is live.
+        match unsafe { sys::cuEventQuery(self.raw as _) } {
+            CUresult::CUDA_ERROR_NOT_READY => Ok(false),
+            status => check("cuEventQuery", status).map(|()| true),
+        }
+    }
+}
+
+impl Drop for CudaEvent {
+    fn drop(&mut self) {
+        // SAFETY: this value owns the event. The driver keeps one that has not fired until it does.
+        let destroyed = self.context.bind().and_then(|()| unsafe { call!(cuEventDestroy_v2(self.raw as _)) });
+        destroyed.unwrap_or_else(|error| tracing::warn!(%error, "cannot release a CUDA event"));
+    }
+}

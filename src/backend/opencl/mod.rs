@@ -1,0 +1,195 @@
+//! The OpenCL back end. It calls the bindings' plain functions, since their wrappers panic in `Drop`.
+
+mod program;
+mod queue;
+
+use std::ffi::c_void;
+use std::ptr::{null, null_mut};
+use std::sync::{Arc, OnceLock};
+
+use cl3::{command_queue, context, error_codes, memory};
+use opencl3::device::{self, Device};
+
+use super::{Author, Backend, Driver, Memory, Module, Queue, Specs};
+use crate::error::{Error, Result};
+
+/// A counted reference to one of the driver's objects.
+struct Object {
+    raw: *mut c_void,
+    release: unsafe fn(*mut c_void) -> Result<(), i32>,
+}
+
+// SAFETY: OpenCL's calls are thread-safe but for `clSetKernelArg`, which `ClFunction` locks.
+unsafe impl Send for Object {}
+// SAFETY: as above.
+unsafe impl Sync for Object {}
+
+impl Drop for Object {
+    fn drop(&mut self) {
+        // SAFETY: this value owns one reference. The driver keeps the object until queued work has used it.
+        if let Err(code) = unsafe { (self.release)(self.raw) } {
+            tracing::warn!(code, "cannot release an OpenCL object");
+        }
+    }
+}
+
+fn failure(call: &'static str) -> impl Fn(i32) -> Error {
+    move |code| Error::Driver { call, message: format!("{} ({code})", error_codes::error_text(code)) }
+}
+
+pub(super) fn discover() -> Result<Vec<Box<dyn Driver>>, String> {
+    if !cl3::is_opencl_runtime_available() {
+        return Err("no OpenCL loader is installed".into());
+    }
+    let platforms = opencl3::platform::get_platforms().unwrap_or_default();
+    if platforms.is_empty() {
+        return Err("the OpenCL loader finds no platform".into());
+    }
+    let mut drivers: Vec<Box<dyn Driver>> = Vec::new();
+    for id in platforms.iter().flat_map(|platform| platform.get_devices(device::CL_DEVICE_TYPE_ALL).unwrap_or_default())
+    {
+        if let Ok(Some(driver)) = OpenCl::describe(Device::new(id), drivers.len()) {
+            drivers.push(Box::new(driver));
+        }
+    }
+    if drivers.is_empty() { Err("no OpenCL platform has a usable device".into()) } else { Ok(drivers) }
+}
+
+struct OpenCl {
+    specs: Specs,
+    device: Device,
+    max_allocation: usize,
+    /// Whether `f32` division and square roots can be asked to round correctly.
+    rounds_correctly: bool,
+    context: OnceLock<Result<Object>>,
+}
+
+impl OpenCl {
+    fn describe(device: Device, index: usize) -> opencl3::Result<Option<Self>> {
+        if !(device.available()? && device.compiler_available()? && device.endian_little()?) {
+            return Ok(None);
+        }
+        let extents = device.max_work_item_sizes()?;
+        let specs = Specs {
+            backend: Backend::OpenCl,
+            index,
+            name: device.name()?.trim().into(),
+            compiler: format!("{} {}", device.version()?, device.driver_version()?),
+            is_gpu: device.dev_type()? & device::CL_DEVICE_TYPE_GPU != 0,
+            has_f64: device.double_fp_config().unwrap_or(0) != 0,
+            memory_bytes: device.global_mem_size()? as usize,
+            compute_units: device.max_compute_units()? as usize,
+            max_items: device.max_work_group_size()?,
+            max_groups: [i32::MAX as usize; 3],
+            max_extents: std::array::from_fn(|axis| extents.get(axis).copied().unwrap_or(1)),
+            local_bytes: device.local_mem_size()? as usize,
+            parameter_bytes: device.max_parameter_size()?,
+        };
+        let rounds_correctly = device.single_fp_config()? & device::CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT != 0;
+        let max_allocation = device.max_mem_alloc_size()? as usize;
+        Ok(Some(Self { specs, device, max_allocation, rounds_correctly, context: OnceLock::new() }))
+    }
+
+    fn context(&self) -> Result<*mut c_void> {
+        let context = self.context.get_or_init(|| {
+            let raw = context::create_context(&[self.device.id()], null(), None, null_mut());
+            Ok(Object { raw: raw.map_err(failure("clCreateContext"))?, release: context::release_context })
+        });
+        context.as_ref().map(|context| context.raw).map_err(Error::clone)
+    }
+
+    fn command_queue(&self) -> Result<Object> {
+        // SAFETY: the device belongs to the context.
+        let raw = unsafe { command_queue::create_command_queue(self.context()?, self.device.id(), 0) };
+        Ok(Object { raw: raw.map_err(failure("clCreateCommandQueue"))?, release: command_queue::release_command_queue })
+    }
+
+    fn buffer(&self, flags: u64, bytes: usize) -> Result<Object> {
+        // SAFETY: no host pointer is given.
+        match unsafe { memory::create_buffer(self.context()?, flags, bytes, null_mut()) } {
+            Ok(raw) => Ok(Object { raw, release: memory::release_mem_object }),
+            Err(error_codes::CL_INVALID_BUFFER_SIZE) => Err(Error::OutOfMemory {
+                device: self.specs.to_string(),
+                requested: bytes as u64,
+                detail: Some(format!("its largest buffer has {} bytes", self.max_allocation)),
+            }),
+            Err(code) => Err(self.memory_failure("clCreateBuffer", code, bytes)),
+        }
+    }
+
+    fn memory_failure(&self, call: &'static str, code: i32, bytes: usize) -> Error {
+        use error_codes::{CL_MEM_OBJECT_ALLOCATION_FAILURE, CL_OUT_OF_HOST_MEMORY, CL_OUT_OF_RESOURCES};
+        match code {
+            CL_MEM_OBJECT_ALLOCATION_FAILURE | CL_OUT_OF_RESOURCES | CL_OUT_OF_HOST_MEMORY => {
+                Error::out_of_memory(&self.specs, bytes)
+            }
+            _ => failure(call)(code),
+        }
+    }
+}
+
+impl Memory for Object {
+    fn raw(&self) -> usize {
+        self.raw as usize
+    }
+}
+
+/// A buffer that stays mapped, which is how OpenCL offers pinned memory.
+struct Mapped {
+    address: usize,
+    buffer: Object,
+    queue: Object,
+}
+
+impl Memory for Mapped {
+    fn raw(&self) -> usize {
+        self.address
+    }
+}
+
+impl Drop for Mapped {
+    fn drop(&mut self) {
+        // SAFETY: the address is this buffer's mapping, and its owner no longer uses it.
+        let event = unsafe {
+            command_queue::enqueue_unmap_mem_object(self.queue.raw, self.buffer.raw, self.address as _, 0, null())
+        };
+        drop(event.map(queue::event));
+    }
+}
+
+impl Driver for OpenCl {
+    fn specs(&self) -> &Specs {
+        &self.specs
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<Arc<dyn Memory>> {
+        Ok(Arc::new(self.buffer(memory::CL_MEM_READ_WRITE, bytes)?))
+    }
+
+    fn allocate_pinned(&self, bytes: usize) -> Result<Arc<dyn Memory>> {
+        let buffer = self.buffer(memory::CL_MEM_READ_WRITE | memory::CL_MEM_ALLOC_HOST_PTR, bytes)?;
+        let (queue, mut address) = (self.command_queue()?, null_mut());
+        let access = memory::CL_MAP_READ | memory::CL_MAP_WRITE;
+        // SAFETY: the range is the whole buffer, and the call blocks until it is mapped.
+        let event = unsafe {
+            command_queue::enqueue_map_buffer(queue.raw, buffer.raw, 1, access, 0, bytes, &mut address, 0, null())
+        };
+        queue::event(event.map_err(|code| self.memory_failure("clEnqueueMapBuffer", code, bytes))?);
+        Ok(Arc::new(Mapped { address: address as usize, buffer, queue }))
+    }
+
+    fn new_queue(&self) -> Result<Box<dyn Queue>> {
+        Ok(Box::new(queue::ClQueue(self.command_queue()?)))
+    }
+
+    fn compile(&self, source: &str, author: Author) -> Result<Box<dyn Module>> {
+        let raw = cl3::program::create_program_with_source(self.context()?, &[source]);
+        self.build(raw.map_err(failure("clCreateProgramWithSource"))?, author)
+    }
+
+    fn load(&self, binary: &[u8]) -> Result<Box<dyn Module>> {
+        // SAFETY: the device belongs to the context.
+        let raw = unsafe { cl3::program::create_program_with_binary(self.context()?, &[self.device.id()], &[binary]) };
+        self.build(raw.map_err(failure("clCreateProgramWithBinary"))?, Author::Generator)
+    }
+}

@@ -1,0 +1,89 @@
+//! OpenCL command queues and events.
+
+use std::ffi::c_void;
+use std::ptr::null;
+use std::sync::Arc;
+
+use cl3::{command_queue, event, kernel};
+
+use super::program::ClFunction;
+use super::{Object, failure};
+use crate::backend::{Arg, Function, Grid, Memory, Queue, Signal, own};
+use crate::error::Result;
+
+pub(super) struct ClQueue(pub Object);
+
+/// Takes over the event that every queued command returns.
+pub(super) fn event(raw: *mut c_void) -> Object {
+    Object { raw, release: event::release_event }
+}
+
+fn queued(call: &'static str, result: Result<*mut c_void, i32>) -> Result<()> {
+    result.map(|raw| drop(event(raw))).map_err(failure(call))
+}
+
+impl Queue for ClQueue {
+    unsafe fn upload(&self, to: &Arc<dyn Memory>, offset: usize, from: *const u8, bytes: usize) -> Result<()> {
+        // SAFETY: the caller vouches for both ranges.
+        queued("clEnqueueWriteBuffer", unsafe {
+            command_queue::enqueue_write_buffer(self.0.raw, to.raw() as _, 0, offset, bytes, from.cast(), 0, null())
+        })
+    }
+
+    unsafe fn download(&self, from: &Arc<dyn Memory>, offset: usize, to: *mut u8, bytes: usize) -> Result<()> {
+        // SAFETY: the caller vouches for both ranges.
+        queued("clEnqueueReadBuffer", unsafe {
+            command_queue::enqueue_read_buffer(self.0.raw, from.raw() as _, 0, offset, bytes, to.cast(), 0, null())
+        })
+    }
+
+    unsafe fn launch(&self, function: &Arc<dyn Function>, grid: &Grid, args: &[Arg<'_>]) -> Result<()> {
+        let kernel = own::<ClFunction>(&**function).kernel.lock();
+        for (index, arg) in args.iter().enumerate() {
+            let handle = if let Arg::Buffer(memory) = arg { memory.raw() } else { 0 };
+            let bytes = if let Arg::Bytes(bytes) = arg { bytes } else { bytemuck::bytes_of(&handle) };
+            // SAFETY: the kernel is locked, and the driver copies the bytes before it returns.
+            unsafe { kernel::set_kernel_arg(kernel.raw, index as u32, bytes.len(), bytes.as_ptr().cast()) }
+                .map_err(failure("clSetKernelArg"))?;
+        }
+        let global: [usize; 3] = std::array::from_fn(|axis| grid.groups[axis] * grid.items[axis]);
+        let (rank, global, local) = (grid.rank as u32, global.as_ptr(), grid.items.as_ptr());
+        // SAFETY: both size arrays have at least `rank` entries, and the caller vouches for the kernel.
+        queued("clEnqueueNDRangeKernel", unsafe {
+            command_queue::enqueue_nd_range_kernel(self.0.raw, kernel.raw, rank, null(), global, local, 0, null())
+        })
+    }
+
+    fn record(&self) -> Result<Box<dyn Signal>> {
+        // SAFETY: the wait list is empty.
+        let marker = unsafe { command_queue::enqueue_marker_with_wait_list(self.0.raw, 0, null()) };
+        let marker = event(marker.map_err(failure("clEnqueueMarkerWithWaitList"))?);
+        self.submit()?;
+        Ok(Box::new(marker))
+    }
+
+    fn wait_for(&self, signal: &dyn Signal) -> Result<()> {
+        // SAFETY: the wait list is one live event.
+        queued("clEnqueueBarrierWithWaitList", unsafe {
+            command_queue::enqueue_barrier_with_wait_list(self.0.raw, 1, &own::<Object>(signal).raw)
+        })
+    }
+
+    fn submit(&self) -> Result<()> {
+        command_queue::flush(self.0.raw).map_err(failure("clFlush"))
+    }
+}
+
+impl Signal for Object {
+    fn wait(&self) -> Result<()> {
+        event::wait_for_events(&[self.raw]).map_err(failure("clWaitForEvents"))
+    }
+
+    fn has_fired(&self) -> Result<bool> {
+        let status = event::get_event_info(self.raw, event::CL_EVENT_COMMAND_EXECUTION_STATUS);
+        match status.map_err(failure("clGetEventInfo"))?.to_int() {
+            code if code < 0 => Err(failure("a queued command")(code)),
+            status => Ok(status == event::CL_COMPLETE),
+        }
+    }
+}

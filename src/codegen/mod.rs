@@ -1,0 +1,132 @@
+//! Writes a kernel of the IR as C text, in OpenCL's or CUDA's dialect.
+//!
+//! A work-item holds each value as an array `[chunks][lanes]` whose loops are unrolled, so it lives in registers.
+//! It first issues all its loads, then computes, then stores. Points beyond the end are computed too, from zeros;
+//! a mask with one bit a lane keeps them out of memory and out of reductions.
+
+mod access;
+mod map;
+mod reduction;
+mod scalar;
+mod scope;
+
+use scalar::{memory_type, type_name};
+
+use crate::ir::{Expr, Kernel, Level, Nest, Op, Stage};
+
+/// What differs between the dialects, beyond the macros of their headers.
+pub(crate) struct Dialect {
+    header: &'static str,
+    /// Builds a vector, given its type and its parts.
+    vector: fn(&str, &str) -> String,
+    /// What a maths function's name ends in for `f32`.
+    single_suffix: &'static str,
+}
+
+pub(crate) const OPENCL: Dialect = Dialect {
+    header: include_str!("../../device-kernels/opencl.h"),
+    vector: |name, parts| format!("(({name})({parts}))"),
+    single_suffix: "",
+};
+
+pub(crate) const CUDA: Dialect = Dialect {
+    header: include_str!("../../device-kernels/cuda.h"),
+    vector: |name, parts| format!("({name}{{{parts}}})"),
+    single_suffix: "f",
+};
+
+const INTEGER_HEADER: &str = include_str!("../../device-kernels/integer.h");
+
+struct Writer<'a> {
+    kernel: &'a Kernel,
+    dialect: &'a Dialect,
+    stages: Vec<Stage>,
+    text: String,
+    depth: usize,
+}
+
+/// Appends one formatted line.
+macro_rules! emit {
+    ($writer:expr, $($format:tt)*) => {{
+        let line = format!($($format)*);
+        $writer.line(&line)
+    }};
+}
+use emit;
+
+impl Writer<'_> {
+    fn line(&mut self, line: &str) {
+        self.depth -= usize::from(line.starts_with('}'));
+        self.text.extend([&"    ".repeat(self.depth), line, "\n"]);
+        self.depth += usize::from(line.ends_with('{'));
+    }
+
+    /// A loop of `variable` over `0..count` that the compiler unrolls.
+    fn unrolled(&mut self, variable: &str, count: usize, body: impl FnOnce(&mut Self)) {
+        self.line("#pragma unroll");
+        emit!(self, "for (u32 {variable} = 0; {variable} < {count}; {variable}++) {{");
+        body(self);
+        self.line("}");
+    }
+
+    fn signature(&mut self, name: &str) {
+        let kernel = self.kernel;
+        emit!(self, "typedef struct {{ u64 word[{}]; }} Words;\n", kernel.words);
+        emit!(self, "KERNEL({}) {name}(", kernel.tuning.items);
+        for (index, buffer) in kernel.buffers.iter().enumerate() {
+            let constness = if buffer.written { "" } else { "const " };
+            emit!(self, "    GLOBAL {constness}{} *RESTRICT buffer{index},", memory_type(buffer.dtype));
+        }
+        if kernel.tuning.split {
+            self.line("    GLOBAL u8 *RESTRICT scratch,");
+        }
+        self.line("    const Words args) {");
+        self.line("const count item = ITEM, group = GROUP;");
+    }
+}
+
+/// A word of the arguments, as a size or an offset.
+fn word(word: usize) -> String {
+    format!("(count)args.word[{word}]")
+}
+
+/// The name that a profiler shows: the first few operations, the type and the loop shape.
+fn name_of(kernel: &Kernel) -> String {
+    let mut parts: Vec<String> = Vec::new();
+    for inst in &kernel.insts {
+        let part = match inst.expr {
+            Expr::Apply(op, _) if op != Op::Cast && parts.len() < 4 => format!("{op:?}"),
+            Expr::Reduce(reducer, _) => format!("{reducer:?}"),
+            _ => continue,
+        };
+        parts.extend((!parts.contains(&part)).then_some(part));
+    }
+    let operations = if parts.is_empty() { "copy".into() } else { parts.join("_").to_lowercase() };
+    let shape = match kernel.nest {
+        Nest::Map if kernel.rank == 1 && kernel.tuning.lanes > 1 => "contiguous",
+        Nest::Map => "strided",
+        Nest::Tiles => "tiled",
+        Nest::Rows => "rows",
+        Nest::Columns => "columns",
+    };
+    format!("{operations}_{}_{shape}", type_name(kernel.dtype_of(kernel.stores[0].access)))
+}
+
+/// The kernel's name and its source.
+pub(crate) fn generate(kernel: &Kernel, dialect: &Dialect) -> (String, String) {
+    let (name, kernel) = (name_of(kernel), &kernel.expanded());
+    let mut writer = Writer { kernel, dialect, stages: kernel.stages(), text: dialect.header.into(), depth: 0 };
+    // Unsigned, so that negative strides and the offsets of masked points wrap.
+    let bits = if kernel.tuning.narrow { 32 } else { 64 };
+    emit!(writer, "typedef u{bits} count;\ntypedef i{bits} offset;\n\n{INTEGER_HEADER}");
+    writer.folds();
+    writer.signature(&name);
+    writer.section(Level::Launch, 0);
+    match kernel.nest {
+        Nest::Map => writer.map(),
+        Nest::Tiles => writer.tiles(),
+        Nest::Rows | Nest::Columns => writer.reduction(),
+    }
+    writer.line("}");
+    (name, writer.text)
+}

@@ -1,0 +1,255 @@
+//! The loop shapes with reductions.
+//!
+//! A *team* of work-items folds each output: first each member its own points, then all together in local memory.
+//! Where several groups share an output, they write partial results, and a second launch of the kernel folds those.
+
+use super::scalar::memory_type;
+use super::{Writer, emit, word};
+use crate::dtype::DType;
+use crate::ir::{Expr, Level, Nest, Op, Reducer, Tuning, Value, header};
+
+/// How many partial results a work-item folds between two barriers.
+const RADIX: usize = 16;
+
+/// Folds the terms in pairs, so that rounding errors grow with the logarithm of their number.
+fn tree(reduction: Value, terms: &[String]) -> String {
+    match terms {
+        [term] => term.clone(),
+        _ => {
+            let (left, right) = terms.split_at(terms.len() / 2);
+            format!("fold{reduction}({}, {})", tree(reduction, left), tree(reduction, right))
+        }
+    }
+}
+
+impl Writer<'_> {
+    /// Defines, for each reduction, the type of its partial results, their identity and their fold.
+    pub(super) fn folds(&mut self) {
+        for (value, reducer, dtype) in self.kernel.reductions() {
+            let (element, identity) = (memory_type(dtype), self.dialect.literal(reducer.identity(dtype)));
+            if reducer.locates() {
+                emit!(self, "typedef struct {{ {element} value; count at; }} Partial{value};");
+                emit!(self, "FUNCTION Partial{value} pair{value}({element} value, count at) {{");
+                emit!(self, "const Partial{value} pair = {{value, at}};");
+                self.line("return pair;");
+                self.line("}");
+                emit!(self, "#define IDENTITY{value} pair{value}({identity}, ~(count)0)");
+            } else {
+                emit!(self, "typedef {element} Partial{value};\n#define IDENTITY{value} {identity}");
+            }
+            emit!(self, "FUNCTION Partial{value} fold{value}(Partial{value} a, Partial{value} b) {{");
+            self.fold_body(value, reducer, dtype);
+            self.line("}\n");
+        }
+    }
+
+    fn fold_body(&mut self, value: Value, reducer: Reducer, dtype: DType) {
+        let beats = if matches!(reducer, Reducer::Min | Reducer::ArgMin) { "<" } else { ">" };
+        let result = match reducer {
+            Reducer::Sum if dtype.is_complex() => self.dialect.complex(dtype, "a.x + b.x", "a.y + b.y"),
+            Reducer::Product if dtype.is_complex() => {
+                self.dialect.complex(dtype, "a.x * b.x - a.y * b.y", "a.x * b.y + a.y * b.x")
+            }
+            Reducer::Sum => self.dialect.operation(Op::Add, &["a".into(), "b".into()], dtype, dtype),
+            Reducer::Product => self.dialect.operation(Op::Mul, &["a".into(), "b".into()], dtype, dtype),
+            Reducer::Min | Reducer::Max => format!("a {beats} b || a != a ? a : b"),
+            Reducer::ArgMin | Reducer::ArgMax => {
+                emit!(self, "const bool a_holds = (a.value {beats}= b.value) | (a.value != a.value);");
+                emit!(self, "const bool b_holds = (b.value {beats}= a.value) | (b.value != b.value);");
+                self.line("const bool first = a_holds & (!b_holds | (a.at < b.at));");
+                format!("pair{value}(first ? a.value : b.value, first ? a.at : b.at)")
+            }
+        };
+        emit!(self, "return {result};");
+    }
+
+    fn reductions_of(&self, phase: usize) -> Vec<Value> {
+        self.kernel.reductions().map(|(value, ..)| value).filter(|&value| self.stages[value].phase == phase).collect()
+    }
+
+    pub(super) fn reduction(&mut self) {
+        let (kernel, outputs) = (self.kernel, self.scope(Level::Output));
+        let Tuning { items, team, split, .. } = kernel.tuning;
+        let slots = items / team;
+        match kernel.nest {
+            Nest::Rows => emit!(self, "const count slot = item / {team}, member = item % {team};"),
+            _ => emit!(self, "const count slot = item % {slots}, member = item / {slots};"),
+        }
+        // Neighbouring groups read neighbouring memory.
+        let (splits, blocks) = (word(header::SPLITS), format!("(({} + {}) / {slots})", word(header::KEPT), slots - 1));
+        if split {
+            emit!(self, "const bool finishing = args.word[{}] != 0;", header::FINISHING);
+            emit!(
+                self,
+                "const count period = {};",
+                if kernel.nest == Nest::Rows { format!("finishing ? 1 : {splits}") } else { blocks }
+            );
+            let (block, part) = if kernel.nest == Nest::Rows { ("/", "%") } else { ("%", "/") };
+            emit!(self, "const count output = group {block} period * {slots} + slot, part = group {part} period;");
+        } else {
+            emit!(self, "const count output = group * {slots} + slot;");
+        }
+        self.locate(outputs, 0..kernel.kept, "output", &word(header::KEPT));
+        self.section(Level::Output, 0);
+        for (value, ..) in kernel.reductions() {
+            emit!(self, "Partial{value} partial{value}[{}];", outputs.lanes);
+            self.unrolled("l", outputs.lanes, |w| emit!(w, "partial{value}[l] = IDENTITY{value};"));
+        }
+        if kernel.is_resident(&self.stages) {
+            self.resident()
+        } else {
+            self.streamed()
+        }
+        self.line("if (member == 0) {");
+        self.stores(Level::Output);
+        self.line("}");
+    }
+
+    /// Locates the chunks from number `first` on, and computes what needs no reduction.
+    fn visit_points(&mut self, first: &str, end: &str) {
+        let (kernel, scope) = (self.kernel, self.scope(Level::Point));
+        self.locate(scope, kernel.kept..kernel.rank, &format!("{first} + u * {}", kernel.tuning.team), end);
+        self.windows(scope);
+        self.section(Level::Point, 0);
+    }
+
+    /// The team holds all of an output's points in registers, through any number of reductions.
+    fn resident(&mut self) {
+        self.visit_points("member", &word(header::REDUCED));
+        for phase in 1..=self.stages.iter().map(|stage| stage.phase).max().unwrap_or(0) {
+            self.accumulate(phase);
+            self.fold_team(phase, "true");
+            self.publish(phase);
+            self.section(Level::Point, phase);
+        }
+        self.stores(Level::Point);
+    }
+
+    /// The team walks through its points once.
+    fn streamed(&mut self) {
+        let Tuning { team, chunks, split, .. } = self.kernel.tuning;
+        let (total, share) = (word(header::REDUCED), word(header::SHARE));
+        if split {
+            emit!(self, "const count start = part * {share};");
+            emit!(self, "const count end = finishing ? 0 : {total} - start < {share} ? {total} : start + {share};");
+        } else {
+            emit!(self, "const count start = 0, end = {total};");
+        }
+        self.line("#pragma unroll 1");
+        emit!(self, "for (count next = start + member; next < end; next += {}) {{", team * chunks);
+        self.visit_points("next", "end");
+        self.accumulate(1);
+        self.stores(Level::Point);
+        self.line("}");
+        if split {
+            emit!(self, "const count parts = finishing && mask[0] != 0 ? {} : 0;", word(header::SPLITS));
+            self.line("#pragma unroll 4");
+            emit!(self, "for (count next = member; next < parts; next += {team}) {{");
+            self.for_each_partial("next", |value, stored| {
+                format!("partial{value}[l] = fold{value}(partial{value}[l], {stored});")
+            });
+            self.line("}");
+        }
+        self.fold_team(1, "member == 0");
+        if split {
+            self.line("if (!finishing) {");
+            self.line("if (member != 0 || mask[0] == 0) return;");
+            self.for_each_partial("part", |value, stored| format!("{stored} = partial{value}[l];"));
+            self.line("return;");
+            self.line("}");
+        }
+        self.publish(1);
+    }
+
+    /// Emits `statement` for each reduction and lane, given its place in the scratch buffer.
+    fn for_each_partial(&mut self, part: &str, statement: impl Fn(Value, &str) -> String) {
+        let (kernel, lanes) = (self.kernel, self.scope(Level::Output).lanes);
+        let (splits, kept) = (word(header::SPLITS), word(header::KEPT));
+        let index = match kernel.nest {
+            Nest::Rows => format!("output * {splits} + {part}"),
+            _ => format!("({part} * {kept} + output) * {lanes} + l"),
+        };
+        let mut earlier_bytes = 0;
+        for (value, reducer, dtype) in kernel.reductions() {
+            let plane = format!("scratch + {earlier_bytes} * (((u64){splits} * {kept} * {lanes} + 15) / 16 * 16)");
+            let stored = format!("((GLOBAL Partial{value} *)({plane}))[{index}]");
+            self.unrolled("l", lanes, |w| w.line(&statement(value, &stored)));
+            earlier_bytes += reducer.partial_size(dtype);
+        }
+    }
+
+    /// Folds the points in hand into this work-item's partial results.
+    fn accumulate(&mut self, phase: usize) {
+        let (kernel, scope) = (self.kernel, self.scope(Level::Point));
+        for value in self.reductions_of(phase) {
+            let Expr::Reduce(reducer, [folded, position]) = kernel.insts[value].expr else { continue };
+            let term = match reducer.locates() {
+                true => format!("pair{value}({}, (count){})", self.value(folded, "l"), self.value(position, "l")),
+                false => self.value(folded, "l"),
+            };
+            emit!(self, "Partial{value} term{value}[{}][{}];", scope.chunks, scope.lanes);
+            self.unrolled("u", scope.chunks, |w| {
+                w.unrolled("l", scope.lanes, |w| emit!(w, "term{value}[u][l] = {term};"));
+                emit!(w, "if (point_mask[u] != {}) {{", scope.full_mask());
+                w.unrolled("l", scope.lanes, |w| {
+                    emit!(w, "if (!(point_mask[u] >> l & 1)) term{value}[u][l] = IDENTITY{value};")
+                });
+                w.line("}");
+            });
+            let lanes: Vec<String> = match kernel.nest {
+                Nest::Rows => (0..scope.lanes).map(|lane| lane.to_string()).collect(),
+                _ => vec!["l".into()],
+            };
+            let terms = (0..scope.chunks).flat_map(|u| lanes.iter().map(move |l| format!("term{value}[{u}][{l}]")));
+            let sum = tree(value, &terms.collect::<Vec<_>>());
+            self.unrolled("l", self.scope(Level::Output).lanes, |w| {
+                emit!(w, "partial{value}[l] = fold{value}(partial{value}[l], {sum});");
+            });
+        }
+    }
+
+    /// Folds the team's partial results. The members for which `needs_result` holds get the whole.
+    fn fold_team(&mut self, phase: usize, needs_result: &str) {
+        let Tuning { items, team, .. } = self.kernel.tuning;
+        let (values, lanes) = (self.reductions_of(phase), self.scope(Level::Output).lanes);
+        if team == 1 {
+            return;
+        }
+        let step = if self.kernel.nest == Nest::Rows { 1 } else { items / team };
+        let each = |w: &mut Self, statement: &dyn Fn(Value) -> String| {
+            values.iter().for_each(|&value| w.unrolled("l", lanes, |w| w.line(&statement(value))));
+        };
+        let gather = |value: Value, first: &str, count: usize, step: usize| {
+            tree(value, &(0..count).map(|k| format!("team{value}[l][{first} + {}]", k * step)).collect::<Vec<_>>())
+        };
+        values.iter().for_each(|value| emit!(self, "LOCAL Partial{value} team{value}[{lanes}][{items}];"));
+        each(self, &|value| format!("team{value}[l][item] = partial{value}[l];"));
+        self.line("BARRIER;");
+        if team > RADIX {
+            emit!(self, "if (member < {RADIX}) {{");
+            each(self, &|value| {
+                format!("team{value}[l][item] = {};", gather(value, "item", team / RADIX, RADIX * step))
+            });
+            self.line("}");
+            self.line("BARRIER;");
+        }
+        let leader = format!("item - member * {step}");
+        emit!(self, "if ({needs_result}) {{");
+        each(self, &|value| format!("partial{value}[l] = {};", gather(value, &leader, team.min(RADIX), step)));
+        self.line("}");
+    }
+
+    /// Turns the folded results into values, and computes what follows from them for each output.
+    fn publish(&mut self, phase: usize) {
+        for (value, reducer, _) in self.kernel.reductions() {
+            if self.stages[value].phase == phase {
+                self.declare(value);
+                let field = if reducer.locates() { ".at" } else { "" };
+                self.unrolled("l", self.scope(Level::Output).lanes, |w| {
+                    emit!(w, "v{value}[0][l] = partial{value}[l]{field};")
+                });
+            }
+        }
+        self.section(Level::Output, phase);
+    }
+}

@@ -1,0 +1,140 @@
+//! Element types, and single values of them with the type erased.
+
+use std::fmt;
+
+/// The element type of an array, as a value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum DType {
+    /// `bool`
+    Bool,
+    /// `i8`
+    I8,
+    /// `i16`
+    I16,
+    /// `i32`
+    I32,
+    /// `i64`
+    I64,
+    /// `u8`
+    U8,
+    /// `u16`
+    U16,
+    /// `u32`
+    U32,
+    /// `u64`
+    U64,
+    /// `f32`
+    F32,
+    /// `f64`
+    F64,
+    /// `Complex<f32>`
+    Complex32,
+    /// `Complex<f64>`
+    Complex64,
+}
+
+impl DType {
+    /// The size of one element in bytes.
+    pub const fn size(self) -> usize {
+        match self {
+            Self::Bool | Self::I8 | Self::U8 => 1,
+            Self::I16 | Self::U16 => 2,
+            Self::I32 | Self::U32 | Self::F32 => 4,
+            Self::I64 | Self::U64 | Self::F64 | Self::Complex32 => 8,
+            Self::Complex64 => 16,
+        }
+    }
+
+    pub(crate) const fn bits(self) -> u32 {
+        self.size() as u32 * 8
+    }
+
+    pub(crate) const fn is_signed_integer(self) -> bool {
+        matches!(self, Self::I8 | Self::I16 | Self::I32 | Self::I64)
+    }
+
+    pub(crate) const fn is_integer(self) -> bool {
+        self.is_signed_integer() || matches!(self, Self::U8 | Self::U16 | Self::U32 | Self::U64)
+    }
+
+    pub(crate) const fn is_float(self) -> bool {
+        matches!(self, Self::F32 | Self::F64)
+    }
+
+    pub(crate) const fn is_complex(self) -> bool {
+        matches!(self, Self::Complex32 | Self::Complex64)
+    }
+
+    /// The type of a complex number's parts; any other type itself.
+    pub(crate) const fn real(self) -> Self {
+        match self {
+            Self::Complex32 => Self::F32,
+            Self::Complex64 => Self::F64,
+            other => other,
+        }
+    }
+
+    /// The least and the greatest value of an integer type or `bool`.
+    pub(crate) const fn integer_range(self) -> (i128, i128) {
+        match self {
+            Self::Bool => (0, 1),
+            _ if self.is_signed_integer() => (-(1 << (self.bits() - 1)), (1 << (self.bits() - 1)) - 1),
+            _ => (0, (1 << self.bits()) - 1),
+        }
+    }
+}
+
+impl fmt::Display for DType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let variant = format!("{self:?}");
+        f.pad(&if self.is_complex() { variant } else { variant.to_lowercase() })
+    }
+}
+
+/// One element of any type: its bytes, padded with zeros.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Scalar {
+    pub(crate) dtype: DType,
+    bits: [u64; 2],
+}
+
+impl Scalar {
+    pub(crate) fn from_bytes(dtype: DType, bytes: &[u8]) -> Self {
+        let mut bits = [0; 2];
+        bytemuck::bytes_of_mut(&mut bits)[..dtype.size()].copy_from_slice(bytes);
+        Self { dtype, bits }
+    }
+
+    /// The integer `value`, wrapped or rounded to `dtype`.
+    pub(crate) fn integer(dtype: DType, value: i128) -> Self {
+        if dtype.real().is_float() {
+            return Self::float(dtype, value as f64);
+        }
+        Self::from_bytes(dtype, &value.to_le_bytes()[..dtype.size()])
+    }
+
+    /// The real number `value` in a floating-point or complex `dtype`.
+    pub(crate) fn float(dtype: DType, value: f64) -> Self {
+        let real = if dtype.real() == DType::F32 { u64::from((value as f32).to_bits()) } else { value.to_bits() };
+        Self { dtype, bits: [real, 0] }
+    }
+
+    /// The real and imaginary parts of a floating-point or complex value.
+    pub(crate) fn parts(&self) -> Option<[f64; 2]> {
+        match self.dtype.real() {
+            DType::F32 => Some(bytemuck::cast::<u64, [f32; 2]>(self.bits[0]).map(f64::from)),
+            DType::F64 => Some(self.bits.map(f64::from_bits)),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn bytes(&self) -> &[u8] {
+        &bytemuck::bytes_of(&self.bits)[..self.dtype.size()]
+    }
+
+    /// The value as the 64-bit words that a generated kernel receives.
+    pub(crate) fn words(&self) -> &[u64] {
+        &self.bits[..self.dtype.size().div_ceil(8)]
+    }
+}

@@ -1,0 +1,190 @@
+//! The one error type.
+
+use std::path::PathBuf;
+
+use crate::dtype::DType;
+
+/// The result of a call that can fail.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call failed, with the facts of the case.
+///
+/// It is `Clone`, because one failure is reported by every array that was computed from it.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// Two shapes do not fit together.
+    #[error("cannot {operation} shapes {left:?} and {right:?}: {reason}")]
+    #[non_exhaustive]
+    ShapeMismatch {
+        /// What was asked.
+        operation: &'static str,
+        /// The shape of the left operand, or of the target.
+        left: Vec<usize>,
+        /// The other shape.
+        right: Vec<usize>,
+        /// Where they differ.
+        reason: String,
+    },
+    /// A shape is too large, or an axis, slice or index does not fit it.
+    #[error("cannot {operation} an array of shape {shape:?}: {reason}")]
+    #[non_exhaustive]
+    Shape {
+        /// What was asked.
+        operation: &'static str,
+        /// The array's shape.
+        shape: Vec<usize>,
+        /// What does not fit.
+        reason: String,
+    },
+    /// An argument has a value that the call cannot use.
+    #[error("cannot {operation}: {reason}")]
+    #[non_exhaustive]
+    Argument {
+        /// What was asked.
+        operation: &'static str,
+        /// What is wrong with the argument.
+        reason: String,
+    },
+    /// No device has the name.
+    #[error("no such device `{name}`; this machine has: {}{}", available.join(", "), in_brackets(absent))]
+    #[non_exhaustive]
+    NoDevice {
+        /// The name that was asked for.
+        name: String,
+        /// The devices that can be opened.
+        available: Vec<String>,
+        /// For each back end without a device, the reason.
+        absent: Vec<String>,
+    },
+    /// One operation was given things from two devices.
+    #[error("cannot {operation} across devices {left} and {right}; move arrays with `to_stream`")]
+    #[non_exhaustive]
+    DeviceMismatch {
+        /// What was asked.
+        operation: &'static str,
+        /// The device of the left operand, or of the stream.
+        left: String,
+        /// The other device.
+        right: String,
+    },
+    /// The device cannot compute in this type.
+    #[error("{device} does not support {dtype}; use a 32-bit type or another device")]
+    #[non_exhaustive]
+    UnsupportedType {
+        /// The device.
+        device: String,
+        /// The type that it lacks.
+        dtype: DType,
+    },
+    /// Memory ran out, on a device or on the host.
+    #[error("out of memory on {device}: cannot allocate {requested} bytes{}", in_brackets(detail.as_slice()))]
+    #[non_exhaustive]
+    OutOfMemory {
+        /// The device, or "the host".
+        device: String,
+        /// The size of the failed allocation in bytes.
+        requested: u64,
+        /// What is in use and what the limit is, where known.
+        detail: Option<String>,
+    },
+    /// A kernel's source did not compile.
+    #[error("cannot build for {device}: {log}")]
+    #[non_exhaustive]
+    Build {
+        /// The device.
+        device: String,
+        /// The compiler's log.
+        log: String,
+    },
+    /// A library has no kernel of the name.
+    #[error("no kernel named `{name}`; this library has: {}", available.join(", "))]
+    #[non_exhaustive]
+    NoKernel {
+        /// The name that was asked for.
+        name: String,
+        /// The library's kernels.
+        available: Vec<String>,
+    },
+    /// A launch was refused for its arguments or sizes. Nothing ran.
+    #[error("cannot launch `{kernel}`: {reason}")]
+    #[non_exhaustive]
+    Launch {
+        /// The kernel's name.
+        kernel: String,
+        /// What is wrong.
+        reason: String,
+    },
+    /// A kernel written in Rust panicked or gave up.
+    #[error("kernel `{kernel}` failed: {message}")]
+    #[non_exhaustive]
+    Kernel {
+        /// The kernel's name.
+        kernel: String,
+        /// The panic's or the error's message.
+        message: String,
+    },
+    /// A kernel written in Rust waited for its own device, which would never end.
+    #[error("a Rust kernel cannot wait for the CPU device that runs it")]
+    Reentrant,
+    /// A driver call failed.
+    #[error("{call} failed: {message}")]
+    #[non_exhaustive]
+    Driver {
+        /// The driver's function.
+        call: &'static str,
+        /// The driver's name for the failure.
+        message: String,
+    },
+    /// A file cannot be read or written, or does not hold what it should.
+    #[error("{}: {reason}", path.display())]
+    #[non_exhaustive]
+    File {
+        /// The file.
+        path: PathBuf,
+        /// What is wrong.
+        reason: String,
+    },
+}
+
+fn in_brackets(notes: &[String]) -> String {
+    notes.iter().map(|note| format!(" ({note})")).collect()
+}
+
+impl Error {
+    pub(crate) fn shape(operation: &'static str, shape: &[usize], reason: impl Into<String>) -> Self {
+        Self::Shape { operation, shape: shape.to_vec(), reason: reason.into() }
+    }
+
+    pub(crate) fn mismatch(
+        operation: &'static str,
+        left: &[usize],
+        right: &[usize],
+        reason: impl Into<String>,
+    ) -> Self {
+        Self::ShapeMismatch { operation, left: left.to_vec(), right: right.to_vec(), reason: reason.into() }
+    }
+
+    pub(crate) fn argument(operation: &'static str, reason: impl Into<String>) -> Self {
+        Self::Argument { operation, reason: reason.into() }
+    }
+
+    pub(crate) fn out_of_memory(device: impl ToString, requested: usize) -> Self {
+        Self::OutOfMemory { device: device.to_string(), requested: requested as u64, detail: None }
+    }
+}
+
+/// Turns an error into a panic at the line of the user's call.
+pub(crate) trait OrPanic<T> {
+    fn or_panic(self) -> T;
+}
+
+impl<T> OrPanic<T> for Result<T> {
+    #[track_caller]
+    fn or_panic(self) -> T {
+        match self {
+            Ok(value) => value,
+            Err(error) => panic!("{error}"),
+        }
+    }
+}

@@ -1,0 +1,277 @@
+//! The values of one device, and who reads them.
+//! Invariants: a node lives exactly as long as it has a view; a pending node is younger than its pending operands;
+//! no two nodes share an allocation.
+
+use std::ops::{Index, IndexMut};
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::Lane;
+use super::backlog::Backlog;
+use super::plan::Notes;
+use crate::dtype::{DType, Scalar};
+use crate::error::Error;
+use crate::ir::{Op, Reducer};
+use crate::layout::{Layout, Region, Shape, Strides};
+use crate::runtime::Allocation;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct NodeId(u32);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct ViewId(u32);
+
+impl NodeId {
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// Names a node even after its place has gone to another. Sorts from the oldest to the youngest.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Stamp {
+    pub birth: u64,
+    pub node: NodeId,
+}
+
+/// One bit for each axis of a shape.
+pub(super) type AxisSet = u32;
+
+pub(super) enum Kind {
+    /// The operands have the node's shape.
+    Map(Op),
+    /// Each element's own number.
+    Indices,
+    /// Folds `axes` of the operand. `positions` number its elements for a reducer that locates.
+    Reduce { reducer: Reducer, axes: AxisSet, positions: Strides },
+    /// The first operand, which is all of a node, with a region replaced by the second.
+    Update(Box<Region>),
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Operand {
+    View(ViewId),
+    Scalar(Scalar),
+}
+
+pub(super) struct Recipe {
+    pub kind: Kind,
+    pub operands: SmallVec<[Operand; 3]>,
+    pub lane: Lane,
+}
+
+impl Recipe {
+    pub fn view(&self, operand: usize) -> Option<ViewId> {
+        if let Operand::View(view) = self.operands[operand] { Some(view) } else { None }
+    }
+
+    pub fn views(&self) -> impl Iterator<Item = ViewId> + '_ {
+        (0..self.operands.len()).filter_map(|operand| self.view(operand))
+    }
+}
+
+pub(super) enum State {
+    Pending(Recipe),
+    Stored(Arc<Allocation>),
+    Failed(Box<Error>),
+    /// It has no elements, or its place is free.
+    Empty,
+}
+
+/// A dense value in C order. A pending one has no axis of length 1.
+pub(super) struct Node {
+    pub shape: Shape,
+    pub dtype: DType,
+    pub birth: u64,
+    pub state: State,
+    pub views: SmallVec<[ViewId; 4]>,
+    /// How many of its views are arrays of the user's.
+    pub names: u32,
+    pub notes: Notes,
+}
+
+impl Node {
+    pub fn len(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    pub fn recipe(&self) -> Option<&Recipe> {
+        if let State::Pending(recipe) = &self.state { Some(recipe) } else { None }
+    }
+
+    /// Its memory, if only pending work keeps that alive.
+    fn orphaned_bytes(&self) -> usize {
+        match &self.state {
+            State::Stored(allocation) if self.names == 0 => allocation.bytes,
+            _ => 0,
+        }
+    }
+}
+
+/// Some elements of a node: an array of the user's, or an operand of a pending node.
+pub(super) struct View {
+    pub node: NodeId,
+    pub layout: Layout,
+    pub consumer: Option<NodeId>,
+    /// Its place in the node's list.
+    place: usize,
+}
+
+#[derive(Default)]
+pub(super) struct Graph {
+    nodes: Vec<Node>,
+    views: Vec<View>,
+    free_nodes: Vec<NodeId>,
+    free_views: Vec<ViewId>,
+    doomed: Vec<ViewId>,
+    births: u64,
+    /// By the number of a lane's timeline.
+    pub backlogs: Vec<Backlog>,
+    /// The memory that only pending work keeps alive, and its largest piece since there was none.
+    pub orphaned_bytes: usize,
+    pub largest_orphan: usize,
+}
+
+impl Index<NodeId> for Graph {
+    type Output = Node;
+
+    fn index(&self, id: NodeId) -> &Node {
+        &self.nodes[id.index()]
+    }
+}
+
+impl IndexMut<NodeId> for Graph {
+    fn index_mut(&mut self, id: NodeId) -> &mut Node {
+        &mut self.nodes[id.index()]
+    }
+}
+
+impl Index<ViewId> for Graph {
+    type Output = View;
+
+    fn index(&self, id: ViewId) -> &View {
+        &self.views[id.0 as usize]
+    }
+}
+
+/// Puts `item` in a free place, or else in a new one, and returns the place.
+fn occupy<T>(items: &mut Vec<T>, free: Option<u32>, item: T) -> u32 {
+    match free {
+        Some(place) => items[place as usize] = item,
+        None => items.push(item),
+    }
+    free.unwrap_or_else(|| u32::try_from(items.len() - 1).expect("host memory ends before 2³² arrays"))
+}
+
+impl Graph {
+    pub fn stamp(&self, node: NodeId) -> Stamp {
+        Stamp { birth: self[node].birth, node }
+    }
+
+    pub fn is_pending(&self, stamp: Stamp) -> bool {
+        self[stamp.node].birth == stamp.birth && self[stamp.node].recipe().is_some()
+    }
+
+    /// The recipe of a node that is known to be pending.
+    pub fn recipe(&self, node: NodeId) -> &Recipe {
+        self[node].recipe().expect("the node is pending")
+    }
+
+    pub fn backlog(&mut self, lane: &Lane) -> &mut Backlog {
+        let id = lane.timeline().id;
+        if self.backlogs.len() <= id {
+            self.backlogs.resize_with(id + 1, Backlog::default);
+        }
+        &mut self.backlogs[id]
+    }
+
+    /// Adds a node, which the caller must give a view.
+    pub fn add_node(&mut self, shape: Shape, dtype: DType, state: State) -> NodeId {
+        self.births += 1;
+        let (birth, views, notes) = (self.births, SmallVec::new(), Notes::default());
+        let node = Node { shape, dtype, birth, state: State::Empty, views, names: 0, notes };
+        let id = NodeId(occupy(&mut self.nodes, self.free_nodes.pop().map(|id| id.0), node));
+        self.set_state(id, state);
+        id
+    }
+
+    pub fn add_view(&mut self, node: NodeId, layout: Layout, consumer: Option<NodeId>) -> ViewId {
+        let view = View { node, layout, consumer, place: 0 };
+        let id = ViewId(occupy(&mut self.views, self.free_views.pop().map(|id| id.0), view));
+        self.attach(id, node);
+        id
+    }
+
+    /// Gives a node another state. The operands of a pending one are let go.
+    pub fn set_state(&mut self, id: NodeId, state: State) {
+        self.replace_state(id, state);
+        self.remove_views(|_| ());
+    }
+
+    /// Points a view at the same elements in another node.
+    pub fn move_view(&mut self, view: ViewId, node: NodeId, layout: Option<Layout>) {
+        self.detach(view);
+        self.attach(view, node);
+        if let Some(layout) = layout {
+            self.views[view.0 as usize].layout = layout;
+        }
+        self.remove_views(|_| ());
+    }
+
+    /// Removes the views that `choose` lists, and all that only they kept alive.
+    pub fn remove_views(&mut self, choose: impl FnOnce(&mut Vec<ViewId>)) {
+        choose(&mut self.doomed);
+        while let Some(view) = self.doomed.pop() {
+            self.detach(view);
+            self.free_views.push(view);
+        }
+    }
+
+    fn replace_state(&mut self, id: NodeId, state: State) {
+        if let State::Pending(recipe) = &state {
+            let stamp = self.stamp(id);
+            self.backlog(&recipe.lane).add(stamp);
+        }
+        if let State::Pending(recipe) = self.change(id, |node| std::mem::replace(&mut node.state, state)) {
+            self.backlog(&recipe.lane).forget_one();
+            self.doomed.extend(recipe.views());
+        }
+    }
+
+    fn attach(&mut self, id: ViewId, node: NodeId) {
+        let place = self[node].views.len();
+        let view = &mut self.views[id.0 as usize];
+        (view.node, view.place) = (node, place);
+        let named = u32::from(view.consumer.is_none());
+        self.change(node, |node| {
+            node.views.push(id);
+            node.names += named;
+        });
+    }
+
+    fn detach(&mut self, id: ViewId) {
+        let View { node, consumer, place, .. } = self[id];
+        self.change(node, |node| {
+            node.views.swap_remove(place);
+            node.names -= u32::from(consumer.is_none());
+        });
+        if let Some(&moved) = self[node].views.get(place) {
+            self.views[moved.0 as usize].place = place;
+        } else if place == 0 {
+            self.replace_state(node, State::Empty);
+            self.free_nodes.push(node);
+        }
+    }
+
+    /// Changes a node, and keeps the count of orphaned memory.
+    fn change<R>(&mut self, id: NodeId, change: impl FnOnce(&mut Node) -> R) -> R {
+        let node = &mut self.nodes[id.index()];
+        self.orphaned_bytes -= node.orphaned_bytes();
+        let result = change(node);
+        let bytes = node.orphaned_bytes();
+        self.largest_orphan = if self.orphaned_bytes == 0 { bytes } else { self.largest_orphan.max(bytes) };
+        self.orphaned_bytes += bytes;
+        result
+    }
+}

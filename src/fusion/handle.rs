@@ -1,0 +1,188 @@
+//! An array without its element type: a view of a node, and the ways to reach its elements.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use super::graph::{Graph, NodeId, State, ViewId};
+use super::plan::Cause;
+use super::schedule::Scheduler;
+use super::{Doubts, Lane};
+use crate::dtype::{DType, Scalar};
+use crate::error::Result;
+use crate::ir::Op;
+use crate::layout::{Layout, Shape, c_order};
+use crate::runtime::Allocation;
+
+struct Shared {
+    lane: Lane,
+    view: ViewId,
+    shape: Shape,
+    dtype: DType,
+    doubts: Doubts,
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        self.lane.engine().dropped.lock().push(self.view);
+    }
+}
+
+/// Its layout is kept in the graph, since a write to the same buffer may move its elements elsewhere.
+#[derive(Clone)]
+pub struct Handle(Arc<Shared>);
+
+/// An operand of an operation.
+pub enum Input<'a> {
+    Array(Cow<'a, Handle>),
+    Scalar(Scalar),
+}
+
+impl Input<'_> {
+    pub(crate) fn shape(&self) -> &[usize] {
+        self.handle().map_or(&[], Handle::shape)
+    }
+
+    pub(super) fn handle(&self) -> Option<&Handle> {
+        if let Self::Array(handle) = self { Some(handle) } else { None }
+    }
+}
+
+impl Handle {
+    pub(super) fn new(graph: &mut Graph, lane: &Lane, node: NodeId, layout: Layout, doubts: Doubts) -> Self {
+        let (shape, dtype) = (Shape::from_slice(&layout.shape), graph[node].dtype);
+        let view = graph.add_view(node, layout, None);
+        Self(Arc::new(Shared { lane: lane.clone(), view, shape, dtype, doubts }))
+    }
+
+    pub(super) fn id(&self) -> ViewId {
+        self.0.view
+    }
+
+    pub(crate) fn shape(&self) -> &[usize] {
+        &self.0.shape
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.shape().iter().product()
+    }
+
+    pub(crate) fn dtype(&self) -> DType {
+        self.0.dtype
+    }
+
+    pub(crate) fn lane(&self) -> &Lane {
+        &self.0.lane
+    }
+
+    pub(crate) fn doubts(&self) -> &Doubts {
+        &self.0.doubts
+    }
+
+    pub(super) fn with<R>(&self, work: impl FnOnce(&mut Scheduler) -> R) -> R {
+        self.lane().engine().with(work)
+    }
+
+    pub(crate) fn layout(&self) -> Layout {
+        self.with(|scheduler| scheduler.graph[self.id()].layout.clone())
+    }
+
+    /// Some of the same elements, in the layout that `choose` makes from this one's.
+    pub(crate) fn view<E>(&self, choose: impl FnOnce(&Layout) -> Result<Layout, E>) -> Result<Self, E> {
+        self.with(|Scheduler { graph, .. }| {
+            let (node, layout) = (graph[self.id()].node, choose(&graph[self.id()].layout)?);
+            Ok(Self::new(graph, self.lane(), node, layout, self.doubts().clone()))
+        })
+    }
+
+    pub(crate) fn moved_to(&self, lane: &Lane) -> Self {
+        self.reissued(lane, self.doubts().clone())
+    }
+
+    /// The same elements on a lane of the same device, and with other doubts.
+    pub(crate) fn reissued(&self, lane: &Lane, doubts: Doubts) -> Self {
+        self.with(|Scheduler { graph, .. }| {
+            let (node, layout) = (graph[self.id()].node, graph[self.id()].layout.clone());
+            Self::new(graph, lane, node, layout, doubts)
+        })
+    }
+
+    pub(crate) fn eval(&self) -> Result<()> {
+        self.with(|scheduler| self.store(scheduler).map(drop))?;
+        self.doubts().known()
+    }
+
+    /// Starts computing the node, and gives its memory unless it is empty.
+    fn store<'a>(&self, scheduler: &'a mut Scheduler) -> Result<Option<&'a Arc<Allocation>>> {
+        let node = scheduler.graph[self.id()].node;
+        if scheduler.graph[node].recipe().is_some() {
+            scheduler.evaluate(Cause::Read, |graph, targets| targets.push(graph.stamp(node)));
+        }
+        match &scheduler.graph[scheduler.graph[self.id()].node].state {
+            State::Stored(allocation) => Ok(Some(allocation)),
+            State::Failed(error) => Err((**error).clone()),
+            State::Empty => Ok(None),
+            State::Pending(_) => unreachable!("a target ends stored or failed"),
+        }
+    }
+
+    /// The memory that holds the elements in C order, and the offset of the first, if `accept` takes that offset.
+    /// Nothing overwrites memory while a caller holds it.
+    fn pin(&self, accept: fn(usize) -> bool) -> Result<Option<(Arc<Allocation>, usize)>> {
+        if self.len() == 0 {
+            return self.eval().map(|()| None);
+        }
+        let fits = |layout: &Layout| layout.is_contiguous() && accept(layout.offset);
+        let pinned = self.with(|scheduler| {
+            let allocation = self.store(scheduler)?.cloned();
+            let layout = &scheduler.graph[self.id()].layout;
+            Result::<_>::Ok(allocation.filter(|_| fits(layout)).map(|allocation| (allocation, layout.offset)))
+        })?;
+        if pinned.is_some() { Ok(pinned) } else { self.copied(&c_order(self.shape().len())).pin(accept) }
+    }
+
+    /// Waits for the elements, and copies them to the host in logical C order.
+    ///
+    /// # Safety
+    /// `to` must be valid for writing all of them, and nothing else may touch that range during the call.
+    pub(crate) unsafe fn read(&self, to: *mut u8) -> Result<()> {
+        let (runtime, size) = (&self.lane().engine().runtime, self.dtype().size());
+        runtime.check_can_wait()?;
+        let pinned = self.pin(|_| true)?;
+        self.doubts().wait()?;
+        let Some((allocation, offset)) = pinned else { return Ok(()) };
+        // SAFETY: the caller vouches for the range.
+        unsafe { runtime.download(self.lane().timeline(), &allocation, offset * size, to, self.len() * size) }
+    }
+
+    /// Memory that starts with the elements in C order, for a user's kernel to read. `None` if there are none.
+    pub(crate) fn lend(&self) -> Result<Option<Arc<Allocation>>> {
+        Ok(self.pin(|offset| offset == 0)?.map(|(allocation, _)| allocation))
+    }
+
+    /// The `bool`s of memory from [`lend_mut`](Self::lend_mut), in which a kernel may have left any bytes.
+    pub(crate) fn normalised(&self) -> Result<Self> {
+        self.with(|Scheduler { graph, .. }| {
+            let node = graph[self.id()].node;
+            graph[node].dtype = DType::U8;
+        });
+        self.lane().map("invoke", Op::Cast, &[Input::Array(Cow::Owned(self.moved_to(self.lane())))], DType::Bool)
+    }
+
+    /// As [`lend`](Self::lend), but no other array sees that memory, so the kernel may write it.
+    pub(crate) fn lend_mut(&mut self) -> Result<Option<Arc<Allocation>>> {
+        let is_only_clone = Arc::get_mut(&mut self.0).is_some();
+        let own = self.with(|scheduler| {
+            let allocation = self.store(scheduler)?.filter(|allocation| Arc::strong_count(allocation) == 1).cloned();
+            let (graph, view) = (&scheduler.graph, &scheduler.graph[self.id()]);
+            let is_alone = is_only_clone && graph[view.node].views.len() == 1;
+            Result::<_>::Ok(allocation.filter(|_| is_alone && view.layout.is_contiguous() && view.layout.offset == 0))
+        })?;
+        if own.is_some() {
+            return Ok(own);
+        }
+        let copy = self.copied(&c_order(self.shape().len()));
+        let allocation = copy.lend()?;
+        *self = copy;
+        Ok(allocation)
+    }
+}

@@ -1,0 +1,128 @@
+//! The private side of a stream, and the arrays that are stored from the start.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::graph::State;
+use super::{Doubts, Engine, Handle};
+use crate::dtype::{DType, Scalar};
+use crate::error::{Error, Result};
+use crate::layout::{Layout, checked_len};
+use crate::runtime::{Allocation, Checkpoint, Timeline};
+
+struct Shared {
+    engine: &'static Engine,
+    timeline: &'static Timeline,
+    /// The first failure since the last sync.
+    failure: Mutex<Option<Error>>,
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        self.engine.runtime.return_timeline(self.timeline);
+    }
+}
+
+#[derive(Clone)]
+pub struct Lane(Arc<Shared>);
+
+impl PartialEq for Lane {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Lane {
+    pub(crate) fn new(engine: &'static Engine) -> Result<Self> {
+        let timeline = engine.settled().take_timeline()?;
+        Ok(Self(Arc::new(Shared { engine, timeline, failure: Mutex::default() })))
+    }
+
+    pub(crate) fn engine(&self) -> &'static Engine {
+        self.0.engine
+    }
+
+    pub(crate) fn timeline(&self) -> &'static Timeline {
+        self.0.timeline
+    }
+
+    pub(crate) fn check_device(&self, operation: &'static str, other: &Self) -> Result<()> {
+        self.check_engine(operation, other.engine())
+    }
+
+    pub(crate) fn check_engine(&self, operation: &'static str, other: &Engine) -> Result<()> {
+        if std::ptr::eq(self.engine(), other) {
+            return Ok(());
+        }
+        let (left, right) = (self.engine().runtime.specs.to_string(), other.runtime.specs.to_string());
+        Err(Error::DeviceMismatch { operation, left, right })
+    }
+
+    /// Keeps a failure for the next sync.
+    pub(crate) fn report(&self, error: &Error) {
+        self.0.failure.lock().get_or_insert_with(|| error.clone());
+    }
+
+    pub(crate) fn flush(&self) {
+        self.engine().with(|scheduler| scheduler.flush(self));
+    }
+
+    pub(crate) fn record(&self) -> Result<Checkpoint> {
+        self.flush();
+        self.timeline().checkpoint()
+    }
+
+    pub(crate) fn sync(&self) -> Result<()> {
+        self.engine().runtime.check_can_wait()?;
+        self.record()?.wait()?;
+        self.0.failure.lock().take().map_or(Ok(()), Err)
+    }
+
+    /// A buffer of unspecified bytes. If memory is short, pending work is started to free some.
+    pub(crate) fn allocate(&self, bytes: usize) -> Result<Allocation> {
+        let (engine, timeline) = (self.engine(), self.timeline());
+        engine.with(|scheduler| scheduler.bound_memory());
+        engine.runtime.allocate(bytes, timeline).or_else(|_| {
+            engine.with(|scheduler| scheduler.free_memory());
+            engine.runtime.allocate(bytes, timeline)
+        })
+    }
+
+    /// Copies the elements of a layout without gaps to the device.
+    pub(crate) fn upload(&self, bytes: &[u8], layout: Layout, dtype: DType) -> Result<Handle> {
+        let runtime = &self.engine().runtime;
+        runtime.check_type(dtype)?;
+        if bytes.is_empty() {
+            return Ok(self.adopt(Layout::dense(&layout.shape), dtype, State::Empty));
+        }
+        runtime.check_can_wait()?;
+        let allocation = self.allocate(bytes.len())?;
+        runtime.upload(self.timeline(), &allocation, bytes)?;
+        Ok(self.adopt(layout, dtype, State::Stored(Arc::new(allocation))))
+    }
+
+    pub(crate) fn uninitialised(&self, shape: &[usize], order: &[usize], dtype: DType) -> Result<Handle> {
+        let len = checked_len("make", shape, dtype)?;
+        // Not every byte is a `bool`.
+        if len == 0 || dtype == DType::Bool {
+            return self.constant(shape, order, Scalar::integer(dtype, 0));
+        }
+        self.engine().runtime.check_type(dtype)?;
+        let allocation = Arc::new(self.allocate(len * dtype.size())?);
+        Ok(self.adopt(Layout::dense_in(shape, order), dtype, State::Stored(allocation)))
+    }
+
+    /// An array whose reads return `error`.
+    pub(crate) fn failed(&self, shape: &[usize], dtype: DType, error: Error) -> Result<Handle> {
+        checked_len("make", shape, dtype)?;
+        Ok(self.adopt(Layout::dense(shape), dtype, State::Failed(Box::new(error))))
+    }
+
+    pub(super) fn adopt(&self, layout: Layout, dtype: DType, state: State) -> Handle {
+        self.engine().with(|scheduler| {
+            let node = scheduler.graph.add_node([layout.len()][..].into(), dtype, state);
+            Handle::new(&mut scheduler.graph, self, node, layout, Doubts::default())
+        })
+    }
+}

@@ -1,0 +1,172 @@
+//! Turns a draft into a kernel of the IR and its arguments: merges axes, orders them, and picks the loop shape.
+
+use smallvec::SmallVec;
+
+use super::draft::Draft;
+use super::tune::{self, Geometry};
+use crate::backend::{Backend, Specs};
+use crate::ir::{Access, Buffer, Guard, Kernel, Nest, Route, Stride, Tuning, Word, header};
+
+/// Tiles pay only if a row of the output has this many points.
+const MIN_TILED_LEN: usize = 8;
+
+/// One or more of the draft's axes, which every access walks as one.
+#[derive(Clone, Copy)]
+struct Axis {
+    len: usize,
+    /// The slowest and the fastest of them; `None` for the axis that stands in where none is kept.
+    ends: Option<(usize, usize)>,
+}
+
+type Axes = SmallVec<[Axis; 4]>;
+
+#[derive(Default)]
+pub(super) struct Lowered {
+    pub kernel: Kernel,
+    pub words: Vec<u64>,
+}
+
+impl Draft {
+    fn stride(&self, access: usize, axis: Axis) -> isize {
+        axis.ends.map_or(0, |(_, fastest)| self.walks[self.accesses[access].walk].strides[fastest])
+    }
+
+    /// Appends the kept or the reduced axes.
+    fn merge_axes(&self, reduced: bool, axes: &mut Axes) {
+        let first = axes.len();
+        for number in (0..self.shape.len()).filter(|&axis| self.is_reduced(axis) == reduced) {
+            let axis = Axis { len: self.shape[number], ends: Some((number, number)) };
+            let follows = |outer: Axis| {
+                let step = |access: usize| self.stride(access, axis).checked_mul(axis.len as isize);
+                (0..self.accesses.len()).all(|access| step(access) == Some(self.stride(access, outer)))
+                    && self.windows.iter().all(|window| window.0[number].len == axis.len)
+            };
+            match axes[first..].last_mut() {
+                Some(outer) if follows(*outer) => {
+                    *outer = Axis { len: outer.len * axis.len, ends: outer.ends.map(|(slowest, _)| (slowest, number)) };
+                }
+                _ => axes.push(axis),
+            }
+        }
+    }
+
+    /// An axis along which some load runs through memory, while it jumps along the last.
+    fn transposed_axis(&self, axes: &[Axis]) -> Option<usize> {
+        let (&last, others) = axes.split_last().filter(|(last, _)| last.len >= MIN_TILED_LEN)?;
+        let is_plain = |&access: &usize| {
+            self.accesses[access].buffer.is_some() && self.walks[self.accesses[access].walk].guard == Guard::Always
+        };
+        let mut jumping =
+            (0..self.accesses.len()).filter(is_plain).filter(|&access| self.stride(access, last).abs() > 1);
+        jumping.find_map(|access| others.iter().position(|&axis| self.stride(access, axis).abs() == 1))
+    }
+
+    /// The kernel's axes, how many of them are kept, and its loop shape.
+    fn arrange(&self) -> (Axes, usize, Nest) {
+        let mut axes = Axes::new();
+        self.merge_axes(false, &mut axes);
+        if axes.is_empty() {
+            axes.push(Axis { len: 1, ends: None });
+        }
+        let kept = axes.len();
+        let nest = if self.reduced != 0 {
+            self.merge_axes(true, &mut axes);
+            if self.is_reduced(self.shape.len() - 1) { Nest::Rows } else { Nest::Columns }
+        } else if let Some(axis) = self.transposed_axis(&axes) {
+            axes[axis..kept - 1].rotate_left(1);
+            Nest::Tiles
+        } else {
+            Nest::Map
+        };
+        (axes, kept, nest)
+    }
+}
+
+impl Lowered {
+    pub fn lower(&mut self, draft: &Draft, specs: &Specs) -> Geometry {
+        let (axes, kept, nest) = draft.arrange();
+        let points = |axes: &[Axis]| axes.iter().map(|axis| axis.len as u64).product();
+        self.words.clear();
+        self.words.resize(header::LEN, 0);
+        (self.words[header::KEPT], self.words[header::REDUCED]) = (points(&axes[..kept]), points(&axes[kept..]));
+        self.words.extend(&draft.scalars);
+
+        let kernel = &mut self.kernel;
+        (kernel.rank, kernel.kept, kernel.nest, kernel.tuning) = (axes.len(), kept, nest, Tuning::default());
+        kernel.first_axis_word = self.words.len();
+        kernel.insts.clone_from(&draft.insts);
+        kernel.stores.clone_from(&draft.stores);
+        kernel.buffers.clear();
+        kernel
+            .buffers
+            .extend(draft.buffers.iter().map(|buffer| Buffer { dtype: buffer.dtype, written: buffer.written }));
+        axes.iter().for_each(|axis| self.words.extend([axis.len as u64, 0, 0]));
+        self.add_windows(draft, &axes);
+        self.add_accesses(draft, &axes);
+        self.kernel.words = self.words.len();
+        match specs.backend {
+            Backend::Cpu => Geometry::default(),
+            _ => tune::tune(self, specs, draft.is_resident),
+        }
+    }
+
+    fn add_word(&mut self, word: u64) -> Word {
+        self.words.push(word);
+        self.words.len() - 1
+    }
+
+    fn add_windows(&mut self, draft: &Draft, axes: &[Axis]) {
+        self.kernel.windows.clear();
+        for (window, axis) in draft.windows.iter().flat_map(|window| axes.iter().map(move |axis| (window, axis))) {
+            let limit = axis.ends.map(|(slowest, _)| (window.0[slowest], draft.shape[slowest]));
+            let word = limit.filter(|&(span, len)| span.len < len).map(|(span, len)| {
+                self.words.extend([span.start, span.len].map(|steps| (steps * (axis.len / len)) as u64));
+                self.words.len() - 2
+            });
+            self.kernel.windows.push(word);
+        }
+    }
+
+    fn add_accesses(&mut self, draft: &Draft, axes: &[Axis]) {
+        self.kernel.accesses.clear();
+        self.kernel.strides.clear();
+        for (index, access) in draft.accesses.iter().enumerate() {
+            let is_alike =
+                |&other: &usize| axes.iter().all(|&axis| draft.stride(other, axis) == draft.stride(index, axis));
+            let pattern =
+                (0..index).find(is_alike).map(|other| self.kernel.accesses[other].pattern).unwrap_or_else(|| {
+                    for &axis in axes {
+                        let stride = match draft.stride(index, axis) {
+                            0 => Stride::Zero,
+                            1 => Stride::Forward,
+                            -1 => Stride::Backward,
+                            stride => Stride::Any(self.add_word(stride as u64)),
+                        };
+                        self.kernel.strides.push(stride);
+                    }
+                    self.kernel.strides.len() / axes.len() - 1
+                });
+            let walk = &draft.walks[access.walk];
+            let offset = self.add_word(walk.offset as u64);
+            self.kernel.accesses.push(Access {
+                buffer: access.buffer,
+                pattern,
+                offset,
+                guard: walk.guard,
+                route: Route::Scalar,
+            });
+        }
+    }
+
+    pub fn len(&self, axis: usize) -> usize {
+        self.words[self.kernel.axis_words(axis).len] as usize
+    }
+
+    pub fn offset(&self, access: usize) -> isize {
+        self.words[self.kernel.accesses[access].offset] as isize
+    }
+
+    pub fn stride(&self, access: usize, axis: usize) -> isize {
+        self.kernel.strides_of(access)[axis].value(&self.words)
+    }
+}

@@ -1,0 +1,205 @@
+//! Picks the pending nodes that begin a kernel, the *roots*. All others are computed inside their consumers.
+
+use std::hash::BuildHasher;
+
+use rustc_hash::FxBuildHasher;
+
+use super::graph::{Graph, Kind, NodeId, Stamp, State};
+use crate::layout::Layout;
+
+/// A value that is worth at most this many additions, and loads one array, is computed again for each view of it.
+const CHEAP: u32 = 8;
+/// The same for a value that loads nothing.
+const CHEAP_GENERATOR: u32 = 32;
+/// A value that is worth more than this is stored before it is broadcast to `LARGE` elements or more.
+const COSTLY: u32 = 12;
+const LARGE: usize = 1 << 15;
+/// A broadcast with this many times the elements of its largest input is not stored for its name's sake, until it has
+/// been computed `PATIENCE` times.
+const FAR_LARGER: usize = 8;
+const PATIENCE: u8 = 8;
+/// A cut leaves such a broadcast pending while its expression is no deeper than this.
+const SHALLOW: u32 = 32;
+
+/// Why work is started.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Cause {
+    /// One array is wanted. Other names may be the temporaries of the statement that asks for it.
+    #[default]
+    Read,
+    Flush,
+    /// Too much is pending.
+    Cut,
+}
+
+/// What it takes to compute a node inline.
+#[derive(Clone, Copy, Default)]
+struct Weight {
+    cost: u32,
+    loads: u32,
+    depth: u32,
+    largest_input: usize,
+    /// How often it, or a part that only it keeps alive, has been computed without being stored.
+    age: u8,
+    /// The number of elements of the largest stored array that has no name, and that it keeps alive.
+    largest_orphan: usize,
+}
+
+impl Weight {
+    fn is_generator(self) -> bool {
+        self.loads == 0 && self.cost <= CHEAP_GENERATOR
+    }
+
+    fn is_cheap(self) -> bool {
+        self.is_generator() || (self.loads == 1 && self.cost <= CHEAP)
+    }
+}
+
+/// How the roots read a node.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Reading {
+    #[default]
+    Unread,
+    /// Through one chain of views, with this hash. A root's own is 0.
+    One(u64),
+    Several,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Notes {
+    /// The last plan that met the node. The next three fields belong to it.
+    plan: u64,
+    pub is_root: bool,
+    reading: Reading,
+    weight: Weight,
+    /// How often it has been computed without being stored.
+    pub computed: u8,
+}
+
+impl Graph {
+    /// Weighs a pending node whose pending operands have been weighed.
+    pub fn weigh(&mut self, id: NodeId) {
+        let (node, recipe) = (&self[id], self.recipe(id));
+        let cost = if let Kind::Map(op) = recipe.kind { op.cost() } else { 1 };
+        let mut weight = Weight { cost, age: node.notes.computed, ..Weight::default() };
+        for view in recipe.views().map(|view| &self[view]) {
+            let operand = &self[view.node];
+            let part = match &operand.state {
+                State::Pending(recipe) if matches!(recipe.kind, Kind::Map(_) | Kind::Indices) => operand.notes.weight,
+                _ => {
+                    let largest_input = view.layout.distinct().len();
+                    Weight { loads: 1, largest_input, largest_orphan: operand.len(), ..Weight::default() }
+                }
+            };
+            weight.cost = weight.cost.saturating_add(part.cost);
+            weight.loads = weight.loads.saturating_add(part.loads);
+            weight.depth = weight.depth.max(part.depth + 1);
+            weight.largest_input = weight.largest_input.max(part.largest_input);
+            if operand.names == 0 {
+                weight.age = weight.age.max(part.age);
+                weight.largest_orphan = weight.largest_orphan.max(part.largest_orphan);
+            }
+        }
+        self[id].notes.weight = weight;
+    }
+
+    fn is_far_larger(&self, id: NodeId) -> bool {
+        let node = &self[id];
+        node.len() >= LARGE && node.len() / FAR_LARGER >= node.notes.weight.largest_input
+    }
+
+    /// Whether a weighed node that a kernel computes on its way, and that is needed afterwards, should be stored.
+    pub fn is_worth_storing(&self, id: NodeId, cause: Cause) -> bool {
+        let Notes { weight, computed, .. } = self[id].notes;
+        if weight.is_generator() {
+            // Only one that grows from step to step.
+            weight.age >= PATIENCE && weight.age > computed
+        } else if self.is_far_larger(id) {
+            weight.age >= PATIENCE
+        } else {
+            weight.largest_orphan >= self[id].len() || weight.age > 0 || (self[id].names > 0 && cause != Cause::Read)
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Planner {
+    plans: u64,
+    nodes: Vec<Stamp>,
+}
+
+impl Planner {
+    /// Replaces the targets in `roots` by all the roots that they need, from the youngest to the oldest.
+    pub fn plan(&mut self, graph: &mut Graph, roots: &mut Vec<Stamp>, cause: Cause) {
+        self.collect(graph, roots);
+        if self.nodes.len() == 1 && cause != Cause::Cut {
+            graph[roots[0].node].notes.is_root = true;
+            return;
+        }
+        self.nodes.sort_unstable_by_key(|stamp| stamp.birth);
+        self.nodes.iter().for_each(|stamp| graph.weigh(stamp.node));
+        for Stamp { node, .. } in roots.drain(..) {
+            let is_map = matches!(graph.recipe(node).kind, Kind::Map(_) | Kind::Indices);
+            let can_wait = is_map && graph.is_far_larger(node) && graph[node].notes.weight.depth <= SHALLOW;
+            if cause != Cause::Cut || !can_wait {
+                (graph[node].notes.is_root, graph[node].notes.reading) = (true, Reading::One(0));
+            }
+        }
+        for &stamp in self.nodes.iter().rev() {
+            if graph[stamp.node].notes.reading != Reading::Unread && decide(graph, stamp.node) {
+                roots.push(stamp);
+            }
+        }
+    }
+
+    /// Lists the targets and all pending nodes that they depend on.
+    fn collect(&mut self, graph: &mut Graph, targets: &[Stamp]) {
+        self.plans += 1;
+        self.nodes.clear();
+        targets.iter().for_each(|target| self.meet(graph, target.node));
+        let mut next = 0;
+        while let Some(&Stamp { node, .. }) = self.nodes.get(next) {
+            for operand in 0..graph.recipe(node).operands.len() {
+                if let Some(view) = graph.recipe(node).view(operand) {
+                    self.meet(graph, graph[view].node);
+                }
+            }
+            next += 1;
+        }
+    }
+
+    fn meet(&mut self, graph: &mut Graph, id: NodeId) {
+        let node = &mut graph[id];
+        if node.recipe().is_some() && node.notes.plan != self.plans {
+            node.notes = Notes { plan: self.plans, computed: node.notes.computed, ..Notes::default() };
+            self.nodes.push(graph.stamp(id));
+        }
+    }
+}
+
+/// Tells whether a node whose consumers are all decided is a root, and notes how it reads its operands.
+fn decide(graph: &mut Graph, id: NodeId) -> bool {
+    let notes = graph[id].notes;
+    let is_root = notes.is_root
+        || matches!(graph.recipe(id).kind, Kind::Reduce { .. } | Kind::Update(_))
+        || (notes.reading == Reading::Several && !notes.weight.is_cheap());
+    graph[id].notes.is_root = is_root;
+    let own = if is_root { Reading::One(0) } else { notes.reading };
+    for operand in 0..graph.recipe(id).operands.len() {
+        let Some(view) = graph.recipe(id).view(operand) else { continue };
+        let (layout, node): (&Layout, _) = (&graph[view].layout, graph[view].node);
+        if graph[node].recipe().is_none() {
+            continue;
+        }
+        let is_whole = layout.is_contiguous() && layout.len() == graph[node].len();
+        let reading = match own {
+            Reading::One(chain) if !is_whole => Reading::One(FxBuildHasher.hash_one((chain, layout))),
+            same => same,
+        };
+        let is_spread = layout.repeats() && layout.len() >= LARGE;
+        let notes = &mut graph[node].notes;
+        notes.is_root |= is_spread && notes.weight.cost > COSTLY;
+        notes.reading = if [Reading::Unread, reading].contains(&notes.reading) { reading } else { Reading::Several };
+    }
+    is_root
+}

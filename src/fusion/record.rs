@@ -1,0 +1,224 @@
+//! Records operations as pending nodes.
+//! A node's axes lie in the order of its first full operand's memory, so that its kernel walks that operand forward.
+
+use std::borrow::Cow;
+
+use smallvec::SmallVec;
+
+use super::graph::{AxisSet, Graph, Kind, NodeId, Operand, Recipe, State};
+use super::schedule::Scheduler;
+use super::{Doubts, Handle, Input, Lane};
+use crate::dtype::{DType, Scalar};
+use crate::error::Result;
+use crate::ir::{Op, Reducer};
+use crate::layout::{AxisOrder, Layout, Region, Shape, Strides, broadcast_shapes, c_order, checked_len, permute};
+
+/// The codes that tell operations apart in a backlog's history, after those of [`Op`].
+const REDUCE: u8 = 0xf0;
+const UPDATE: u8 = 0xf1;
+
+/// An operand of a node that is still to be added.
+enum Source {
+    View(NodeId, Layout),
+    Scalar(Scalar),
+}
+
+impl Graph {
+    /// An input, broadcast to `shape` and then arranged.
+    fn source(&self, input: &Input<'_>, shape: &[usize], arrange: impl FnOnce(&Layout) -> Layout) -> Source {
+        match input {
+            Input::Scalar(scalar) => Source::Scalar(*scalar),
+            Input::Array(handle) => match &self[handle.id()] {
+                view if handle.shape() == shape => Source::View(view.node, arrange(&view.layout)),
+                view => Source::View(view.node, arrange(&view.layout.broadcast(shape))),
+            },
+        }
+    }
+
+    /// A dense copy of some of a node's elements. The layout has no axis of length 1.
+    pub fn add_copy(&mut self, lane: &Lane, node: NodeId, layout: &Layout) -> NodeId {
+        let source = |_: &Self, k: usize| (k == 0).then(|| Source::View(node, layout.clone()));
+        self.add_pending(lane, (layout.shape.clone(), self[node].dtype), Kind::Map(Op::Cast), source)
+    }
+
+    fn add_pending(
+        &mut self,
+        lane: &Lane,
+        (shape, dtype): (Shape, DType),
+        kind: Kind,
+        mut sources: impl FnMut(&Self, usize) -> Option<Source>,
+    ) -> NodeId {
+        let node = self.add_node(shape, dtype, State::Empty);
+        let mut operands = SmallVec::new();
+        while let Some(source) = sources(self, operands.len()) {
+            operands.push(match source {
+                Source::View(operand, layout) => Operand::View(self.add_view(operand, layout, Some(node))),
+                Source::Scalar(scalar) => Operand::Scalar(scalar),
+            });
+        }
+        self.set_state(node, State::Pending(Recipe { kind, operands, lane: lane.clone() }));
+        node
+    }
+}
+
+/// The axes of `order` that a node keeps.
+pub(super) fn long_axes(shape: &[usize], order: &[usize]) -> AxisOrder {
+    order.iter().copied().filter(|&axis| shape[axis] != 1).collect()
+}
+
+fn doubts_of(inputs: &[Input<'_>]) -> Doubts {
+    let mut doubts = Doubts::default();
+    inputs.iter().filter_map(Input::handle).for_each(|handle| doubts.add(handle.doubts()));
+    doubts
+}
+
+impl Lane {
+    /// An elementwise operation on inputs that broadcast together.
+    pub(crate) fn map(&self, name: &'static str, op: Op, inputs: &[Input<'_>], dtype: DType) -> Result<Handle> {
+        let mut shape = Shape::from_slice(inputs[0].shape());
+        for input in inputs {
+            input.handle().map_or(Ok(()), |handle| self.check_device(name, handle.lane()))?;
+            if input.shape() != &shape[..] && !input.shape().is_empty() {
+                shape = broadcast_shapes(name, &shape, input.shape())?;
+            }
+        }
+        checked_len(name, &shape, dtype)?;
+        Ok(self.elementwise(op, inputs, &shape, None, dtype))
+    }
+
+    pub(crate) fn constant(&self, shape: &[usize], order: &[usize], value: Scalar) -> Result<Handle> {
+        checked_len("make", shape, value.dtype)?;
+        self.engine().runtime.check_type(value.dtype)?;
+        Ok(self.elementwise(Op::Cast, &[Input::Scalar(value)], shape, Some(order), value.dtype))
+    }
+
+    /// `0..n` as `i64`.
+    pub(crate) fn indices(&self, n: usize) -> Result<Handle> {
+        if checked_len("make", &[n], DType::I64)? < 2 {
+            return self.constant(&[n], &[0], Scalar::integer(DType::I64, 0));
+        }
+        Ok(self.engine().with(|Scheduler { graph, .. }| {
+            let node = graph.add_pending(self, ([n][..].into(), DType::I64), Kind::Indices, |_, _| None);
+            Handle::new(graph, self, node, Layout::dense(&[n]), Doubts::default())
+        }))
+    }
+
+    fn elementwise(
+        &self,
+        op: Op,
+        inputs: &[Input<'_>],
+        shape: &[usize],
+        order: Option<&[usize]>,
+        dtype: DType,
+    ) -> Handle {
+        if shape.contains(&0) {
+            return self.adopt(Layout::dense(shape), dtype, State::Empty).reissued(self, doubts_of(inputs));
+        }
+        self.engine().with(|scheduler| {
+            scheduler.make_room(self, op as u8);
+            let graph = &mut scheduler.graph;
+            let layouts = inputs.iter().filter_map(|input| Some(&graph[input.handle()?.id()].layout));
+            let mut full = layouts.filter(|layout| &layout.shape[..] == shape && !layout.repeats());
+            let order = match order {
+                Some(order) => long_axes(shape, order),
+                None => long_axes(shape, &full.next().map_or_else(|| c_order(shape.len()), Layout::axis_order)),
+            };
+            let node = graph.add_pending(self, (permute(shape, &order), dtype), Kind::Map(op), |graph, k| {
+                Some(graph.source(inputs.get(k)?, shape, |layout| layout.permuted(&order)))
+            });
+            Handle::new(graph, self, node, Layout::dense_in(shape, &order), doubts_of(inputs))
+        })
+    }
+}
+
+impl Handle {
+    fn input(&self) -> Input<'_> {
+        Input::Array(Cow::Borrowed(self))
+    }
+
+    /// A dense copy whose axes lie in memory in the given order.
+    pub(crate) fn copied(&self, order: &[usize]) -> Self {
+        self.lane().elementwise(Op::Cast, &[self.input()], self.shape(), Some(order), self.dtype())
+    }
+
+    /// Folds one axis, or all.
+    pub(crate) fn reduced(&self, reducer: Reducer, axis: Option<usize>) -> Result<Self> {
+        let (lane, shape) = (self.lane(), self.shape());
+        let is_folded = |candidate: usize| axis.is_none_or(|axis| axis == candidate);
+        let kept: AxisOrder = (0..shape.len()).filter(|&axis| !is_folded(axis)).collect();
+        let (kept_shape, dtype) = (permute(shape, &kept), if reducer.locates() { DType::I64 } else { self.dtype() });
+        checked_len("reduce to", &kept_shape, dtype)?;
+        if self.len() == 0 {
+            let identity = [Input::Scalar(reducer.identity(dtype))];
+            return Ok(lane.elementwise(Op::Cast, &identity, &kept_shape, None, dtype));
+        }
+        if self.len() == kept_shape.iter().product() {
+            let only = self.view(|layout| Result::<_>::Ok(layout.permuted(&kept)))?;
+            if !reducer.locates() {
+                return Ok(only.copied(&only.layout().axis_order()));
+            }
+            // Position 0, by way of the elements, so that their failure is passed on.
+            let (any, zero) = (lane.map("reduce", Op::Cast, &[only.input()], DType::Bool)?, Scalar::integer(dtype, 0));
+            return lane.map("reduce", Op::Select, &[any.input(), Input::Scalar(zero), Input::Scalar(zero)], dtype);
+        }
+        let positions: Strides = match axis {
+            Some(_) => (0..shape.len()).map(|axis| is_folded(axis).into()).collect(),
+            None => Layout::dense(shape).strides,
+        };
+        Ok(self.with(|scheduler| {
+            scheduler.make_room(lane, REDUCE);
+            let graph = &mut scheduler.graph;
+            let order = long_axes(shape, &graph[self.id()].layout.axis_order());
+            let axes = (0..).zip(&order).map(|(bit, &axis)| AxisSet::from(is_folded(axis)) << bit).sum();
+            let kept_order: AxisOrder = order.iter().copied().filter(|&axis| !is_folded(axis)).collect();
+            let kind = Kind::Reduce { reducer, axes, positions: permute(&positions, &order) };
+            let node = graph.add_pending(lane, (permute(shape, &kept_order), dtype), kind, |graph, k| {
+                (k == 0).then(|| graph.source(&self.input(), shape, |layout| layout.permuted(&order)))
+            });
+            Self::new(graph, lane, node, Layout::dense_in(shape, &kept_order).permuted(&kept), self.doubts().clone())
+        }))
+    }
+
+    /// This array with `source` at `selection`, a slice of its elements as numbered in logical C order.
+    pub(crate) fn updated(&self, selection: &Layout, source: &Input<'_>) -> Result<Self> {
+        let (lane, shape, dtype) = (self.lane(), self.shape(), self.dtype());
+        source.handle().map_or(Ok(()), |source| lane.check_device("assign", source.lane()))?;
+        if selection.len() == 0 && self.len() > 0 {
+            return Ok(self.clone());
+        }
+        let aligned = |layout: &Layout| match self.len() {
+            0 => Layout::dense(shape),
+            _ => Region::align(layout, selection, shape),
+        };
+        if selection.len() == self.len() {
+            let aligned = |layout: &Layout| Result::<_>::Ok(aligned(&layout.broadcast(&selection.shape)));
+            let source = match source {
+                Input::Array(handle) => Input::Array(Cow::Owned(handle.view(aligned)?)),
+                Input::Scalar(scalar) => Input::Scalar(*scalar),
+            };
+            return Ok(lane.elementwise(Op::Cast, &[source], shape, Some(&self.layout().axis_order()), dtype));
+        }
+        let updated = self.with(|scheduler| {
+            scheduler.make_room(lane, UPDATE);
+            let graph = &mut scheduler.graph;
+            let target = &graph[self.id()];
+            let order = long_axes(shape, &target.layout.axis_order());
+            let (base, layout) = (target.node, target.layout.permuted(&order));
+            if !layout.is_contiguous() || layout.len() != graph[base].len() {
+                return Err(target.layout.axis_order());
+            }
+            let spans = Region::covering(selection, shape).0;
+            let kind = Kind::Update(Box::new(Region(order.iter().map(|&axis| spans[axis]).collect())));
+            let node = graph.add_pending(lane, (layout.shape.clone(), dtype), kind, |graph, k| match k {
+                0 => Some(Source::View(base, layout.clone())),
+                1 => Some(graph.source(source, &selection.shape, |source| aligned(source).permuted(&order).squeezed())),
+                _ => None,
+            });
+            let mut doubts = doubts_of(std::slice::from_ref(source));
+            doubts.add(self.doubts());
+            Ok(Self::new(graph, lane, node, Layout::dense_in(shape, &order), doubts))
+        });
+        // A target that is not all of its node is made so first.
+        updated.or_else(|order| self.copied(&order).updated(selection, source))
+    }
+}

@@ -1,0 +1,95 @@
+//! The write rule. A write to most of an array is an elementwise choice between old and new values. Any other is
+//! *narrow*: it runs over its region alone, in place, once nothing else can see the old values there.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::draft::Obstacle;
+use super::graph::{Graph, Kind, Node, NodeId, State, ViewId};
+use super::outputs::Extras;
+use super::record::long_axes;
+use super::schedule::Scheduler;
+use super::{Lane, graph::View};
+use crate::layout::{Layout, Region};
+
+pub(super) fn is_wide(region: &Region, node: &Node) -> bool {
+    region.0.iter().all(|span| span.step == 1) && region.len() >= node.len() - node.len() / 4
+}
+
+impl Graph {
+    /// The first operand of a node, if it is a narrow write.
+    pub fn base_of_narrow_update(&self, id: NodeId) -> Option<ViewId> {
+        let recipe = self.recipe(id);
+        matches!(&recipe.kind, Kind::Update(region) if !is_wide(region, &self[id])).then(|| recipe.view(0))?
+    }
+
+    /// Whether a view of a write's base may hold an element of its region.
+    fn meets(&self, view: ViewId, update: NodeId, (first, last): (usize, usize)) -> bool {
+        let (layout, Kind::Update(region)) = (&self[view].layout, &self.recipe(update).kind) else { return false };
+        layout.bounds().is_some_and(|(least, greatest)| least <= last && first <= greatest)
+            && Region::covering(layout, &self[update].shape).may_meet(region)
+    }
+}
+
+impl Scheduler {
+    /// Runs a narrow write, or else moves something that stands in its way.
+    pub fn write_in_place(&mut self, update: NodeId, base: ViewId, extras: Extras) -> Result<(), Obstacle> {
+        let (owner, lane) = (self.graph[base].node, self.graph.recipe(update).lane.clone());
+        let is_lent = match &self.graph[owner].state {
+            State::Stored(allocation) => Arc::strong_count(allocation) > 1,
+            State::Failed(error) => return Err(Obstacle::Inherited((**error).clone())),
+            _ => return Err(Obstacle::Needs(owner)),
+        };
+        self.draft.begin(&self.graph, update, lane.engine().runtime.specs.parameter_bytes)?;
+        let outputs = self.draft.choose_outputs(&mut self.graph, extras)?;
+
+        let Self { graph, draft, .. } = self;
+        let target = draft.layout_of(draft.visits[draft.visits.len() - 1].walk);
+        let bounds = target.bounds().expect("a region is not empty");
+        let is_in_way = |&view: &ViewId| draft.outlives(graph, view) && graph.meets(view, update, bounds);
+        let readers: SmallVec<[ViewId; 4]> = graph[owner].views.iter().copied().filter(is_in_way).collect();
+        let readers_len =
+            readers.iter().fold(0, |len: usize, &view| len.saturating_add(graph[view].layout.distinct().len()));
+        if is_lent || readers_len >= graph[owner].len() {
+            return self.copy_out(base, &lane);
+        }
+        if !readers.is_empty() {
+            return readers.into_iter().try_for_each(|view| self.copy_out(view, &lane));
+        }
+        let region = Region::covering(&target, &graph[update].shape);
+        let mut loads = draft.visits_of(owner).map(|visit| draft.layout_of(draft.visits[visit].walk));
+        if loads.any(|load| load != target && Region::covering(&load, &graph[update].shape).may_meet(&region)) {
+            drop(loads);
+            // One point would read what another writes, so the new values go through a temporary.
+            let values = graph.recipe(update).view(1).expect("only an array loads anything");
+            let View { node, .. } = graph[values];
+            return if node == owner { self.copy_out(values, &lane) } else { Err(Obstacle::Needs(node)) };
+        }
+        drop(loads);
+
+        draft.add_stores(graph, outputs, Some(owner));
+        self.launch().map_err(Obstacle::Failure)?;
+        while let Some(&view) = self.graph[owner].views.last() {
+            self.graph.move_view(view, update, None);
+        }
+        Ok(())
+    }
+
+    /// Points a view of a stored node at a copy of its elements.
+    fn copy_out(&mut self, view: ViewId, lane: &Lane) -> Result<(), Obstacle> {
+        let View { node, ref layout, .. } = self.graph[view];
+        let distinct = layout.distinct();
+        let order = long_axes(&distinct.shape, &distinct.axis_order());
+        let moved = Layout::dense_in(&distinct.shape, &order).broadcast(&layout.shape);
+        let copy = self.graph.add_copy(lane, node, &distinct.permuted(&order));
+        let holder = self.graph.add_view(copy, moved.clone(), None);
+        self.graph[copy].notes.is_root = true;
+        let copied = self.run(copy, Extras::Refused);
+        if copied.is_ok() {
+            self.graph.move_view(view, copy, Some(moved));
+        }
+        self.graph.remove_views(|views| views.push(holder));
+        copied
+    }
+}

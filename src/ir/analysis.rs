@@ -1,0 +1,88 @@
+//! Finds how often, and when, each value of a kernel is computed.
+
+use super::{Expr, Guard, Kernel, Reducer, Stride, Value};
+use crate::dtype::DType;
+
+/// What a value varies with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Level {
+    /// Nothing: it is the same throughout a launch.
+    Launch,
+    /// The kept axes. Without a reduction that is all of them.
+    Output,
+    /// The reduced axes too.
+    Point,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Stage {
+    pub level: Level,
+    /// The number of reductions that must end, one after another, before the value is known.
+    pub phase: usize,
+}
+
+impl Kernel {
+    pub fn level_of(&self, access: usize) -> Level {
+        let moves = |strides: &[Stride]| strides.iter().any(|&stride| stride != Stride::Zero);
+        let (kept, reduced) = self.strides_of(access).split_at(self.kept);
+        if moves(reduced) || self.accesses[access].guard != Guard::Always {
+            self.finest_level()
+        } else if moves(kept) {
+            Level::Output
+        } else {
+            Level::Launch
+        }
+    }
+
+    fn finest_level(&self) -> Level {
+        if self.kept < self.rank { Level::Point } else { Level::Output }
+    }
+
+    /// How often a store happens.
+    pub fn store_level(&self, access: usize) -> Level {
+        self.level_of(access).max(Level::Output)
+    }
+
+    pub fn stages(&self) -> Vec<Stage> {
+        let mut stages: Vec<Stage> = Vec::with_capacity(self.insts.len());
+        for inst in &self.insts {
+            let operands = || inst.expr.operands().iter().map(|&value| stages[value]);
+            let phase = operands().map(|stage| stage.phase).max().unwrap_or(0);
+            stages.push(match inst.expr {
+                Expr::Load(access) | Expr::Offset(access) => Stage { level: self.level_of(access), phase },
+                Expr::Inside(_) => Stage { level: self.finest_level(), phase },
+                Expr::Reduce(..) => Stage { level: Level::Output, phase: phase + 1 },
+                _ => Stage { level: operands().map(|stage| stage.level).max().unwrap_or(Level::Launch), phase },
+            });
+        }
+        stages
+    }
+
+    /// Whether points are visited again after a reduction over them, so that all of an output's must stay at hand.
+    pub fn is_resident(&self, stages: &[Stage]) -> bool {
+        stages.iter().any(|stage| stage.phase > usize::from(stage.level != Level::Point))
+            || self
+                .stores
+                .iter()
+                .any(|store| self.store_level(store.access) == Level::Point && stages[store.value].phase > 0)
+    }
+
+    /// Each reduction, with its reducer and the type of the elements that it folds.
+    pub fn reductions(&self) -> impl Iterator<Item = (Value, Reducer, DType)> + '_ {
+        self.insts.iter().enumerate().filter_map(|(value, inst)| match inst.expr {
+            Expr::Reduce(reducer, [folded, _]) => Some((value, reducer, self.insts[folded].dtype)),
+            _ => None,
+        })
+    }
+
+    /// Roughly how many additions one point is worth.
+    pub fn cost(&self) -> usize {
+        let cost = |inst: &super::Inst| match inst.expr {
+            Expr::Apply(op, [first, ..]) if self.insts[first].dtype.is_complex() => 8 * op.cost(),
+            Expr::Apply(op, _) => op.cost(),
+            Expr::Argument(_) | Expr::Literal(_) => 0,
+            _ => 1,
+        };
+        self.insts.iter().map(cost).sum::<u32>() as usize
+    }
+}

@@ -1,0 +1,221 @@
+//! Rewrites composite operations into simple ones, so that each is written once for all devices.
+//! Invariant: afterwards complex values are only loaded, stored, reduced, taken apart and put together, and no
+//! `Signum`, `DivFloor`, `RemFloor`, `DivEuclid` or `RemEuclid` remains.
+
+use std::cell::RefCell;
+use std::ops::{Add, BitAnd, BitOr, Div, Mul, Neg, Not, Sub};
+
+use rustc_hash::FxHashMap;
+
+use super::{Expr, Inst, Kernel, Op, Value, complex};
+use crate::dtype::{DType, Scalar};
+
+/// Instructions under construction; each distinct one is kept once.
+#[derive(Default)]
+struct Body {
+    insts: RefCell<Vec<Inst>>,
+    known: RefCell<FxHashMap<Inst, Value>>,
+}
+
+impl Body {
+    fn push(&self, expr: Expr, dtype: DType) -> Term<'_> {
+        let inst = Inst { expr, dtype };
+        let value = *self.known.borrow_mut().entry(inst).or_insert_with(|| {
+            let mut insts = self.insts.borrow_mut();
+            insts.push(inst);
+            insts.len() - 1
+        });
+        Term { body: self, value, dtype }
+    }
+}
+
+/// A value under construction. Arithmetic on it appends instructions.
+#[derive(Clone, Copy)]
+pub(super) struct Term<'a> {
+    body: &'a Body,
+    value: Value,
+    pub dtype: DType,
+}
+
+/// A term, or a number that becomes a literal of the other operand's type.
+pub(super) trait IntoTerm<'a> {
+    fn beside(self, other: Term<'a>) -> Term<'a>;
+}
+
+impl<'a> IntoTerm<'a> for Term<'a> {
+    fn beside(self, _: Term<'a>) -> Term<'a> {
+        self
+    }
+}
+
+impl<'a> IntoTerm<'a> for f64 {
+    fn beside(self, other: Term<'a>) -> Term<'a> {
+        other.constant(self)
+    }
+}
+
+impl<'a> Term<'a> {
+    /// A literal of this term's type.
+    pub fn constant(self, number: f64) -> Self {
+        let dtype = self.dtype;
+        let scalar =
+            if dtype.is_float() { Scalar::float(dtype, number) } else { Scalar::integer(dtype, number as i128) };
+        self.body.push(Expr::Literal(scalar), dtype)
+    }
+
+    /// Applies `op` to this term and the others.
+    pub fn apply(self, op: Op, others: &[Self], dtype: DType) -> Self {
+        let other = |k: usize| others.get(k).map_or(0, |term| term.value);
+        self.body.push(Expr::Apply(op, [self.value, other(0), other(1)]), dtype)
+    }
+
+    pub fn unary(self, op: Op) -> Self {
+        self.apply(op, &[], self.dtype)
+    }
+
+    pub fn binary(self, op: Op, other: impl IntoTerm<'a>) -> Self {
+        self.apply(op, &[other.beside(self)], self.dtype)
+    }
+
+    pub fn cast(self, dtype: DType) -> Self {
+        if dtype == self.dtype { self } else { self.apply(Op::Cast, &[], dtype) }
+    }
+
+    pub fn abs(self) -> Self {
+        self.unary(Op::Abs)
+    }
+
+    pub fn equal(self, other: impl IntoTerm<'a>) -> Self {
+        self.apply(Op::Equal, &[other.beside(self)], DType::Bool)
+    }
+
+    pub fn less(self, other: impl IntoTerm<'a>) -> Self {
+        self.apply(Op::Less, &[other.beside(self)], DType::Bool)
+    }
+
+    pub fn greater(self, other: impl IntoTerm<'a>) -> Self {
+        other.beside(self).less(self)
+    }
+
+    pub fn is_infinite(self) -> Self {
+        self.abs().equal(f64::INFINITY)
+    }
+
+    pub fn if_else(self, then: Self, otherwise: impl IntoTerm<'a>) -> Self {
+        self.apply(Op::Select, &[then, otherwise.beside(then)], then.dtype)
+    }
+
+    /// A part of a complex term.
+    pub fn part(self, op: Op) -> Self {
+        let whole = self.body.insts.borrow()[self.value].expr;
+        match whole {
+            Expr::Apply(Op::Complex, parts) => {
+                Self { value: parts[usize::from(op == Op::Im)], dtype: self.dtype.real(), ..self }
+            }
+            _ => self.apply(op, &[], self.dtype.real()),
+        }
+    }
+}
+
+macro_rules! term_operators {
+    ($($name:ident $method:ident $op:ident),*) => {$(
+        impl<'a, R: IntoTerm<'a>> $name<R> for Term<'a> {
+            type Output = Self;
+            fn $method(self, other: R) -> Self {
+                self.binary(Op::$op, other)
+            }
+        }
+    )*};
+}
+term_operators!(Add add Add, Sub sub Sub, Mul mul Mul, Div div Div, BitAnd bitand And, BitOr bitor Or);
+
+impl Neg for Term<'_> {
+    type Output = Self;
+    fn neg(self) -> Self {
+        self.unary(Op::Neg)
+    }
+}
+
+impl Not for Term<'_> {
+    type Output = Self;
+    fn not(self) -> Self {
+        self.unary(Op::Not)
+    }
+}
+
+/// The quotient rounded down, and the remainder with the divisor's sign.
+fn floor_division<'a>(a: Term<'a>, b: Term<'a>) -> (Term<'a>, Term<'a>) {
+    let rest = a.binary(Op::Rem, b);
+    let exact = rest.equal(0.0);
+    let step_down = !exact & rest.less(0.0).binary(Op::Xor, b.less(0.0));
+    let remainder = step_down.if_else(rest + b, rest);
+    if a.dtype.is_integer() {
+        return (a / b - step_down.cast(a.dtype), remainder);
+    }
+    // `a - rest` is a multiple of `b` but for rounding, so the quotient is snapped to the nearest integer.
+    let near = (a - rest) / b - step_down.cast(a.dtype);
+    let floor = near.unary(Op::Floor);
+    let snapped = (near - floor).greater(0.5).if_else(floor + 1.0, floor);
+    let zero = a.constant(0.0);
+    let quotient = near.equal(0.0).if_else(zero.binary(Op::CopySign, a / b), snapped);
+    (b.equal(0.0).if_else(a / b, quotient), exact.if_else(zero.binary(Op::CopySign, b), remainder))
+}
+
+fn expand_real<'a>(op: Op, terms: &[Term<'a>], dtype: DType) -> Term<'a> {
+    let a = terms[0];
+    match op {
+        Op::Cast => a.cast(dtype),
+        Op::Signum if dtype.is_float() => a.equal(a).if_else(a.constant(1.0).binary(Op::CopySign, a), a),
+        Op::Signum => a.greater(0.0).cast(dtype) - a.less(0.0).cast(dtype),
+        Op::DivFloor => floor_division(a, terms[1]).0,
+        Op::RemFloor => floor_division(a, terms[1]).1,
+        Op::DivEuclid => {
+            let b = terms[1];
+            let quotient = if dtype.is_float() { (a / b).unary(Op::Trunc) } else { a / b };
+            let adjusted = b.greater(0.0).if_else(quotient - 1.0, quotient + 1.0);
+            a.binary(Op::Rem, b).less(0.0).if_else(adjusted, quotient)
+        }
+        Op::RemEuclid => {
+            let rest = a.binary(Op::Rem, terms[1]);
+            rest.less(0.0).if_else(rest + terms[1].abs(), rest)
+        }
+        _ => a.apply(op, &terms[1..], dtype),
+    }
+}
+
+impl Kernel {
+    /// The same kernel in the operations that back ends implement.
+    pub fn expanded(&self) -> Self {
+        let body = Body::default();
+        let mut terms: Vec<Term<'_>> = Vec::new();
+        for &Inst { expr, dtype } in &self.insts {
+            let operands: Vec<_> = expr.operands().iter().map(|&value| terms[value]).collect();
+            let is_complex = dtype.is_complex() || operands.iter().any(|term| term.dtype.is_complex());
+            terms.push(match expr {
+                Expr::Apply(op, _) if is_complex => complex::expand(op, &operands, dtype),
+                Expr::Apply(op, _) => expand_real(op, &operands, dtype),
+                other => body.push(other.map_operands(|value| terms[value].value), dtype),
+            });
+        }
+        let mut kernel = Self { insts: body.insts.take(), ..self.clone() };
+        kernel.stores.iter_mut().for_each(|store| store.value = terms[store.value].value);
+        kernel.remove_unused();
+        kernel
+    }
+
+    fn remove_unused(&mut self) {
+        let mut used = vec![false; self.insts.len()];
+        self.stores.iter().for_each(|store| used[store.value] = true);
+        for (value, inst) in self.insts.iter().enumerate().rev() {
+            if used[value] {
+                inst.expr.operands().iter().for_each(|&operand| used[operand] = true);
+            }
+        }
+        let mut renumbered = vec![0; used.len()];
+        for (value, inst) in std::mem::take(&mut self.insts).into_iter().enumerate().filter(|&(value, _)| used[value]) {
+            renumbered[value] = self.insts.len();
+            self.insts.push(Inst { expr: inst.expr.map_operands(|operand| renumbered[operand]), ..inst });
+        }
+        self.stores.iter_mut().for_each(|store| store.value = renumbered[store.value]);
+    }
+}

@@ -1,0 +1,69 @@
+//! The scalar operations and the reducers.
+
+use crate::dtype::{DType, Scalar};
+
+/// A scalar operation, with the meaning that `docs/guarantees.md` gives it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[rustfmt::skip]
+pub(crate) enum Op {
+    // One operand.
+    Cast, Neg, Not, Abs, Signum, Re, Im, Conj, Arg,
+    Floor, Ceil, Trunc, Round, RoundTiesEven, Sqrt,
+    Cbrt, Exp, Exp2, ExpM1, Ln, Log2, Log10, Ln1p,
+    Sin, Cos, Tan, Asin, Acos, Atan, Sinh, Cosh, Tanh, Asinh, Acosh, Atanh, Erf,
+    // Two operands.
+    Add, Sub, Mul, Div, Rem, DivFloor, RemFloor, DivEuclid, RemEuclid, Pow, Atan2, Hypot,
+    And, Or, Xor, Shl, Shr, Minimum, Maximum, CopySign, Equal, NotEqual, Less, LessEqual, Complex,
+    // Three operands.
+    Select, MulAdd,
+}
+
+impl Op {
+    pub fn arity(self) -> usize {
+        1 + usize::from(self >= Self::Add) + usize::from(self >= Self::Select)
+    }
+
+    /// Roughly how many additions the operation is worth.
+    pub fn cost(self) -> u32 {
+        match self {
+            Self::Div | Self::Sqrt => 8,
+            _ if (Self::Cbrt..=Self::Erf).contains(&self) || (Self::Rem..=Self::Hypot).contains(&self) => 16,
+            _ => 1,
+        }
+    }
+}
+
+/// An associative and commutative fold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Reducer {
+    Sum,
+    Product,
+    Min,
+    Max,
+    ArgMin,
+    ArgMax,
+}
+
+impl Reducer {
+    /// Whether the result is the position of an element, and not a value.
+    pub fn locates(self) -> bool {
+        matches!(self, Self::ArgMin | Self::ArgMax)
+    }
+
+    /// The value that changes no fold of elements of `dtype`.
+    pub fn identity(self, dtype: DType) -> Scalar {
+        match self {
+            Self::Sum => Scalar::integer(dtype, 0),
+            Self::Product => Scalar::integer(dtype, 1),
+            Self::Min | Self::ArgMin if dtype.is_float() => Scalar::float(dtype, f64::INFINITY),
+            Self::Max | Self::ArgMax if dtype.is_float() => Scalar::float(dtype, f64::NEG_INFINITY),
+            Self::Min | Self::ArgMin => Scalar::integer(dtype, dtype.integer_range().1),
+            Self::Max | Self::ArgMax => Scalar::integer(dtype, dtype.integer_range().0),
+        }
+    }
+
+    /// An upper bound on the size of a partial result over elements of `dtype`.
+    pub fn partial_size(self, dtype: DType) -> usize {
+        if self.locates() { 16 } else { dtype.size() }
+    }
+}

@@ -1,0 +1,190 @@
+//! Where an array's elements lie in a flat buffer. Knows no device.
+//! Invariant: every element of a layout has an offset that fits `isize`.
+
+mod affine;
+mod region;
+mod shape;
+mod slice;
+
+use smallvec::{SmallVec, smallvec};
+
+pub(crate) use affine::compose;
+pub(crate) use region::Region;
+pub(crate) use shape::{broadcast_shapes, check_axis, check_broadcast, checked_len};
+
+pub(crate) type Shape = SmallVec<[usize; 4]>;
+pub(crate) type Strides = SmallVec<[isize; 4]>;
+/// Axis numbers, from the slowest in memory to the fastest.
+pub(crate) type AxisOrder = SmallVec<[usize; 4]>;
+
+/// The element at `index` lies at `offset + Σ index[axis] · strides[axis]`, counted in elements.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Layout {
+    pub shape: Shape,
+    pub strides: Strides,
+    pub offset: usize,
+}
+
+impl Clone for Layout {
+    fn clone(&self) -> Self {
+        // `SmallVec::clone` goes element by element, and this runs several times an operator.
+        Self { shape: Shape::from_slice(&self.shape), strides: Strides::from_slice(&self.strides), offset: self.offset }
+    }
+}
+
+impl Layout {
+    /// C order from offset 0.
+    pub fn dense(shape: &[usize]) -> Self {
+        let mut strides: Strides = smallvec![0; shape.len()];
+        let mut stride = 1;
+        for (slot, &len) in strides.iter_mut().zip(shape).rev() {
+            *slot = stride;
+            stride *= len.max(1) as isize;
+        }
+        Self { shape: Shape::from_slice(shape), strides, offset: 0 }
+    }
+
+    /// Without gaps from offset 0, with the axes lying in memory in the given order.
+    pub fn dense_in(shape: &[usize], order: &[usize]) -> Self {
+        let mut strides: Strides = smallvec![0; shape.len()];
+        let mut stride = 1;
+        for &axis in order.iter().rev() {
+            strides[axis] = stride;
+            stride *= shape[axis].max(1) as isize;
+        }
+        Self { shape: Shape::from_slice(shape), strides, offset: 0 }
+    }
+
+    pub fn len(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    pub fn rank(&self) -> usize {
+        self.shape.len()
+    }
+
+    /// The length and stride of each axis.
+    pub fn axes(&self) -> impl DoubleEndedIterator<Item = (usize, isize)> + ExactSizeIterator + '_ {
+        self.shape.iter().copied().zip(self.strides.iter().copied())
+    }
+
+    /// The least and the greatest offset of an element, if there is one.
+    pub fn bounds(&self) -> Option<(usize, usize)> {
+        self.axes().try_fold((self.offset, self.offset), |(least, greatest), (len, stride)| {
+            let reach = len.checked_sub(1)? * stride.unsigned_abs();
+            Some(if stride < 0 { (least.wrapping_sub(reach), greatest) } else { (least, greatest + reach) })
+        })
+    }
+
+    /// Whether the elements follow one another in C order, from any offset.
+    pub fn is_contiguous(&self) -> bool {
+        let mut expected = 1;
+        self.axes().rev().all(|(len, stride)| {
+            let fits = len <= 1 || stride == expected;
+            expected *= len as isize;
+            fits
+        })
+    }
+
+    /// Whether some element stands at several indices.
+    pub fn repeats(&self) -> bool {
+        self.axes().any(|(len, stride)| len > 1 && stride == 0)
+    }
+
+    /// The order in which the axes lie in memory. Axes that do not move through memory keep their place.
+    pub fn axis_order(&self) -> AxisOrder {
+        let mut order: AxisOrder = (0..self.rank()).collect();
+        if self.rank() > 1 {
+            let moves = |axis: usize| self.shape[axis] > 1 && self.strides[axis] != 0;
+            let mut sorted: AxisOrder = (0..self.rank()).filter(|&axis| moves(axis)).collect();
+            sorted.sort_by_key(|&axis| -self.strides[axis].abs());
+            order.iter_mut().filter(|axis| moves(**axis)).zip(sorted).for_each(|(slot, axis)| *slot = axis);
+        }
+        order
+    }
+
+    /// Axis `k` of the result is axis `order[k]` of this layout.
+    pub fn permuted(&self, order: &[usize]) -> Self {
+        Self { shape: permute(&self.shape, order), strides: permute(&self.strides, order), offset: self.offset }
+    }
+
+    pub fn flip(&mut self, axis: usize) {
+        self.advance(axis, self.shape[axis].saturating_sub(1));
+        self.strides[axis] = -self.strides[axis];
+    }
+
+    /// Moves the first element `steps` along an axis.
+    fn advance(&mut self, axis: usize, steps: usize) {
+        self.offset = self.offset.wrapping_add_signed(self.strides[axis] * steps as isize);
+    }
+
+    pub fn insert_axis(&mut self, axis: usize) {
+        self.shape.insert(axis, 1);
+        self.strides.insert(axis, 0);
+    }
+
+    /// Keeps the elements at `index` of an axis, and drops the axis.
+    pub fn index_axis(&mut self, axis: usize, index: usize) {
+        self.advance(axis, index);
+        self.shape.remove(axis);
+        self.strides.remove(axis);
+    }
+
+    /// Repeats the elements to fill `shape`, to which this layout must broadcast.
+    pub fn broadcast(&self, shape: &[usize]) -> Self {
+        let mut strides: Strides = smallvec![0; shape.len()];
+        for (slot, (len, stride)) in strides.iter_mut().rev().zip(self.axes().rev()) {
+            *slot = if len == 1 { 0 } else { stride };
+        }
+        Self { shape: Shape::from_slice(shape), strides, offset: self.offset }
+    }
+
+    /// Each element once: the repeating axes shrunk to length 1.
+    pub fn distinct(&self) -> Self {
+        let shape = self.axes().map(|(len, stride)| if stride == 0 { len.min(1) } else { len }).collect();
+        Self { shape, ..self.clone() }
+    }
+
+    /// Without its axes of length 1.
+    pub fn squeezed(&self) -> Self {
+        let (shape, strides) = self.axes().filter(|&(len, _)| len != 1).unzip();
+        Self { shape, strides, offset: self.offset }
+    }
+
+    /// The same elements in the same C order, on as few axes as can hold them.
+    pub fn merged(&self) -> Self {
+        let mut merged = Self { shape: Shape::new(), strides: Strides::new(), offset: self.offset };
+        for (len, stride) in self.axes().filter(|&(len, _)| len != 1) {
+            match (merged.shape.last_mut(), merged.strides.last_mut()) {
+                (Some(outer_len), Some(outer_stride)) if stride.checked_mul(len as isize) == Some(*outer_stride) => {
+                    *outer_len *= len;
+                    *outer_stride = stride;
+                }
+                _ => {
+                    merged.shape.push(len);
+                    merged.strides.push(stride);
+                }
+            }
+        }
+        merged
+    }
+
+    /// The same elements in C order under another shape of the same length, if strides can express that.
+    pub fn reshaped(&self, shape: &[usize]) -> Option<Self> {
+        let dense = Self::dense(shape);
+        if self.len() == 0 {
+            return Some(dense);
+        }
+        let (strides, offset) = compose(shape, &dense.strides, 0, self)?;
+        Some(Self { shape: dense.shape, strides, offset: offset as usize })
+    }
+}
+
+pub(crate) fn permute<T: Copy>(items: &[T], order: &[usize]) -> SmallVec<[T; 4]> {
+    order.iter().map(|&axis| items[axis]).collect()
+}
+
+/// The order of a C array's axes.
+pub(crate) fn c_order(rank: usize) -> AxisOrder {
+    (0..rank).collect()
+}

@@ -1,0 +1,67 @@
+//! N-dimensional arrays whose plain operators run, fused, on a CUDA GPU, an OpenCL device or the CPU's cores.
+//!
+//! ```
+//! use offload_array::prelude::*;
+//!
+//! let stream = Device::best()?.new_stream()?;
+//! let x = stream.linspace(0.0_f64, 1.0, 1_000_001)?;
+//! let y = 4.0 / (&x * &x + 1.0); // nothing has run yet
+//! let pi = y.mean().item()?; // one fused pass, then a read
+//! assert!((pi - std::f64::consts::PI).abs() < 1e-5);
+//! # Ok::<(), offload_array::Error>(())
+//! ```
+//!
+//! # The model
+//! - **An [`OffloadArray`] is a value.** It changes only through `&mut`. Clones and views cost O(1), and never see a
+//!   later write.
+//! - **Work is deferred**, so that it fuses into few kernels. A read (`to_vec`, `item`, …) starts it and waits;
+//!   [`OffloadArray::eval`] and [`Stream::flush`] start it without waiting. Fusion never changes a bit of an
+//!   elementwise result.
+//! - **A [`Stream`] is a queue** on a [`Device`]. Streams run side by side, and the library orders what they share.
+//!   [`Stream::invoke`] puts a kernel of your own on one.
+//! - **Wrong shapes panic** at your line, as in ndarray. Failures of the device, such as running out of memory, are
+//!   returned by the read of every array that depends on them.
+
+#![warn(missing_docs, clippy::undocumented_unsafe_blocks)]
+
+#[cfg(target_endian = "big")]
+compile_error!("offload-array needs a little-endian host");
+
+mod array;
+mod backend;
+mod codegen;
+mod dtype;
+mod error;
+mod fusion;
+#[cfg(feature = "npy")]
+mod interop;
+mod ir;
+mod kernel;
+mod layout;
+mod runtime;
+mod stream;
+
+pub use array::{
+    Bits, Element, Factor, Float, HostData, HostDataMut, Inexact, Integer, IntoShape, IntoSlice, Mirror, Number,
+    OffloadArray, Operand, PinnedBuffer, Real, ViewMut,
+};
+pub use backend::Backend;
+pub use dtype::DType;
+pub use error::{Error, Result};
+#[cfg(feature = "npy")]
+pub use interop::{Npy, Npz};
+pub use kernel::{Args, Argument, Arguments, Kernel, Launch, Library, Null, Parameter, Parameters, Source};
+pub use ndarray::{self, Axis, NewAxis, s};
+pub use num_complex::{self, Complex, Complex32, Complex64};
+pub use num_traits::{self, Pow};
+pub use runtime::Stats;
+pub use stream::{Device, Event, Stream};
+
+/// What most programs need. It can be imported beside ndarray's prelude.
+pub mod prelude {
+    pub use ndarray::ShapeBuilder;
+
+    pub use crate::{
+        Axis, Backend, Complex, Complex32, Complex64, Device, Launch, NewAxis, Null, OffloadArray, Source, Stream, s,
+    };
+}

@@ -1,0 +1,106 @@
+//! A device's private state: its queues, memory, transfers, compiled kernels and counters.
+
+mod disk;
+mod kernels;
+mod pinned;
+mod pool;
+mod timeline;
+mod transfer;
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+pub(crate) use pinned::Pinned;
+pub(crate) use pool::Allocation;
+pub(crate) use timeline::{Checkpoint, Timeline};
+pub(crate) use transfer::fresh_host_memory;
+
+use crate::backend::{Backend, Driver, Specs, cpu};
+use crate::dtype::DType;
+use crate::error::{Error, Result};
+
+/// A device's counters since the process started. Made by [`Device::stats`](crate::Device::stats).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Kernels launched, generated or invoked.
+    pub launches: u64,
+    /// Generated kernels and users' sources first seen, whether compiled or found in the disk cache.
+    pub compiles: u64,
+    /// Bytes copied from the host.
+    pub bytes_up: u64,
+    /// Bytes copied to the host.
+    pub bytes_down: u64,
+    /// Bytes that arrays hold, without idle blocks of the pool and staging memory.
+    pub bytes_in_use: u64,
+    /// The maximum of `bytes_in_use`.
+    pub peak_bytes: u64,
+}
+
+#[derive(Default)]
+pub(crate) struct Counters {
+    pub launches: AtomicU64,
+    pub compiles: AtomicU64,
+    bytes_up: AtomicU64,
+    bytes_down: AtomicU64,
+}
+
+/// It lives as long as the process, so nothing is torn down while a driver is unloading.
+pub(crate) struct Runtime {
+    pub driver: Box<dyn Driver>,
+    pub specs: Specs,
+    pub counters: Counters,
+    pool: Mutex<pool::Pool>,
+    kernels: Mutex<kernels::Kernels>,
+    timelines: Mutex<timeline::Timelines>,
+    staging: Mutex<transfer::Ring>,
+    pinned: Mutex<pinned::Ranges>,
+}
+
+impl Runtime {
+    pub fn new(driver: Box<dyn Driver>) -> Self {
+        Self {
+            specs: driver.specs().clone(),
+            driver,
+            counters: Counters::default(),
+            pool: Mutex::default(),
+            kernels: Mutex::default(),
+            timelines: Mutex::default(),
+            staging: Mutex::default(),
+            pinned: Mutex::default(),
+        }
+    }
+
+    pub fn stats(&self) -> Stats {
+        let pool = self.pool.lock();
+        Stats {
+            launches: self.counters.launches.load(Relaxed),
+            compiles: self.counters.compiles.load(Relaxed),
+            bytes_up: self.counters.bytes_up.load(Relaxed),
+            bytes_down: self.counters.bytes_down.load(Relaxed),
+            bytes_in_use: pool.in_use as u64,
+            peak_bytes: pool.peak as u64,
+        }
+    }
+
+    pub fn check_type(&self, dtype: DType) -> Result<()> {
+        if dtype.real() == DType::F64 && !self.specs.has_f64 {
+            return Err(Error::UnsupportedType { device: self.specs.to_string(), dtype });
+        }
+        Ok(())
+    }
+
+    /// Hands a timeline's work to the device, and waits if too much is queued.
+    pub fn submit(&self, timeline: &Timeline) {
+        // A lost device reports itself again at the next read.
+        let _ = timeline.queue.submit();
+        if self.check_can_wait().is_ok() {
+            timeline.throttle();
+        }
+    }
+
+    /// Refuses to wait for the CPU device from inside one of its kernels.
+    pub fn check_can_wait(&self) -> Result<()> {
+        if self.specs.backend == Backend::Cpu && cpu::is_pool_thread() { Err(Error::Reentrant) } else { Ok(()) }
+    }
+}

@@ -1,0 +1,158 @@
+//! Reuses device memory. A block keeps the marks of its past uses, so its next owner is ordered after them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use parking_lot::{Mutex, MutexGuard};
+
+use super::timeline::Uses;
+use super::{Runtime, Timeline};
+use crate::backend::Memory;
+use crate::error::{Error, Result};
+
+/// Blocks are multiples of this, which also pads them for 16-byte accesses.
+const GRANULE: usize = 256;
+/// Idle blocks may always take this much; beyond it, no more than twice what arrays have held at once.
+const IDLE_ALLOWANCE: usize = 256 << 20;
+const MAX_IDLE_BLOCKS: usize = 1 << 14;
+
+struct Block {
+    memory: Arc<dyn Memory>,
+    size: usize,
+    uses: Uses,
+}
+
+#[derive(Default)]
+pub(super) struct Pool {
+    /// By size, then by the order in which they were returned.
+    idle: BTreeMap<(usize, u64), Block>,
+    returns: u64,
+    idle_bytes: usize,
+    /// The size of all blocks, idle or not.
+    reserved: usize,
+    limit: Option<usize>,
+    pub in_use: usize,
+    pub peak: usize,
+    /// As `peak`, but never reset.
+    high_water: usize,
+}
+
+impl Pool {
+    fn take(&mut self, size: usize, timeline: &Timeline) -> Option<Block> {
+        let largest = if self.limit.is_some() { size } else { size.saturating_add(size / 4) };
+        let fitting = || self.idle.range((size, 0)..=(largest, u64::MAX)).take(8);
+        // A block that another stream still uses would tie this one to it. Two such are enough to take turns.
+        let free = fitting().find(|(_, block)| !block.uses.hold_up(timeline));
+        let key = *free.or_else(|| fitting().nth(1).and(fitting().next()))?.0;
+        self.idle_bytes -= key.0;
+        self.idle.remove(&key)
+    }
+
+    /// Takes idle blocks out, oldest first, until at most `bytes` in `blocks` remain.
+    fn shrink(&mut self, bytes: usize, blocks: usize) -> Vec<Block> {
+        let mut keys: Vec<_> = self.idle.keys().copied().collect();
+        keys.sort_unstable_by_key(|key| key.1);
+        let mut removed = Vec::new();
+        for key in keys {
+            if self.idle_bytes <= bytes && self.idle.len() <= blocks {
+                break;
+            }
+            self.idle_bytes -= key.0;
+            self.reserved -= key.0;
+            removed.extend(self.idle.remove(&key));
+        }
+        removed
+    }
+}
+
+/// A buffer in use. Dropping it returns its block to the pool.
+pub(crate) struct Allocation {
+    runtime: &'static Runtime,
+    pub memory: Arc<dyn Memory>,
+    /// The size that was asked for.
+    pub bytes: usize,
+    size: usize,
+    uses: Mutex<Uses>,
+}
+
+impl Allocation {
+    pub(super) fn uses(&self) -> MutexGuard<'_, Uses> {
+        self.uses.lock()
+    }
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        let block = Block { memory: self.memory.clone(), size: self.size, uses: std::mem::take(self.uses.get_mut()) };
+        let mut pool = self.runtime.pool.lock();
+        pool.in_use -= self.bytes;
+        pool.idle_bytes += block.size;
+        pool.returns += 1;
+        let key = (block.size, pool.returns);
+        pool.idle.insert(key, block);
+    }
+}
+
+impl Runtime {
+    /// A buffer of unspecified bytes, to be used on `timeline` first.
+    pub fn allocate(&'static self, bytes: usize, timeline: &Timeline) -> Result<Allocation> {
+        let size = bytes.max(1).next_multiple_of(GRANULE);
+        let mut pool = self.pool.lock();
+        let block = match pool.take(size, timeline) {
+            Some(block) => block,
+            None => MutexGuard::unlocked(&mut pool, || self.new_block(size))?,
+        };
+        pool.in_use += bytes;
+        pool.peak = pool.peak.max(pool.in_use);
+        pool.high_water = pool.high_water.max(pool.in_use);
+        Ok(Allocation { runtime: self, memory: block.memory, bytes, size: block.size, uses: Mutex::new(block.uses) })
+    }
+
+    fn new_block(&self, size: usize) -> Result<Block> {
+        let memory = self.reserve(size, false).or_else(|error| match error {
+            Error::OutOfMemory { .. } => self.reserve(size, true),
+            other => Err(other),
+        })?;
+        tracing::debug!(device = %self.specs, size, "allocated");
+        Ok(Block { memory, size, uses: Uses::default() })
+    }
+
+    /// Asks the driver for memory, after freeing the idle blocks that are too many, or all of them.
+    fn reserve(&self, size: usize, empty_pool: bool) -> Result<Arc<dyn Memory>> {
+        let mut pool = self.pool.lock();
+        let allowance = IDLE_ALLOWANCE.max(2 * pool.high_water).min(self.specs.memory_bytes / 2);
+        let freed = if empty_pool {
+            pool.shrink(0, 0)
+        } else if pool.idle_bytes > allowance || pool.idle.len() > MAX_IDLE_BLOCKS {
+            pool.shrink(allowance / 2, MAX_IDLE_BLOCKS / 2)
+        } else {
+            Vec::new()
+        };
+        // Some drivers grant any buffer and fail only at its first use, so the device's size is a limit too.
+        let limit = pool.limit.unwrap_or(usize::MAX).min(self.specs.memory_bytes);
+        let (fits, in_use) = (pool.reserved.saturating_add(size) <= limit, pool.in_use);
+        pool.reserved += if fits { size } else { 0 };
+        // Freeing may wait for the device, and dropping an array must not wait for that.
+        drop(pool);
+        drop(freed);
+        if !fits {
+            let detail = Some(format!("{in_use} bytes are in use, and the limit is {limit}"));
+            return Err(Error::OutOfMemory { device: self.specs.to_string(), requested: size as u64, detail });
+        }
+        self.driver.allocate(size).inspect_err(|_| self.pool.lock().reserved -= size)
+    }
+
+    pub fn set_memory_limit(&self, limit: Option<usize>) {
+        let mut pool = self.pool.lock();
+        pool.limit = limit;
+        let held = pool.reserved - pool.idle_bytes;
+        let freed = pool.shrink(limit.map_or(usize::MAX, |limit| limit.saturating_sub(held)), usize::MAX);
+        drop(pool);
+        drop(freed);
+    }
+
+    pub fn reset_peak(&self) {
+        let mut pool = self.pool.lock();
+        pool.peak = pool.in_use;
+    }
+}

@@ -1,0 +1,186 @@
+//! Numbers the work of each queue, and orders queues that share a buffer.
+//! Invariant: work starts only after the last write of what it reads, and after every use of what it writes.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+
+use super::{Allocation, Runtime};
+use crate::backend::{Queue, Signal};
+use crate::error::Result;
+
+/// A checkpoint is recorded after this many pieces of work, and callers wait while more than `MAX_CHECKPOINTS` are open.
+const CHECKPOINT_INTERVAL: u64 = 256;
+const MAX_CHECKPOINTS: usize = 2;
+/// With more queues than this put aside, a new stream takes one even if it is busy.
+const MAX_SPARE: usize = 16;
+
+/// A queue, and how far it has come. Each piece of work gets the next ticket.
+pub(crate) struct Timeline {
+    pub queue: Box<dyn Queue>,
+    /// Its number among the device's timelines.
+    pub id: usize,
+    issued: AtomicU64,
+    /// All work up to this ticket is known to have ended.
+    done: AtomicU64,
+    /// For each other timeline, the ticket up to which this one already waits for it.
+    awaited: Mutex<Vec<u64>>,
+    checkpoints: Mutex<VecDeque<Checkpoint>>,
+    open_checkpoints: AtomicUsize,
+}
+
+/// The moment when a timeline's work up to a ticket has ended.
+pub(crate) struct Checkpoint {
+    timeline: &'static Timeline,
+    ticket: u64,
+    signal: Box<dyn Signal>,
+}
+
+impl Checkpoint {
+    pub fn wait(&self) -> Result<()> {
+        self.signal.wait()?;
+        self.timeline.done.fetch_max(self.ticket, Ordering::AcqRel);
+        Ok(())
+    }
+
+    pub fn has_passed(&self) -> Result<bool> {
+        let passed = self.signal.has_fired()?;
+        if passed {
+            self.timeline.done.fetch_max(self.ticket, Ordering::AcqRel);
+        }
+        Ok(passed)
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Mark {
+    timeline: &'static Timeline,
+    ticket: u64,
+}
+
+impl Mark {
+    /// Whether work on `timeline` may have to wait for it.
+    fn holds_up(self, timeline: &Timeline) -> bool {
+        self.timeline.id != timeline.id && self.timeline.done.load(Ordering::Acquire) < self.ticket
+    }
+}
+
+/// A buffer's last write, and each timeline's last read since.
+#[derive(Default)]
+pub(super) struct Uses {
+    write: Option<Mark>,
+    reads: SmallVec<[Mark; 2]>,
+}
+
+impl Uses {
+    pub fn hold_up(&self, timeline: &Timeline) -> bool {
+        self.write.iter().chain(&self.reads).any(|mark| mark.holds_up(timeline))
+    }
+}
+
+impl Timeline {
+    pub fn checkpoint(&'static self) -> Result<Checkpoint> {
+        // Read first: a ticket is issued after its work is queued, so the signal covers this one.
+        let ticket = self.issued.load(Ordering::Acquire);
+        Ok(Checkpoint { timeline: self, ticket, signal: self.queue.record()? })
+    }
+
+    /// Queues `work`, in order with all other uses of its buffers. The flag tells whether it writes the buffer.
+    pub fn enqueue<'a>(
+        &'static self,
+        buffers: impl Iterator<Item = (&'a Allocation, bool)> + Clone,
+        work: impl FnOnce(&dyn Queue) -> Result<()>,
+    ) -> Result<()> {
+        for (buffer, writes) in buffers.clone() {
+            let uses = buffer.uses();
+            let reads = if writes { &uses.reads[..] } else { &[] };
+            uses.write
+                .iter()
+                .chain(reads)
+                .filter(|mark| mark.holds_up(self))
+                .try_for_each(|mark| self.follow(*mark))?;
+        }
+        // A failed call may have queued a part of its work, so the buffers are marked either way.
+        let queued = work(&*self.queue);
+        let mark = Mark { timeline: self, ticket: self.issued.fetch_add(1, Ordering::AcqRel) + 1 };
+        for (buffer, writes) in buffers {
+            let mut uses = buffer.uses();
+            if writes {
+                uses.write = Some(mark);
+                uses.reads.clear();
+            } else if let Some(own) = uses.reads.iter_mut().find(|read| read.timeline.id == self.id) {
+                own.ticket = own.ticket.max(mark.ticket);
+            } else {
+                uses.reads.push(mark);
+            }
+        }
+        if mark.ticket.is_multiple_of(CHECKPOINT_INTERVAL) {
+            let checkpoint = self.checkpoint()?;
+            self.checkpoints.lock().push_back(checkpoint);
+            self.open_checkpoints.fetch_add(1, Ordering::Relaxed);
+        }
+        queued
+    }
+
+    fn follow(&self, mark: Mark) -> Result<()> {
+        let mut awaited = self.awaited.lock();
+        if awaited.len() <= mark.timeline.id {
+            awaited.resize(mark.timeline.id + 1, 0);
+        }
+        if awaited[mark.timeline.id] < mark.ticket {
+            let checkpoint = mark.timeline.checkpoint()?;
+            self.queue.wait_for(&*checkpoint.signal)?;
+            awaited[mark.timeline.id] = checkpoint.ticket;
+        }
+        Ok(())
+    }
+
+    /// Waits while too much work is queued, which bounds the memory that a loop's queue takes.
+    pub fn throttle(&self) {
+        while self.open_checkpoints.load(Ordering::Relaxed) > MAX_CHECKPOINTS {
+            let Some(oldest) = self.checkpoints.lock().pop_front() else { return };
+            self.open_checkpoints.fetch_sub(1, Ordering::Relaxed);
+            // A lost device reports itself again at the next read.
+            let _ = oldest.wait();
+        }
+    }
+}
+
+/// Timelines are never freed, since buffers' marks name them. A dropped stream's is put aside for the next.
+#[derive(Default)]
+pub(super) struct Timelines {
+    count: usize,
+    spare: VecDeque<&'static Timeline>,
+}
+
+impl Runtime {
+    pub fn take_timeline(&self) -> Result<&'static Timeline> {
+        let mut timelines = self.timelines.lock();
+        let is_idle = |timeline: &&'static Timeline| {
+            timeline.done.load(Ordering::Acquire) == timeline.issued.load(Ordering::Acquire)
+                || timeline.checkpoint().and_then(|end| end.has_passed()).unwrap_or(false)
+        };
+        let idle = timelines.spare.iter().position(is_idle);
+        let chosen = idle.or((timelines.spare.len() > MAX_SPARE).then_some(0));
+        if let Some(timeline) = chosen.and_then(|position| timelines.spare.remove(position)) {
+            return Ok(timeline);
+        }
+        let timeline = Timeline {
+            queue: self.driver.new_queue()?,
+            id: timelines.count,
+            issued: AtomicU64::new(0),
+            done: AtomicU64::new(0),
+            awaited: Mutex::default(),
+            checkpoints: Mutex::default(),
+            open_checkpoints: AtomicUsize::new(0),
+        };
+        timelines.count += 1;
+        Ok(Box::leak(Box::new(timeline)))
+    }
+
+    pub fn return_timeline(&self, timeline: &'static Timeline) {
+        self.timelines.lock().spare.push_back(timeline);
+    }
+}

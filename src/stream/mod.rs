@@ -1,0 +1,87 @@
+//! The public devices, streams and events.
+
+mod device;
+mod registry;
+
+use std::fmt;
+
+pub use device::Device;
+
+use crate::error::Result;
+use crate::fusion::{Engine, Lane};
+use crate::runtime::Checkpoint;
+
+/// A queue of work on a [`Device`]. Clones are the same queue.
+///
+/// Streams run side by side. Arrays of two streams of one device mix freely: the library orders their work, and the
+/// result belongs to the left operand's stream.
+///
+/// ```
+/// # use offload_array::prelude::*;
+/// let stream = Device::best()?.new_stream()?;
+/// let squares = stream.arange(0.0, 1000.0, 1.0)?.pow(2.0);
+/// let event = stream.record()?; // starts the work
+/// // … the host is free here …
+/// event.wait()?;
+/// assert_eq!(squares.get([12])?, 144.0);
+/// # Ok::<(), offload_array::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Stream {
+    pub(crate) lane: Lane,
+}
+
+impl Stream {
+    /// The device that it runs on.
+    pub fn device(&self) -> Device {
+        Device { engine: self.lane.engine() }
+    }
+
+    /// Starts computing each array of this stream that no other pending array depends on, without waiting.
+    /// Failures are returned by the arrays' reads, and by [`sync`](Self::sync).
+    pub fn flush(&self) -> Result<()> {
+        self.lane.flush();
+        Ok(())
+    }
+
+    /// Flushes, and waits for all the stream's work. Returns its first failure since the last `sync`.
+    pub fn sync(&self) -> Result<()> {
+        self.lane.sync()
+    }
+
+    /// Flushes, and marks the end of the work so far.
+    pub fn record(&self) -> Result<Event> {
+        Ok(Event { checkpoint: self.lane.record()?, engine: self.lane.engine() })
+    }
+}
+
+impl fmt::Debug for Stream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Stream {} on {}", self.lane.timeline().id, self.device())
+    }
+}
+
+/// A point in a stream's work. Made by [`Stream::record`].
+pub struct Event {
+    checkpoint: Checkpoint,
+    engine: &'static Engine,
+}
+
+impl Event {
+    /// Waits until the work before it has ended.
+    pub fn wait(&self) -> Result<()> {
+        self.engine.runtime.check_can_wait()?;
+        self.checkpoint.wait()
+    }
+
+    /// Whether the work before it has ended.
+    pub fn is_done(&self) -> Result<bool> {
+        self.checkpoint.has_passed()
+    }
+}
+
+impl fmt::Debug for Event {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Event on {}", self.engine.runtime.specs)
+    }
+}

@@ -1,0 +1,38 @@
+//! The machine's devices. A back end's driver is loaded when one of its devices is first asked for.
+
+use std::sync::OnceLock;
+
+use crate::backend::Backend;
+use crate::error::Error;
+use crate::fusion::Engine;
+
+type Found = Result<Vec<&'static Engine>, String>;
+
+fn found(backend: Backend) -> &'static Found {
+    static FOUND: [OnceLock<Found>; Backend::ALL.len()] = [const { OnceLock::new() }; _];
+    FOUND[backend as usize].get_or_init(|| Ok(backend.discover()?.into_iter().map(Engine::leak).collect()))
+}
+
+pub(super) fn engines(backend: Backend) -> &'static [&'static Engine] {
+    found(backend).as_deref().unwrap_or_default()
+}
+
+pub(super) fn first_gpu(backend: Backend) -> Option<&'static Engine> {
+    engines(backend).iter().copied().find(|engine| engine.runtime.specs.is_gpu)
+}
+
+/// The device of a name such as `cuda` or `opencl:1`.
+pub(super) fn named(name: &str) -> Option<&'static Engine> {
+    let (kind, index) = name.split_once(':').map_or((name, None), |(kind, index)| (kind, Some(index)));
+    let backend = Backend::ALL.into_iter().find(|backend| backend.to_string() == kind)?;
+    match index {
+        Some(index) => engines(backend).get(index.parse::<usize>().ok()?).copied(),
+        None => first_gpu(backend).or(engines(backend).first().copied()),
+    }
+}
+
+pub(super) fn no_device(name: &str) -> Error {
+    let available = Backend::ALL.into_iter().flat_map(engines).map(|engine| engine.runtime.specs.to_string()).collect();
+    let reason = |backend: Backend| found(backend).as_ref().err().map(|reason| format!("{backend}: {reason}"));
+    Error::NoDevice { name: name.into(), available, absent: Backend::ALL.into_iter().filter_map(reason).collect() }
+}

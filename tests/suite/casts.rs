@@ -1,0 +1,71 @@
+//! `cast` between every two element types.
+
+use offload_array::prelude::*;
+
+use crate::samples::{Sample, Wide, assert_bits, assert_each};
+use crate::support::{Outcome, each_device};
+
+/// Values beside each type's limits, and integers that round differently if they are rounded twice.
+fn values<T: Sample>() -> Vec<T> {
+    let powers = [0, 7, 8, 15, 16, 24, 31, 32, 53, 63, 64].map(|exponent| 1_i128 << exponent);
+    let integers = powers.iter().flat_map(|power| [power - 1, *power, power + 1]).chain([(1 << 60) + (1 << 36) + 1]);
+    let integers: Vec<_> = integers.flat_map(|value| [value, -value]).collect();
+    let specials = [0.0, 0.5, 0.999, 3.7, 1e-45, 1e-320, 3.5e38, 1e300, f64::INFINITY, f64::NAN];
+    let floats = integers.iter().map(|&value| value as f64 + 0.5).chain(specials.into_iter().flat_map(|x| [x, -x]));
+    let floats = floats.flat_map(|value| [Wide::Parts(value, 0.0), Wide::Parts(0.0, value)]);
+    integers.iter().map(|&value| Wide::Integer(value)).chain(floats).map(T::narrow).collect()
+}
+
+/// Builds one cast now, and checks it when called.
+fn deferred<'a, T: Sample, U: Sample>(array: &OffloadArray<T>, host: &'a [T]) -> Box<dyn FnOnce() + 'a> {
+    let cast = array.cast::<U>();
+    Box::new(move || assert_each("cast", &cast, &|at| host[at].convert(), &|at| format!("{} {}", T::DTYPE, host[at])))
+}
+
+fn check_from<T: Sample>(stream: &Stream) -> Outcome {
+    let host = values::<T>();
+    let array = stream.array(&host)?;
+    macro_rules! to {
+        ($($type:ty),*) => { [$(deferred::<T, $type>(&array, &host)),*] };
+    }
+    let checks = to!(bool, i8, i16, i32, i64, u8, u16, u32, u64, f32, f64, Complex32, Complex64);
+    stream.flush()?;
+    checks.into_iter().for_each(|check| check());
+    Ok(())
+}
+
+#[test]
+fn signed_integers_cast_as_in_rust() {
+    [check_from::<i8>, check_from::<i16>, check_from::<i32>, check_from::<i64>].into_iter().for_each(each_device);
+}
+
+#[test]
+fn unsigned_integers_and_bools_cast_as_in_rust() {
+    [check_from::<u8>, check_from::<u16>, check_from::<u32>, check_from::<u64>].into_iter().for_each(each_device);
+    each_device(check_from::<bool>);
+}
+
+#[test]
+fn floats_saturate_and_nan_becomes_zero() {
+    [check_from::<f32>, check_from::<f64>].into_iter().for_each(each_device);
+}
+
+#[test]
+fn complex_numbers_give_their_real_part_to_real_types() {
+    [check_from::<Complex32>, check_from::<Complex64>].into_iter().for_each(each_device);
+}
+
+#[test]
+fn a_cast_there_and_back_is_not_dropped() {
+    each_device(|stream| {
+        let x = stream.array(&[0.1, -300.7, 1e300])?;
+        let single = x.cast::<f32>().cast::<f64>();
+        let wrapped = x.cast::<i32>().cast::<u8>().cast::<f64>();
+        let truth = x.cast::<bool>().cast::<f64>();
+        stream.flush()?;
+        assert_bits(&single, &[0.1_f32.into(), (-300.7_f32).into(), f64::INFINITY]);
+        assert_bits(&wrapped, &[0.0, 212.0, 255.0]);
+        assert_bits(&truth, &[1.0; 3]);
+        Ok(())
+    });
+}

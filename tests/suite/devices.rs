@@ -1,0 +1,79 @@
+//! Finding and opening devices.
+
+use offload_array::prelude::*;
+use offload_array::{DType, Error};
+
+use crate::process::{Scratch, assert_passes, is_child, rerun};
+use crate::support::{Outcome, assert_mentions, assert_refused, device_names, each_device};
+
+#[test]
+fn the_cpu_is_always_there() -> Outcome {
+    let cpu = Device::cpu();
+    assert_eq!((cpu.backend(), cpu.is_gpu()), (Backend::Cpu, false));
+    assert!(cpu.supports(DType::F64) && cpu.supports(DType::Complex64));
+    assert_eq!([Device::open("cpu")?, Device::open("cpu:0")?], [cpu.clone(), cpu.clone()]);
+    assert!(Device::all().contains(&cpu));
+    Ok(())
+}
+
+#[test]
+fn a_name_opens_a_listed_device_of_its_back_end() -> Outcome {
+    for name in device_names() {
+        let device = Device::open(&name)?;
+        assert!(name.starts_with(&format!("{:?}", device.backend()).to_lowercase()));
+        assert_eq!(Device::open(&name)?, device);
+        assert_eq!(Device::all().iter().filter(|listed| **listed == device).count(), 1);
+        assert!(!device.name().is_empty());
+    }
+    Ok(())
+}
+
+#[test]
+fn streams_and_arrays_know_their_device() {
+    each_device(|stream| {
+        let a = stream.zeros::<u8>(1)?;
+        assert_eq!([a.device(), a.stream().device()], [stream.device(), stream.device()]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_wrong_name_is_an_error_that_lists_the_devices() {
+    for name in ["tpu", "", "cpu:1", "cuda:99", "opencl:99", "opencl:-1", "cpu:x", "cpu:0:0"] {
+        let error = Device::open(name).unwrap_err();
+        assert!(matches!(error, Error::NoDevice { .. }), "{error}");
+        assert_mentions(&error.to_string(), &[&format!("`{name}`"), "cpu"]);
+    }
+}
+
+#[test]
+fn the_environment_overrides_the_best_device() -> Outcome {
+    if is_child() {
+        match std::env::var("OFFLOAD_DEVICE")?.as_str() {
+            "abacus" => assert_refused(Device::best(), &["abacus", "cpu"]),
+            name => assert_eq!(Device::best()?, Device::open(name)?),
+        }
+        return Ok(());
+    }
+    for name in device_names().iter().map(String::as_str).chain(["abacus"]) {
+        let mut child = rerun("devices::the_environment_overrides_the_best_device")?;
+        assert_passes(child.env("OFFLOAD_DEVICE", name).spawn()?);
+    }
+    Ok(())
+}
+
+#[test]
+fn without_a_gpu_the_best_device_is_the_cpu() -> Outcome {
+    if is_child() {
+        assert_refused(Device::open("cuda"), &["no such device"]);
+        let gpu = Device::all().into_iter().find(Device::is_gpu);
+        assert_eq!(Device::best()?, gpu.unwrap_or_else(Device::cpu));
+        return Ok(());
+    }
+    // Not every OpenCL loader heeds the variable, so the child allows for an OpenCL GPU.
+    let no_vendors = Scratch::new()?;
+    let mut child = rerun("devices::without_a_gpu_the_best_device_is_the_cpu")?;
+    child.env_remove("OFFLOAD_DEVICE").env("CUDA_VISIBLE_DEVICES", "-1").env("OCL_ICD_VENDORS", &no_vendors.0);
+    assert_passes(child.spawn()?);
+    Ok(())
+}

@@ -1,0 +1,42 @@
+//! The integration tests, one module a topic.
+//!
+//! | variable | meaning |
+//! |---|---|
+//! | `OFFLOAD_TEST_DEVICES` | the devices that each test runs on, such as `cpu,opencl,cuda`; `cpu` by default |
+//! | `PROPTEST_CASES`, `PROPTEST_RNG_SEED` | the number of random programs in `properties`, and their seed |
+//!
+//! The binary needs no cargo and no data files, so it can be copied to another machine. `--ignored` runs the tests that
+//! need gigabytes. Each distinct kernel takes 0.1 to 0.3 s to compile on OpenCL and CUDA, so tests compute many results
+//! from shared inputs and flush them together.
+
+#![allow(clippy::reversed_empty_ranges, reason = "`s![1..-1]` counts its end from the back")]
+
+mod boundaries;
+mod casts;
+mod complex;
+mod creation;
+mod devices;
+#[cfg(unix)]
+mod disk_cache;
+mod edge_cases;
+mod errors;
+mod floats;
+mod fusion;
+mod integers;
+mod invoke;
+mod loops;
+mod memory;
+#[cfg(feature = "npy")]
+mod npy;
+mod operands;
+mod patterns;
+mod process;
+mod properties;
+mod reductions;
+mod samples;
+mod streams;
+mod support;
+mod transfers;
+mod views;
+mod workloads;
+mod writes;

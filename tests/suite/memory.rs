@@ -1,0 +1,146 @@
+//! The pool, the memory limit, and the memory that pending work holds.
+
+use offload_array::Error;
+
+use crate::samples::assert_bits;
+use crate::support::{MIB, allow_bytes, assert_refused, bytes_in_use, cost_of, each_device_alone};
+
+#[test]
+fn memory_is_counted_until_the_last_holder_is_dropped() {
+    each_device_alone(|stream| {
+        let before = bytes_in_use(stream)?;
+        let a = stream.array(&vec![1_u8; 4 * MIB])?;
+        let clone = a.clone();
+        drop(a);
+        assert_eq!(bytes_in_use(stream)?, before + 4 * MIB);
+        drop(clone);
+        assert_eq!(bytes_in_use(stream)?, before);
+        assert!(stream.device().stats().peak_bytes as usize >= before + 4 * MIB);
+        stream.device().reset_peak_bytes();
+        assert_eq!(stream.device().stats().peak_bytes as usize, before);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_stored_result_lets_its_inputs_go() {
+    each_device_alone(|stream| {
+        let before = bytes_in_use(stream)?;
+        let total = stream.array(&vec![1_i64; MIB])?.sum();
+        assert!(bytes_in_use(stream)? < before + MIB);
+        assert_eq!(total.item()?, MIB as i64);
+        Ok(())
+    });
+}
+
+#[test]
+fn the_pool_is_emptied_before_memory_runs_out() {
+    each_device_alone(|stream| {
+        allow_bytes(stream, 100 * MIB)?;
+        let host = vec![7_u8; 80 * MIB];
+        drop(stream.array(&host[..60 * MIB])?);
+        assert_eq!(stream.array(&host)?.get([80 * MIB - 1])?, 7);
+        Ok(())
+    });
+}
+
+#[test]
+fn memory_that_queued_work_holds_is_waited_for() {
+    each_device_alone(|stream| {
+        allow_bytes(stream, 20 * MIB)?;
+        let other = stream.device().new_stream()?;
+        for round in 0..20 {
+            let a = [stream, &other][round % 2].full((12 + round % 5) * MIB, 1_u8)?;
+            a.eval()?;
+        }
+        Ok(stream.sync().and(other.sync())?)
+    });
+}
+
+#[test]
+fn an_upload_past_the_limit_is_an_error_until_the_limit_is_lifted() {
+    each_device_alone(|stream| {
+        let host = vec![7_u8; 4 * MIB];
+        allow_bytes(stream, MIB)?;
+        assert!(matches!(stream.array(&host), Err(Error::OutOfMemory { .. })));
+        assert_refused((stream.array(&[1_u8])? + &host).get([0]), &["out of memory"]);
+        stream.device().set_memory_limit(None);
+        assert_eq!(stream.array(&host)?.get([0])?, 7);
+        Ok(())
+    });
+}
+
+#[test]
+fn lowering_the_limit_harms_no_stored_array() {
+    each_device_alone(|stream| {
+        let host = vec![7_u8; MIB];
+        let a = stream.array(&host)?;
+        stream.device().set_memory_limit(Some(0));
+        assert_bits(&a, &host);
+        Ok(())
+    });
+}
+
+#[test]
+fn pending_work_is_cut_before_memory_runs_out() {
+    each_device_alone(|stream| {
+        allow_bytes(stream, 16 * MIB)?;
+        let host = vec![1_u8; 2 * MIB];
+        let mut total = stream.zeros::<u8>(host.len())?;
+        for _ in 0..40 {
+            total += stream.array(&host)?;
+        }
+        assert_eq!(total.get([MIB])?, 40);
+        Ok(())
+    });
+}
+
+#[test]
+fn pending_work_keeps_at_most_256_mib_alive() {
+    each_device_alone(|stream| {
+        let host = vec![1_u8; 16 * MIB];
+        let cost = cost_of(stream, || {
+            let mut total = stream.zeros::<u8>(host.len())?;
+            for _ in 0..40 {
+                total += stream.array(&host)?;
+            }
+            assert_eq!(total.get([MIB])?, 40);
+            Ok(())
+        })?;
+        // Two arrays have names at a time, and a cut needs room for its result.
+        assert!(cost.extra_bytes <= (256 + 3 * 16) * MIB, "{cost:?}");
+        Ok(())
+    });
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn host_memory_stays_bounded_without_a_sync() {
+    fn resident_bytes() -> usize {
+        let status = std::fs::read_to_string("/proc/self/status").unwrap();
+        let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap();
+        line.trim_end_matches("kB").trim().parse::<usize>().unwrap() << 10
+    }
+
+    crate::process::isolated("memory::host_memory_stays_bounded_without_a_sync", || {
+        each_device_alone(|stream| {
+            let (mut x, mut y) = (stream.array(&[0_i32; 64])?, stream.array(&[0_i32; 64])?);
+            let mut run = |steps: i32, flush: bool| {
+                for k in 1..=steps {
+                    x.fill(k);
+                    y.slice_mut(offload_array::s![1..]).fill(k);
+                    if flush {
+                        stream.flush().unwrap();
+                    }
+                }
+                let resident = resident_bytes();
+                assert_eq!((x.get([63]).unwrap(), y.get([63]).unwrap()), (steps, steps));
+                resident
+            };
+            let warm = run(5000, false).max(run(5000, true));
+            let grown = run(100_000, false).max(run(50_000, true));
+            assert!(grown < warm + 16 * MIB, "grew from {warm} to {grown} bytes");
+            Ok(())
+        });
+    });
+}

@@ -1,0 +1,144 @@
+//! Runs a test on each device, and observes its costs and panics.
+//! Invariant: while a test that reads a device's counters or limits its memory runs, no other test uses any device.
+
+use std::cell::{Cell, RefCell};
+use std::fmt::Debug;
+use std::panic::{self, AssertUnwindSafe, Location};
+use std::sync::{Once, PoisonError, RwLock};
+
+use offload_array::prelude::*;
+
+pub type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
+
+pub const MIB: usize = 1 << 20;
+
+static TURN: RwLock<()> = RwLock::new(());
+
+pub fn device_names() -> Vec<String> {
+    let names = std::env::var("OFFLOAD_TEST_DEVICES").unwrap_or_else(|_| "cpu".into());
+    names.split(',').map(|name| name.trim().to_owned()).collect()
+}
+
+/// Leaves the device idle and unlimited for the next test, even after a panic.
+struct Visit(Stream);
+
+impl Drop for Visit {
+    fn drop(&mut self) {
+        let _ = self.0.sync();
+        self.0.device().set_memory_limit(None);
+    }
+}
+
+fn visit(names: &[String], test: &dyn Fn(&Stream) -> Outcome) {
+    for name in names {
+        let stream = Device::open(name).and_then(|device| device.new_stream());
+        let visit = Visit(stream.unwrap_or_else(|error| panic!("OFFLOAD_TEST_DEVICES: {error}")));
+        println!("on {}", visit.0.device());
+        test(&visit.0).unwrap_or_else(|error| panic!("on {name}: {error}"));
+    }
+}
+
+/// Runs `test` on a new stream of each device, beside other tests.
+pub fn each_device(test: impl Fn(&Stream) -> Outcome) {
+    let _shared = TURN.read().unwrap_or_else(PoisonError::into_inner);
+    visit(&device_names(), &test);
+}
+
+/// Like [`each_device`], for a test that reads counters or sets a memory limit.
+pub fn each_device_alone(test: impl Fn(&Stream) -> Outcome) {
+    let _alone = TURN.write().unwrap_or_else(PoisonError::into_inner);
+    visit(&device_names(), &test);
+}
+
+/// For a test that holds up or fails a kernel written in Rust, which only the CPU device runs.
+pub fn cpu_alone(test: impl Fn(&Stream) -> Outcome) {
+    let _alone = TURN.write().unwrap_or_else(PoisonError::into_inner);
+    visit(&["cpu".into()], &test);
+}
+
+/// A stream on another device than that of `stream`, if the tests may use one.
+pub fn foreign_stream(stream: &Stream) -> Outcome<Option<Stream>> {
+    for name in device_names().iter().map(String::as_str).chain(["cpu"]) {
+        let device = Device::open(name)?;
+        if device != stream.device() {
+            return Ok(Some(device.new_stream()?));
+        }
+    }
+    Ok(None)
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Cost {
+    pub launches: usize,
+    pub compiles: usize,
+    pub bytes_up: usize,
+    pub bytes_down: usize,
+    /// The most memory in use, beyond what was in use at the start.
+    pub extra_bytes: usize,
+}
+
+/// What `work` costs, up to the end of a `sync`. Arrays that it drops before then may never be computed.
+pub fn cost_of(stream: &Stream, mut work: impl FnMut() -> Outcome) -> Outcome<Cost> {
+    let device = stream.device();
+    stream.sync()?;
+    device.reset_peak_bytes();
+    let before = device.stats();
+    work()?;
+    stream.sync()?;
+    let after = device.stats();
+    Ok(Cost {
+        launches: (after.launches - before.launches) as usize,
+        compiles: (after.compiles - before.compiles) as usize,
+        bytes_up: (after.bytes_up - before.bytes_up) as usize,
+        bytes_down: (after.bytes_down - before.bytes_down) as usize,
+        extra_bytes: (after.peak_bytes - before.bytes_in_use) as usize,
+    })
+}
+
+pub fn bytes_in_use(stream: &Stream) -> Outcome<usize> {
+    stream.sync()?;
+    Ok(stream.device().stats().bytes_in_use as usize)
+}
+
+/// Lets the device hold `bytes` more than it does now.
+pub fn allow_bytes(stream: &Stream, bytes: usize) -> Outcome {
+    stream.device().set_memory_limit(Some((bytes_in_use(stream)? + bytes) as u64));
+    Ok(())
+}
+
+#[track_caller]
+pub fn assert_mentions(message: &str, facts: &[&str]) {
+    for fact in facts {
+        assert!(message.contains(fact), "`{message}` does not mention `{fact}`");
+    }
+}
+
+#[track_caller]
+pub fn assert_refused<T: Debug>(result: offload_array::Result<T>, facts: &[&str]) {
+    assert_mentions(&result.unwrap_err().to_string(), facts);
+}
+
+thread_local! {
+    static EXPECTING_PANIC: Cell<bool> = const { Cell::new(false) };
+    static PANIC_PLACE: RefCell<(String, u32)> = const { RefCell::new((String::new(), 0)) };
+}
+
+/// Checks that `action` panics, that the panic points at the line of this call, and that it mentions the facts.
+#[track_caller]
+pub fn assert_panics<R>(action: impl FnOnce() -> R, facts: &[&str]) {
+    static HOOK: Once = Once::new();
+    HOOK.call_once(|| {
+        let report = panic::take_hook();
+        panic::set_hook(Box::new(move |info| match info.location() {
+            Some(place) if EXPECTING_PANIC.get() => PANIC_PLACE.set((place.file().into(), place.line())),
+            _ => report(info),
+        }));
+    });
+    EXPECTING_PANIC.set(true);
+    let payload = panic::catch_unwind(AssertUnwindSafe(action)).err();
+    EXPECTING_PANIC.set(false);
+    let message = payload.expect("no panic").downcast::<String>().expect("a panic without a formatted message");
+    let caller = Location::caller();
+    assert_eq!(PANIC_PLACE.take(), (caller.file().into(), caller.line()), "the place of `{message}`");
+    assert_mentions(&message, facts);
+}

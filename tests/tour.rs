@@ -1,0 +1,156 @@
+//! The public surface, as a user writes it, on each device that `OFFLOAD_TEST_DEVICES` names (else on the best one).
+
+use std::sync::{Mutex, PoisonError};
+
+use offload_array::ndarray::array;
+use offload_array::prelude::*;
+use offload_array::{Float, Result};
+
+fn each_device(test: impl Fn(Stream) -> Result<()>) -> Result<()> {
+    // Counters are per device, so the tests take turns.
+    static TURN: Mutex<()> = Mutex::new(());
+    let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+    match std::env::var("OFFLOAD_TEST_DEVICES") {
+        Ok(names) => names.split(',').try_for_each(|name| test(Device::open(name.trim())?.new_stream()?)),
+        Err(_) => test(Device::best()?.new_stream()?),
+    }
+}
+
+#[test]
+fn operators_broadcast_over_arrays_scalars_and_host_data() -> Result<()> {
+    each_device(|stream| {
+        let mut a = stream.array(&array![[1.0, 2.0, 3.0], [4.0, 5.0, 6.0]])?;
+        let row = stream.array(&[10.0_f64, 20.0, 30.0])?;
+        a *= 2.0;
+        a += &row;
+        a -= &array![[2.0], [8.0]];
+        assert_eq!(a.to_ndarray()?, array![[10.0, 22.0, 34.0], [10.0, 22.0, 34.0]].into_dyn());
+        assert_eq!((60.0 / &row).pow(2.0).to_vec()?, [36.0, 9.0, 4.0]);
+        assert_eq!((-&row).abs().reverse().to_vec()?, [30.0, 20.0, 10.0]);
+        assert_eq!(row.greater(15.0).if_else(&row, 0.0).to_vec()?, [0.0, 20.0, 30.0]);
+
+        let message = a.try_add(&a.t()).unwrap_err().to_string();
+        assert!(message.contains("[2, 3]") && message.contains("[3, 2]"));
+        Ok(())
+    })
+}
+
+#[test]
+fn complex_numbers_and_casts() -> Result<()> {
+    each_device(|stream| {
+        let z = stream.array(&[Complex64::new(3.0, 4.0), Complex64::new(0.0, -2.0)])?;
+        let length: OffloadArray<f64> = z.abs();
+        assert_eq!(length.cast::<i32>().to_vec()?, [5, 2]);
+        assert_eq!((z.conj() * &length * 2.0).im().to_vec()?, [-40.0, 8.0]);
+        let mut w = length.to_complex(1.0);
+        w *= 2.0;
+        assert_eq!(w.get([1])?, Complex64::new(4.0, 2.0));
+        Ok(())
+    })
+}
+
+#[test]
+fn arrays_are_values_and_only_mut_changes_them() -> Result<()> {
+    each_device(|stream| {
+        let mut a = stream.arange(0_i32, 6, 1)?;
+        let (copy, doubled, head) = (a.clone(), &a * 2, a.slice(s![..2]));
+        a.slice_assign(s![1..], a.slice(s![..-1]));
+        a.slice_mut(s![..;2]).add_assign(100);
+        a.slice_mut(s![-1..]).fill(7);
+        assert_eq!(a.to_vec()?, [100, 0, 101, 2, 103, 7]);
+        assert_eq!(copy.to_vec()?, [0, 1, 2, 3, 4, 5]);
+        assert_eq!(doubled.to_vec()?, [0, 2, 4, 6, 8, 10]);
+        assert_eq!(head.to_vec()?, [0, 1]);
+        a.slice_sub_assign(s![..2], a.slice(s![2..4]));
+        assert_eq!((a.get([0])?, a.slice(s![..3]).to_string()), (-1, "[-1, -2, 101]".into()));
+        Ok(())
+    })
+}
+
+#[test]
+fn an_expression_is_one_kernel_whatever_its_scalars() -> Result<()> {
+    each_device(|stream| {
+        let x = stream.array(&vec![3.0_f32; 100_000])?;
+        let run = |k: f32| ((k * &x + 4.0).sqrt() * x.reverse()).to_vec();
+        assert_eq!(run(4.0)?[0], 12.0);
+        let before = stream.device().stats();
+        assert_eq!(run(7.0)?[99_999], 15.0);
+        let after = stream.device().stats();
+        assert_eq!((after.launches - before.launches, after.compiles - before.compiles), (1, 0));
+        Ok(())
+    })
+}
+
+#[test]
+fn invoke_copies_host_slices_in_and_out() -> Result<()> {
+    each_device(|stream| {
+        let source = Source::new()
+            .opencl(
+                "kernel void axpy(global float *y, global const float *x, float a, uint n) {
+                     size_t i = get_global_id(0);
+                     if (i < n) y[i] += a * x[i];
+                 }",
+            )
+            .cuda(
+                r#"extern "C" __global__ void axpy(float *y, const float *x, float a, unsigned n) {
+                     unsigned i = blockIdx.x * blockDim.x + threadIdx.x;
+                     if (i < n) y[i] += a * x[i];
+                 }"#,
+            )
+            .rust("axpy", |args| {
+                let (y, x, a, _n): (&mut [f32], &[f32], f32, u32) = args.unpack()?;
+                y.iter_mut().zip(x).for_each(|(y, x)| *y += a * x);
+                Ok(())
+            });
+        let library = stream.device().compile(&source)?;
+        assert!(library.kernel("axby").unwrap_err().to_string().contains("axpy"));
+        let axpy = library.kernel("axpy")?;
+
+        let mut host = vec![1.0_f32, 2.0, 3.0];
+        let mut x = stream.ones::<f32>(3)?;
+        // SAFETY: in both calls the kernel touches n = 3 elements of buffers that hold 3.
+        unsafe {
+            stream.invoke(&axpy, Launch::global([3]), (&mut host[..], &x, 10.0_f32, 3_u32))?;
+            stream.invoke(&axpy, Launch::global([3]), (&mut x, &host[..], 2.0_f32, 3_u32))?;
+        }
+        assert_eq!(host, [11.0, 12.0, 13.0]);
+        assert_eq!(x.to_vec()?, [23.0, 25.0, 27.0]);
+        Ok(())
+    })
+}
+
+#[test]
+fn a_bound_array_mirrors_host_memory_on_request() -> Result<()> {
+    each_device(|stream| {
+        let mut host = [1_i64, 2, 3];
+        let mut bound = stream.bind(&mut host)?;
+        *bound *= 5;
+        assert_eq!(bound.host(), &[1, 2, 3]);
+        bound.update_host()?;
+        bound.host_mut()[0] = 0;
+        bound.update_device()?;
+        assert_eq!(bound.to_vec()?, [0, 10, 15]);
+        Ok(())
+    })
+}
+
+fn softmax<T: Float>(x: &OffloadArray<T>) -> OffloadArray<T> {
+    let e = (x - x.max_axis(Axis(1)).insert_axis(Axis(1))).exp();
+    &e / e.sum_axis(Axis(1)).slice(s![.., NewAxis])
+}
+
+fn logistic<T: Float>(x: &OffloadArray<T>, rate: T) -> OffloadArray<T> {
+    T::one() / ((-rate * T::of(0.5) * x).exp() + T::one())
+}
+
+#[test]
+fn reductions_stay_on_the_device_until_read() -> Result<()> {
+    each_device(|stream| {
+        let x = stream.linspace(0.0_f64, 5.0, 6)?.reshape([2, 3])?;
+        assert_eq!((&x - x.mean()).abs().max().item()?, 2.5);
+        assert_eq!(x.argmax_axis(Axis(0)).to_vec()?, [1_i64, 1, 1]);
+        assert_eq!(logistic(&x, 3.0).min().item()?, 0.5);
+        assert!((softmax(&x).sum().item()? - 2.0).abs() < 1e-12);
+        Ok(())
+    })
+}
