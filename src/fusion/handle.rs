@@ -13,6 +13,9 @@ use crate::ir::Op;
 use crate::layout::{Layout, Shape, c_order};
 use crate::runtime::Allocation;
 
+/// A read of less than one element in so many of a pending node computes those elements alone.
+const SPARSE: usize = 1 << 24;
+
 struct Shared {
     lane: Lane,
     view: ViewId,
@@ -133,6 +136,10 @@ impl Handle {
         }
         let fits = |layout: &Layout| layout.is_contiguous() && accept(layout.offset);
         let pinned = self.with(|scheduler| {
+            let node = &scheduler.graph[scheduler.graph[self.id()].node];
+            if node.recipe().is_some() && node.len() / SPARSE > self.len() {
+                return Ok(None);
+            }
             let allocation = self.store(scheduler)?.cloned();
             let layout = &scheduler.graph[self.id()].layout;
             Result::<_>::Ok(allocation.filter(|_| fits(layout)).map(|allocation| (allocation, layout.offset)))

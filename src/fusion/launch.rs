@@ -50,8 +50,10 @@ impl Scheduler {
         })?;
 
         for visit in draft.visits.iter().filter(|visit| visit.earlier.is_none() && visit.stays) {
-            let computed = &mut graph[visit.node].notes.computed;
-            *computed = computed.saturating_add(1);
+            // One that could never be stored does not grow more worth it.
+            let node = &mut graph[visit.node];
+            let fits = node.len() * node.dtype.size() <= runtime.specs.memory_bytes / 2;
+            node.notes.computed = node.notes.computed.saturating_add(fits.into());
         }
         for (store, &node) in draft.stores.iter().zip(&draft.outputs) {
             let buffer = draft.accesses[store.access].buffer.expect("a store has a buffer");

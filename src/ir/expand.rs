@@ -167,6 +167,8 @@ fn expand_real<'a>(op: Op, terms: &[Term<'a>], dtype: DType) -> Term<'a> {
         Op::Cast => a.cast(dtype),
         Op::Signum if dtype.is_float() => a.equal(a).if_else(a.constant(1.0).binary(Op::CopySign, a), a),
         Op::Signum => a.greater(0.0).cast(dtype) - a.less(0.0).cast(dtype),
+        // PoCL's loses the least subnormals. Below 2⁻⁶⁰ the result is the argument.
+        Op::Ln1p => a.abs().less(0.5_f64.powi(60)).if_else(a, a.unary(op)),
         Op::DivFloor => floor_division(a, terms[1]).0,
         Op::RemFloor => floor_division(a, terms[1]).1,
         Op::DivEuclid => {

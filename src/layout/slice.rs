@@ -3,6 +3,7 @@
 use ndarray::SliceInfoElem;
 
 use super::Layout;
+use super::shape::MAX_AXES;
 use crate::error::{Error, Result};
 
 impl Layout {
@@ -11,6 +12,10 @@ impl Layout {
         let named = cuts.iter().filter(|cut| !cut.is_new_axis()).count();
         if named != self.rank() {
             return Err(refuse(format!("the slice names {named} axes, and the array has {}", self.rank())));
+        }
+        let rank = cuts.iter().filter(|cut| !cut.is_index()).count();
+        if rank > MAX_AXES {
+            return Err(refuse(format!("the slice would have {rank} axes; the limit is {MAX_AXES}")));
         }
         let mut result = self.clone();
         // `axis` counts the result's axes, `source` this layout's.

@@ -123,7 +123,8 @@ macro_rules! float_routine {
             Op::Mul => routine!(|a: $F, b: $F| a * b),
             Op::Div => routine!(|a: $F, b: $F| a / b),
             Op::Rem => routine!(call |a: $F, b: $F| a % b),
-            Op::Pow => routine!(call |a: $F, b: $F| a.powf(b)),
+            // The C library makes an exception of signalling NaNs, which GPUs do not.
+            Op::Pow => routine!(call |a: $F, b: $F| if a == 1.0 || b == 0.0 { 1.0 } else { a.powf(b) }),
             Op::Atan2 => routine!(call |a: $F, b: $F| a.atan2(b)),
             Op::Hypot => routine!(call |a: $F, b: $F| a.hypot(b)),
             Op::CopySign => routine!(|a: $F, b: $F| a.copysign(b)),
