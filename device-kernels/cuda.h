@@ -22,6 +22,8 @@ typedef double2 c64;
 #define ITEM threadIdx.x
 #define BARRIER __syncthreads()
 #define high_product(a, b) __umulhi(a, b)
+#define ZERO(type) type{}
+#define funnel(low, high, bits) __funnelshift_r(low, high, bits)
 #define f32_from_bits(x) __uint_as_float(x)
 #define f64_from_bits(x) __longlong_as_double((i64)(x))
 #define f32_to_bits(x) __float_as_uint(x)

@@ -26,6 +26,8 @@ typedef double2 c64;
 #define ITEM get_local_id(0)
 #define BARRIER barrier(CLK_LOCAL_MEM_FENCE)
 #define high_product(a, b) mul_hi(a, b)
+#define ZERO(type) (type)(0)
+#define funnel(low, high, bits) ((u32)(upsample(high, low) >> (bits)))
 #define f32_from_bits(x) as_float(x)
 #define f64_from_bits(x) as_double(x)
 #define f32_to_bits(x) as_uint(x)

@@ -3,8 +3,8 @@
 use super::scalar::{memory_type, to_bits};
 use super::scope::Scope;
 use super::{Writer, emit, word};
-use crate::dtype::{DType, Scalar};
-use crate::ir::{Guard, Level, Route, Store, Stride, Value};
+use crate::dtype::DType;
+use crate::ir::{Access, Guard, Level, Route, Store, Stride, Value};
 
 /// The unsigned type that moves a chunk in one access.
 struct Carrier {
@@ -51,14 +51,29 @@ impl Writer<'_> {
         format!("buffer{}", self.kernel.accesses[access].buffer.expect("only offsets have no buffer"))
     }
 
-    /// The chunk's vector in memory, and the place of each lane in it.
-    fn vector(&self, access: usize, scope: Scope, pointer_type: &str) -> (String, Vec<usize>) {
+    /// The offset of the chunk's vector, and the place of each lane in it.
+    fn vector(&self, access: usize, scope: Scope) -> (String, Vec<usize>) {
         let mut places: Vec<usize> = (0..scope.lanes).collect();
         if self.kernel.strides_of(access)[self.kernel.lane_axis()] == Stride::Backward {
             places.reverse();
         }
-        let start = self.lane_address(access, scope, &places[0].to_string());
-        (format!("*(GLOBAL {pointer_type} *)({} + ({start}))", self.buffer(access)), places)
+        (self.lane_address(access, scope, &places[0].to_string()), places)
+    }
+
+    /// Declares `name` of a type, and loads it from an offset in an access's buffer if it is `wanted`.
+    pub(super) fn fetch(&mut self, access: usize, (name, type_name): (&str, &str), offset: &str, wanted: &str) {
+        let Access { buffer, guard, .. } = self.kernel.accesses[access];
+        let is_written = buffer.is_some_and(|buffer| self.kernel.buffers[buffer].written);
+        let pointer = format!("(GLOBAL const {type_name} *)({} + {name}_at)", self.buffer(access));
+        if is_written || matches!(guard, Guard::Outside(_)) || self.kernel.tuning.knob & 1 == 1 {
+            emit!(self, "const count {name}_at = {offset};");
+            emit!(self, "{type_name} {name} = ZERO({type_name});");
+            emit!(self, "if ({wanted}) {name} = *{pointer};");
+        } else {
+            // Loading the buffer's start instead needs no branch, so the compiler issues all loads together.
+            emit!(self, "const count {name}_any = {offset}, {name}_at = {wanted} ? {name}_any : 0;");
+            emit!(self, "const {type_name} {name} = *{pointer};");
+        }
     }
 
     fn pack(&self, carrier: &Carrier, words: &[String]) -> String {
@@ -77,32 +92,59 @@ impl Writer<'_> {
             Guard::Inside(window) => format!("inside{window}[u]"),
             Guard::Outside(window) => format!("({}[u] & ~inside{window}[u])", scope.masks()),
         };
-        let (buffer, zero) = (self.buffer(access), self.dialect.literal(Scalar::integer(dtype, 0)));
+        let element = ("element", &*memory_type(dtype));
         match kernel.accesses[access].route {
             Route::Vector => {
-                let carrier = Carrier::new(dtype, scope.lanes);
-                let (vector, places) = self.vector(access, scope, &format!("const {}", carrier.name));
-                let zeros = self.pack(&carrier, &vec!["0".into(); carrier.fields.len()]);
-                emit!(self, "{} bits = {zeros};", carrier.name);
-                emit!(self, "if ({mask} != 0) bits = {vector};");
+                let (carrier, (offset, places)) = (Carrier::new(dtype, scope.lanes), self.vector(access, scope));
+                self.fetch(access, ("bits", &carrier.name), &offset, &format!("{mask} != 0"));
                 for (lane, place) in places.into_iter().enumerate() {
-                    let shift = place % carrier.lanes_per_word * dtype.bits() as usize;
-                    let bits = format!("(bits{} >> {shift})", carrier.fields[place / carrier.lanes_per_word]);
-                    emit!(self, "v{value}[u][{lane}] = {};", self.dialect.value_of_bits(dtype, &|_| bits.clone()));
+                    let word = format!("bits{}", carrier.fields[place / carrier.lanes_per_word]);
+                    self.unpack(value, lane, &word, place % carrier.lanes_per_word);
                 }
             }
+            Route::Shifted => self.load_shifted(value, access, scope, &mask),
             Route::Tile => {
                 self.unrolled("l", scope.lanes, |w| emit!(w, "v{value}[u][l] = {};", w.tile_element(access)))
             }
             Route::Scalar if kernel.strides_of(access)[kernel.lane_axis()] == Stride::Zero => {
-                emit!(self, "{} shared = {zero};", memory_type(dtype));
-                emit!(self, "if ({mask} != 0) shared = {buffer}[{}];", self.lane_address(access, scope, "0"));
-                self.unrolled("l", scope.lanes, |w| emit!(w, "v{value}[u][l] = shared;"));
+                self.fetch(access, element, &self.lane_address(access, scope, "0"), &format!("{mask} != 0"));
+                self.unrolled("l", scope.lanes, |w| emit!(w, "v{value}[u][l] = element;"));
             }
             Route::Scalar => self.unrolled("l", scope.lanes, |w| {
-                emit!(w, "v{value}[u][l] = {zero};");
-                emit!(w, "if ({mask} >> l & 1) v{value}[u][l] = {buffer}[{}];", w.lane_address(access, scope, "l"));
+                w.fetch(access, element, &w.lane_address(access, scope, "l"), &format!("({mask} >> l & 1)"));
+                emit!(w, "v{value}[u][l] = element;");
             }),
+        }
+    }
+
+    /// Sets a lane of chunk `u` to the element at a place in a word.
+    fn unpack(&mut self, value: Value, lane: usize, word: &str, place: usize) {
+        let dtype = self.kernel.insts[value].dtype;
+        let bits = format!("({word} >> {})", place * dtype.bits() as usize);
+        emit!(self, "v{value}[u][{lane}] = {};", self.dialect.value_of_bits(dtype, &|_| bits.clone()));
+    }
+
+    /// Loads the two vectors that a chunk straddles, and shifts it out of their 32-bit words.
+    fn load_shifted(&mut self, value: Value, access: usize, scope: Scope, mask: &str) {
+        let (dtype, lanes) = (self.kernel.dtype_of(access), scope.lanes);
+        let Carrier { name, fields, lanes_per_word } = Carrier::new(dtype, lanes);
+        emit!(self, "const count first = {}, lead = first & {};", self.lane_address(access, scope, "0"), lanes - 1);
+        emit!(self, "const u32 held = {mask} << lead;");
+        self.fetch(access, ("low", &name), "first - lead", &format!("(held & {}) != 0", scope.full_mask()));
+        self.fetch(access, ("high", &name), &format!("first - lead + {lanes}"), &format!("held >> {lanes} != 0"));
+        let words = ["low", "high"].map(|half| fields.iter().map(|field| format!("{half}{field}")).collect::<Vec<_>>());
+        emit!(self, "u32 words[] = {{{}}};", words.concat().join(", "));
+        for step in (0..fields.len().ilog2()).rev().map(|bit| 1 << bit) {
+            self.unrolled("k", fields.len() + step, |w| {
+                emit!(w, "words[k] = lead & {} ? words[k + {step}] : words[k];", step * lanes_per_word);
+            });
+        }
+        if lanes_per_word > 1 {
+            let bits = format!("(u32)lead % {lanes_per_word} * {}", dtype.bits());
+            self.unrolled("k", fields.len(), |w| emit!(w, "words[k] = funnel(words[k], words[k + 1], {bits});"));
+        }
+        for lane in 0..lanes {
+            self.unpack(value, lane, &format!("words[{}]", lane / lanes_per_word), lane % lanes_per_word);
         }
     }
 
@@ -118,7 +160,8 @@ impl Writer<'_> {
         let (dtype, mask) = (self.kernel.dtype_of(access), format!("{}[u]", scope.masks()));
         if self.kernel.accesses[access].route == Route::Vector {
             let carrier = Carrier::new(dtype, scope.lanes);
-            let (vector, lanes) = self.vector(access, scope, &carrier.name);
+            let (offset, lanes) = self.vector(access, scope);
+            let vector = format!("*(GLOBAL {} *)({} + ({offset}))", carrier.name, self.buffer(access));
             let shifted = |(k, lane): (usize, &usize)| {
                 format!("{} << {}", to_bits(dtype, &self.value(value, &lane.to_string())), k * dtype.bits() as usize)
             };

@@ -2,7 +2,6 @@
 
 use super::scalar::memory_type;
 use super::{Writer, emit, word};
-use crate::dtype::Scalar;
 use crate::ir::{Level, Route, Tuning, header};
 
 impl Writer<'_> {
@@ -52,8 +51,7 @@ impl Writer<'_> {
                 let step = |axis: usize| [" + x", " + y"].get(x - axis).copied().unwrap_or("");
                 let address = w.address(access, |axis| Some(format!("(corner[{axis}]{})", step(axis))));
                 let exists = format!("corner[{x}] + x < {} && corner[{y}] + y < {}", len(x), len(y));
-                emit!(w, "{} element = {};", memory_type(dtype), w.dialect.literal(Scalar::integer(dtype, 0)));
-                emit!(w, "if ({exists}) element = {}[{address}];", w.buffer(access));
+                w.fetch(access, ("element", &memory_type(dtype)), &address, &format!("({exists})"));
                 emit!(w, "tile{access}[x][y] = element;");
             });
         }

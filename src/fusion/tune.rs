@@ -23,11 +23,10 @@ const RESIDENT_INSTS: usize = 96;
 const MAX_RUN: usize = 128;
 
 pub(crate) fn knob(name: &str, default: usize) -> usize {
-    static KNOBS: std::sync::OnceLock<Vec<(String, usize)>> = std::sync::OnceLock::new();
-    let knobs = KNOBS.get_or_init(|| {
-        std::env::vars().filter_map(|(k, v)| Some((k.strip_prefix("K_")?.to_string(), v.parse().ok()?))).collect()
-    });
-    knobs.iter().find(|(k, _)| k == name).map_or(default, |(_, v)| *v)
+    static ON: std::sync::OnceLock<bool> = std::sync::OnceLock::new();
+    if !*ON.get_or_init(|| std::env::var_os("SWEEP").is_some()) { return default; }
+    let all = std::env::var("KNOBS").unwrap_or_default();
+    all.split(',').find_map(|kv| kv.strip_prefix(name)?.strip_prefix('=')?.parse().ok()).unwrap_or(default)
 }
 
 /// How a lowered kernel is launched.
@@ -68,6 +67,7 @@ pub(super) fn tune(lowered: &mut Lowered, specs: &Specs, is_resident: bool) -> G
         items: floor_power(specs.max_items.min(knob("ITEMS", 256))),
     };
     tuner.lowered.kernel.tuning.narrow = tuner.is_narrow();
+    tuner.lowered.kernel.tuning.knob = knob("GEN", 0);
     tuner.choose_lanes(cost);
     match tuner.lowered.kernel.nest {
         Nest::Map => tuner.map(),
@@ -158,13 +158,24 @@ impl Tuner<'_> {
         };
         let is_aligned = (0..rank).all(|axis| self.phase(leader, axis, lanes) == 0);
         for access in 0..kernel.accesses.len() {
-            if self.is_run(access)
-                && (0..rank).all(|axis| self.phase(access, axis, lanes) == self.phase(leader, axis, lanes))
-            {
-                self.lowered.kernel.accesses[access].route = Route::Vector;
+            if self.is_run(access) {
+                self.lowered.kernel.accesses[access].route = self.route(access, leader, lanes);
             }
         }
         (self.tuning().lanes, self.tuning().anchor) = (lanes, (!is_aligned).then_some(leader));
+    }
+
+    /// How a run reaches its lanes, where chunks start with the leader's vectors.
+    fn route(&self, access: usize, leader: usize, lanes: usize) -> Route {
+        let kernel = &self.lowered.kernel;
+        let is_read_only = kernel.accesses[access].buffer.is_some_and(|buffer| !kernel.buffers[buffer].written);
+        if (0..kernel.rank).all(|axis| self.phase(access, axis, lanes) == self.phase(leader, axis, lanes)) {
+            Route::Vector
+        } else if is_read_only && lanes >= knob("SHIFT", 4) && self.lowered.stride(access, kernel.lane_axis()) == 1 {
+            Route::Shifted
+        } else {
+            Route::Scalar
+        }
     }
 
     /// Walks each axis in steps of `step(axis)` points. Returns the numbers of kept and of reduced steps.

@@ -101,6 +101,9 @@ pub(crate) enum Route {
     Scalar,
     /// In one aligned access. Buffers are padded to 16 bytes, so one that holds a valid element is in range.
     Vector,
+    /// For a load that runs forward, of up to 4 bytes a lane and at least 4 a chunk: from the two aligned vectors
+    /// that it straddles.
+    Shifted,
     /// Through a tile in local memory, which the group fills along the other axis.
     Tile,
 }
@@ -155,6 +158,7 @@ pub(crate) struct Tuning {
     pub split: bool,
     /// Whether offsets fit 32 bits.
     pub narrow: bool,
+    pub knob: usize,
 }
 
 /// The words at the start of every launch's arguments.
