@@ -28,3 +28,15 @@ typedef double2 c64;
 #define f64_from_bits(x) __longlong_as_double((i64)(x))
 #define f32_to_bits(x) __float_as_uint(x)
 #define f64_to_bits(x) ((u64)__double_as_longlong(x))
+
+// Whether the other `groups` - 1 have all been here, and their writes can be seen. The counter then wraps to 0.
+FUNCTION bool is_last_group(u32 *counter, u32 groups) {
+    __syncthreads();
+    bool is_last = false;
+    if (threadIdx.x == 0) {
+        __threadfence();
+        is_last = atomicInc(counter, groups - 1) == groups - 1;
+        __threadfence();
+    }
+    return __syncthreads_or(is_last);
+}

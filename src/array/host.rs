@@ -8,7 +8,7 @@ use super::element::{as_bytes, zeroed};
 use super::{Element, OffloadArray, PinnedBuffer};
 use crate::error::{Error, Result};
 use crate::fusion::{Handle, Lane};
-use crate::layout::{Layout, Shape, c_order, checked_len};
+use crate::layout::{Layout, Shape, Strides, c_order, checked_len};
 use crate::runtime::fresh_host_memory;
 
 pub(crate) mod sealed {
@@ -58,7 +58,7 @@ host_data! {
 }
 
 fn layout_of<T>(view: &ArrayRef<T, ndarray::IxDyn>) -> Layout {
-    let mut layout = Layout { shape: Shape::from_slice(view.shape()), strides: view.strides().into(), offset: 0 };
+    let mut layout = Layout { shape: Shape::from_slice(view.shape()), strides: Strides::from_slice(view.strides()), offset: 0 };
     layout.offset = layout.axes().map(|(len, stride)| len.saturating_sub(1) * stride.min(0).unsigned_abs()).sum();
     layout
 }

@@ -12,7 +12,7 @@ mod scope;
 
 use scalar::{memory_type, type_name};
 
-use crate::ir::{Expr, Kernel, Level, Nest, Op, Stage};
+use crate::ir::{Expr, Finish, Kernel, Level, Nest, Op, Stage};
 
 /// What differs between the dialects, beyond the macros of their headers.
 pub(crate) struct Dialect {
@@ -77,8 +77,10 @@ impl Writer<'_> {
             let constness = if buffer.written { "" } else { "const " };
             emit!(self, "    GLOBAL {constness}{} *RESTRICT buffer{index},", memory_type(buffer.dtype));
         }
-        if kernel.tuning.split {
-            self.line("    GLOBAL u8 *RESTRICT scratch,");
+        match kernel.tuning.finish {
+            Finish::Alone => (),
+            Finish::Relaunch => self.line("    GLOBAL u8 *RESTRICT scratch,"),
+            Finish::LastGroup => self.line("    GLOBAL u8 *scratch, GLOBAL u32 *tickets,"),
         }
         self.line("    const Words args) {");
         self.line("const count item = ITEM, group = GROUP;");

@@ -1,12 +1,12 @@
 //! The loop shapes with reductions.
 //!
 //! A *team* of work-items folds each output: first each member its own points, then all together in local memory.
-//! Where several groups share an output, they write partial results, and a second launch of the kernel folds those.
+//! Where several groups share an output, they write partial results, which a team folds in turn.
 
 use super::scalar::memory_type;
 use super::{Writer, emit, word};
 use crate::dtype::DType;
-use crate::ir::{Expr, Level, Nest, Op, Reducer, Tuning, Value, header};
+use crate::ir::{Expr, Finish, Level, Nest, Op, Reducer, Tuning, Value, header};
 
 /// How many partial results a work-item folds between two barriers.
 const RADIX: usize = 16;
@@ -69,7 +69,7 @@ impl Writer<'_> {
 
     pub(super) fn reduction(&mut self) {
         let (kernel, outputs) = (self.kernel, self.scope(Level::Output));
-        let Tuning { items, team, split, .. } = kernel.tuning;
+        let Tuning { items, team, finish, .. } = kernel.tuning;
         let slots = items / team;
         match kernel.nest {
             Nest::Rows => emit!(self, "const count slot = item / {team}, member = item % {team};"),
@@ -77,15 +77,19 @@ impl Writer<'_> {
         }
         // Neighbouring groups read neighbouring memory.
         let (splits, blocks) = (word(header::SPLITS), format!("(({} + {}) / {slots})", word(header::KEPT), slots - 1));
-        if split {
-            emit!(self, "const bool finishing = args.word[{}] != 0;", header::FINISHING);
+        if finish != Finish::Alone {
+            emit!(self, "const bool finishing = {};", match finish {
+                Finish::Relaunch => format!("args.word[{}] != 0", header::FINISHING),
+                _ => "false".into(),
+            });
             emit!(
                 self,
                 "const count period = {};",
                 if kernel.nest == Nest::Rows { format!("finishing ? 1 : {splits}") } else { blocks }
             );
             let (block, part) = if kernel.nest == Nest::Rows { ("/", "%") } else { ("%", "/") };
-            emit!(self, "const count output = group {block} period * {slots} + slot, part = group {part} period;");
+            emit!(self, "const count block = group {block} period, part = group {part} period;");
+            emit!(self, "const count output = block * {slots} + slot;");
         } else {
             emit!(self, "const count output = group * {slots} + slot;");
         }
@@ -93,8 +97,11 @@ impl Writer<'_> {
         self.section(Level::Output, 0);
         for (value, ..) in kernel.reductions() {
             emit!(self, "Partial{value} partial{value}[{}];", outputs.lanes);
-            self.unrolled("l", outputs.lanes, |w| emit!(w, "partial{value}[l] = IDENTITY{value};"));
+            if team > 1 {
+                emit!(self, "LOCAL Partial{value} team{value}[{}][{items}];", outputs.lanes);
+            }
         }
+        self.clear_partials();
         if kernel.is_resident(&self.stages) {
             self.resident()
         } else {
@@ -103,6 +110,12 @@ impl Writer<'_> {
         self.line("if (member == 0) {");
         self.stores(Level::Output);
         self.line("}");
+    }
+
+    fn clear_partials(&mut self) {
+        for (value, ..) in self.kernel.reductions() {
+            self.unrolled("l", self.scope(Level::Output).lanes, |w| emit!(w, "partial{value}[l] = IDENTITY{value};"));
+        }
     }
 
     /// Locates the chunks from number `first` on, and computes what needs no reduction.
@@ -127,9 +140,9 @@ impl Writer<'_> {
 
     /// The team walks through its points once.
     fn streamed(&mut self) {
-        let Tuning { team, chunks, split, .. } = self.kernel.tuning;
+        let Tuning { team, chunks, finish, .. } = self.kernel.tuning;
         let (total, share) = (word(header::REDUCED), word(header::SHARE));
-        if split {
+        if finish != Finish::Alone {
             emit!(self, "const count start = part * {share};");
             emit!(self, "const count end = finishing ? 0 : {total} - start < {share} ? {total} : start + {share};");
         } else {
@@ -141,24 +154,35 @@ impl Writer<'_> {
         self.accumulate(1);
         self.stores(Level::Point);
         self.line("}");
-        if split {
-            emit!(self, "const count parts = finishing && mask[0] != 0 ? {} : 0;", word(header::SPLITS));
-            self.line("#pragma unroll 4");
-            emit!(self, "for (count next = member; next < parts; next += {team}) {{");
-            self.for_each_partial("next", |value, stored| {
-                format!("partial{value}[l] = fold{value}(partial{value}[l], {stored});")
-            });
-            self.line("}");
+        if finish == Finish::Relaunch {
+            self.fold_parts("finishing");
         }
         self.fold_team(1, "member == 0");
-        if split {
-            self.line("if (!finishing) {");
-            self.line("if (member != 0 || mask[0] == 0) return;");
+        if finish != Finish::Alone {
+            self.line("if (!finishing && member == 0 && mask[0] != 0) {");
             self.for_each_partial("part", |value, stored| format!("{stored} = partial{value}[l];"));
-            self.line("return;");
             self.line("}");
         }
+        match finish {
+            Finish::Alone => (),
+            Finish::Relaunch => self.line("if (!finishing) return;"),
+            Finish::LastGroup => {
+                emit!(self, "if (!is_last_group(tickets + block, {})) return;", word(header::SPLITS));
+                self.clear_partials();
+                self.fold_parts("true");
+                self.fold_team(1, "member == 0");
+            }
+        }
         self.publish(1);
+    }
+
+    /// Folds this work-item's share of the groups' partial results, if `condition` holds.
+    fn fold_parts(&mut self, condition: &str) {
+        emit!(self, "const count parts = {condition} && mask[0] != 0 ? {} : 0;", word(header::SPLITS));
+        self.line("#pragma unroll 4");
+        emit!(self, "for (count next = member; next < parts; next += {}) {{", self.kernel.tuning.team);
+        self.for_each_partial("next", |value, stored| format!("partial{value}[l] = fold{value}(partial{value}[l], {stored});"));
+        self.line("}");
     }
 
     /// Emits `statement` for each reduction and lane, given its place in the scratch buffer.
@@ -222,7 +246,6 @@ impl Writer<'_> {
         let gather = |value: Value, first: &str, count: usize, step: usize| {
             tree(value, &(0..count).map(|k| format!("team{value}[l][{first} + {}]", k * step)).collect::<Vec<_>>())
         };
-        values.iter().for_each(|value| emit!(self, "LOCAL Partial{value} team{value}[{lanes}][{items}];"));
         each(self, &|value| format!("team{value}[l][item] = partial{value}[l];"));
         self.line("BARRIER;");
         if team > RADIX {

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::graph::{AxisSet, Graph, Kind, NodeId, Operand, State, ViewId};
+use super::graph::{AxisSet, Fold, Graph, Kind, NodeId, Operand, State, ViewId};
 use super::write::is_wide;
 use crate::dtype::{DType, Scalar};
 use crate::error::Error;
@@ -76,6 +76,7 @@ struct Frame {
 /// A state that a draft can go back to.
 pub(super) struct Mark {
     lens: [usize; 8],
+    scalar_words: usize,
     reduced: AxisSet,
     is_resident: bool,
 }
@@ -88,8 +89,9 @@ pub(super) struct Draft {
     /// Whether some point is needed again after a reduction over it.
     pub is_resident: bool,
     pub insts: Vec<Inst>,
-    /// The words of the scalar arguments, which follow the header.
-    pub scalars: Vec<u64>,
+    /// The node and the operand of each scalar argument, and the number of their words, which follow the header.
+    pub scalars: Vec<(NodeId, usize)>,
+    pub scalar_words: usize,
     pub walks: Vec<Walk>,
     pub windows: Vec<Region>,
     pub accesses: Vec<Access>,
@@ -115,7 +117,7 @@ pub(super) struct Draft {
 impl Draft {
     /// Starts a kernel for `root`, on a device that takes so many bytes of parameters.
     pub fn begin(&mut self, graph: &Graph, root: NodeId, parameter_bytes: usize) -> Result<(), Obstacle> {
-        self.rewind(&Mark { lens: [0; 8], reduced: 0, is_resident: false });
+        self.rewind(&Mark { lens: [0; 8], scalar_words: 0, reduced: 0, is_resident: false });
         self.max_words = parameter_bytes.min(MAX_PARAMETER_BYTES) / 8;
         let (node, recipe) = (&graph[root], graph.recipe(root));
         let target = match &recipe.kind {
@@ -124,7 +126,7 @@ impl Draft {
         };
         let dense = Layout::dense(match (&target, &recipe.kind, recipe.views().next()) {
             (Some(target), ..) => &target.shape,
-            (_, Kind::Reduce { .. }, Some(operand)) => &graph[operand].layout.shape,
+            (_, Kind::Reduce(_), Some(operand)) => &graph[operand].layout.shape,
             _ => &node.shape,
         });
         self.walks.push(Walk { strides: dense.strides, offset: 0, guard: Guard::Always });
@@ -142,12 +144,12 @@ impl Draft {
     pub fn add_root(&mut self, graph: &Graph, root: NodeId) -> Result<(), Obstacle> {
         let (node, recipe) = (&graph[root], graph.recipe(root));
         let walk = match &recipe.kind {
-            Kind::Reduce { axes, .. } => {
+            Kind::Reduce(fold) => {
                 let has_shape = recipe.views().all(|operand| graph[operand].layout.shape == self.shape);
-                if !has_shape || ![0, *axes].contains(&self.reduced) {
+                if !has_shape || ![0, fold.axes].contains(&self.reduced) {
                     return Err(Obstacle::Unfit);
                 }
-                self.reduced = *axes;
+                self.reduced = fold.axes;
                 self.output_walk()
             }
             Kind::Update(region) if node.shape != self.shape || !is_wide(region, node) => return Err(Obstacle::Unfit),
@@ -171,7 +173,7 @@ impl Draft {
             visits.len(),
             roots.len(),
         ];
-        Mark { lens, reduced: self.reduced, is_resident: self.is_resident }
+        Mark { lens, scalar_words: self.scalar_words, reduced: self.reduced, is_resident: self.is_resident }
     }
 
     pub fn rewind(&mut self, mark: &Mark) {
@@ -188,7 +190,7 @@ impl Draft {
         self.stores.clear();
         self.outputs.clear();
         self.stack.clear();
-        (self.reduced, self.is_resident) = (mark.reduced, mark.is_resident);
+        (self.scalar_words, self.reduced, self.is_resident) = (mark.scalar_words, mark.reduced, mark.is_resident);
     }
 
     /// Whether the last root reads a node that the draft had at `mark`.
@@ -218,7 +220,7 @@ impl Draft {
     /// Whether the kernel, with so many stores, stays within its limits.
     pub fn has_room(&self, stores: usize) -> bool {
         let (rank, buffers) = (self.shape.len() + 1, self.buffers.len() + stores);
-        let fixed = header::LEN + self.scalars.len() + rank * (AxisWords::LEN + 2 * self.windows.len());
+        let fixed = header::LEN + self.scalar_words + rank * (AxisWords::LEN + 2 * self.windows.len());
         let fits = |patterns: usize| fixed + patterns * rank + self.accesses.len() + stores + buffers < self.max_words;
         let is_new = |&walk: &usize| self.walks[..walk].iter().all(|other| other.strides != self.walks[walk].strides);
         self.insts.len() <= MAX_INSTS
@@ -264,9 +266,10 @@ impl Draft {
         self.insts.len() - 1
     }
 
-    fn argument(&mut self, scalar: Scalar) -> Value {
-        let word = header::LEN + self.scalars.len();
-        self.scalars.extend(scalar.words());
+    fn argument(&mut self, source: (NodeId, usize), scalar: Scalar) -> Value {
+        let word = header::LEN + self.scalar_words;
+        self.scalars.push(source);
+        self.scalar_words += scalar.words().len();
         self.emit(Expr::Argument(word), scalar.dtype)
     }
 
@@ -288,7 +291,7 @@ impl Draft {
         self.enter(root, walk);
         while let Some(frame) = self.stack.last() {
             let value = match self.next_operand(graph, frame.node, frame.walk, frame.values.len())? {
-                Some(Next::Scalar(scalar)) => self.argument(scalar),
+                Some(Next::Scalar(source, scalar)) => self.argument(source, scalar),
                 Some(Next::Node(node, walk)) => match self.reach(graph, node, walk)? {
                     Some(value) => value,
                     None => continue,
@@ -364,7 +367,7 @@ impl Draft {
         };
         let view = match recipe.operands.get(operand) {
             Some(Operand::View(view)) => *view,
-            Some(Operand::Scalar(scalar)) => return Ok(Some(Next::Scalar(*scalar))),
+            Some(Operand::Scalar(scalar)) => return Ok(Some(Next::Scalar((id, operand), *scalar))),
             None => return Ok(None),
         };
         let layout = &graph[view].layout;
@@ -410,7 +413,8 @@ impl Draft {
             Kind::Map(Op::Cast) if self.insts[values[0]].dtype == dtype => values[0],
             Kind::Map(op) => self.emit(Expr::Apply(*op, std::array::from_fn(|k| *values.get(k).unwrap_or(&0))), dtype),
             Kind::Indices => self.offsets(walk),
-            Kind::Reduce { reducer, positions, .. } => {
+            Kind::Reduce(fold) => {
+                let Fold { reducer, positions, .. } = &**fold;
                 self.is_resident |= self.is_late[values[0]];
                 let walk = || Walk { strides: positions.clone(), offset: 0, guard: Guard::Always };
                 let positions = reducer.locates().then(|| self.intern(walk())).map_or(0, |walk| self.offsets(walk));
@@ -434,6 +438,6 @@ impl Draft {
 }
 
 enum Next {
-    Scalar(Scalar),
+    Scalar((NodeId, usize), Scalar),
     Node(NodeId, WalkId),
 }

@@ -14,7 +14,7 @@ use crate::dtype::{DType, Scalar};
 use crate::error::Error;
 use crate::ir::{Op, Reducer};
 use crate::layout::{Layout, Region, Shape, Strides};
-use crate::runtime::Allocation;
+use crate::runtime::{Allocation, Timeline};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct NodeId(u32);
@@ -38,13 +38,19 @@ pub(super) struct Stamp {
 /// One bit for each axis of a shape.
 pub(super) type AxisSet = u32;
 
+/// Folds `axes` of an operand. `positions` number its elements for a reducer that locates.
+pub(super) struct Fold {
+    pub reducer: Reducer,
+    pub axes: AxisSet,
+    pub positions: Strides,
+}
+
 pub(super) enum Kind {
     /// The operands have the node's shape.
     Map(Op),
     /// Each element's own number.
     Indices,
-    /// Folds `axes` of the operand. `positions` number its elements for a reducer that locates.
-    Reduce { reducer: Reducer, axes: AxisSet, positions: Strides },
+    Reduce(Box<Fold>),
     /// The first operand, which is all of a node, with a region replaced by the second.
     Update(Box<Region>),
 }
@@ -67,7 +73,7 @@ impl Recipe {
     }
 
     pub fn views(&self) -> impl Iterator<Item = ViewId> + '_ {
-        (0..self.operands.len()).filter_map(|operand| self.view(operand))
+        self.operands.iter().filter_map(|operand| if let Operand::View(view) = operand { Some(*view) } else { None })
     }
 }
 
@@ -126,6 +132,8 @@ pub(super) struct Graph {
     free_views: Vec<ViewId>,
     doomed: Vec<ViewId>,
     births: u64,
+    /// The timelines that were given work under the lock.
+    pub started: SmallVec<[&'static Timeline; 2]>,
     /// By the number of a lane's timeline.
     pub backlogs: Vec<Backlog>,
     /// The memory that only pending work keeps alive, and its largest piece since there was none.
@@ -155,13 +163,8 @@ impl Index<ViewId> for Graph {
     }
 }
 
-/// Puts `item` in a free place, or else in a new one, and returns the place.
-fn occupy<T>(items: &mut Vec<T>, free: Option<u32>, item: T) -> u32 {
-    match free {
-        Some(place) => items[place as usize] = item,
-        None => items.push(item),
-    }
-    free.unwrap_or_else(|| u32::try_from(items.len() - 1).expect("host memory ends before 2³² arrays"))
+fn last_place<T>(items: &[T]) -> u32 {
+    u32::try_from(items.len() - 1).expect("host memory ends before 2³² arrays")
 }
 
 impl Graph {
@@ -186,19 +189,28 @@ impl Graph {
         &mut self.backlogs[id]
     }
 
-    /// Adds a node, which the caller must give a view.
-    pub fn add_node(&mut self, shape: Shape, dtype: DType, state: State) -> NodeId {
+    /// Adds an empty node, which the caller must give a view.
+    pub fn add_node(&mut self, shape: Shape, dtype: DType) -> NodeId {
         self.births += 1;
-        let (birth, views, notes) = (self.births, SmallVec::new(), Notes::default());
-        let node = Node { shape, dtype, birth, state: State::Empty, views, names: 0, notes };
-        let id = NodeId(occupy(&mut self.nodes, self.free_nodes.pop().map(|id| id.0), node));
-        self.set_state(id, state);
-        id
+        let (birth, notes) = (self.births, Notes::default());
+        if let Some(id) = self.free_nodes.pop() {
+            let node = &mut self[id];
+            (node.shape, node.dtype, node.birth, node.notes) = (shape, dtype, birth, notes);
+            return id;
+        }
+        self.nodes.push(Node { shape, dtype, birth, state: State::Empty, views: SmallVec::new(), names: 0, notes });
+        NodeId(last_place(&self.nodes))
     }
 
     pub fn add_view(&mut self, node: NodeId, layout: Layout, consumer: Option<NodeId>) -> ViewId {
         let view = View { node, layout, consumer, place: 0 };
-        let id = ViewId(occupy(&mut self.views, self.free_views.pop().map(|id| id.0), view));
+        let id = if let Some(id) = self.free_views.pop() {
+            self.views[id.0 as usize] = view;
+            id
+        } else {
+            self.views.push(view);
+            ViewId(last_place(&self.views))
+        };
         self.attach(id, node);
         id
     }
@@ -233,10 +245,11 @@ impl Graph {
             let stamp = self.stamp(id);
             self.backlog(&recipe.lane).add(stamp);
         }
-        if let State::Pending(recipe) = self.change(id, |node| std::mem::replace(&mut node.state, state)) {
-            self.backlog(&recipe.lane).forget_one();
-            self.doomed.extend(recipe.views());
+        if let State::Pending(recipe) = &self.nodes[id.index()].state {
+            self.backlogs[recipe.lane.timeline().id].forget_one();
+            recipe.views().for_each(|view| self.doomed.push(view));
         }
+        self.change(id, |node| node.state = state);
     }
 
     fn attach(&mut self, id: ViewId, node: NodeId) {
@@ -265,13 +278,14 @@ impl Graph {
     }
 
     /// Changes a node, and keeps the count of orphaned memory.
-    fn change<R>(&mut self, id: NodeId, change: impl FnOnce(&mut Node) -> R) -> R {
+    #[inline]
+    fn change(&mut self, id: NodeId, change: impl FnOnce(&mut Node)) {
         let node = &mut self.nodes[id.index()];
         self.orphaned_bytes -= node.orphaned_bytes();
-        let result = change(node);
-        let bytes = node.orphaned_bytes();
-        self.largest_orphan = if self.orphaned_bytes == 0 { bytes } else { self.largest_orphan.max(bytes) };
-        self.orphaned_bytes += bytes;
-        result
+        change(node);
+        if let bytes @ 1.. = node.orphaned_bytes() {
+            self.largest_orphan = if self.orphaned_bytes == 0 { bytes } else { self.largest_orphan.max(bytes) };
+            self.orphaned_bytes += bytes;
+        }
     }
 }

@@ -26,7 +26,7 @@ struct Shared {
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        self.lane.engine().dropped.lock().push(self.view);
+        self.lane.engine().drop_view(self.view);
     }
 }
 
@@ -52,7 +52,7 @@ impl Input<'_> {
 
 impl Handle {
     pub(super) fn new(graph: &mut Graph, lane: &Lane, node: NodeId, layout: Layout, doubts: Doubts) -> Self {
-        let (shape, dtype) = (Shape::from_slice(&layout.shape), graph[node].dtype);
+        let (shape, dtype) = (layout.shape.clone(), graph[node].dtype);
         let view = graph.add_view(node, layout, None);
         Self(Arc::new(Shared { lane: lane.clone(), view, shape, dtype, doubts }))
     }

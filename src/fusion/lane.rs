@@ -8,7 +8,7 @@ use super::graph::State;
 use super::{Doubts, Engine, Handle};
 use crate::dtype::{DType, Scalar};
 use crate::error::{Error, Result};
-use crate::layout::{Layout, checked_len};
+use crate::layout::{Layout, Shape, checked_len};
 use crate::runtime::{Allocation, Checkpoint, Timeline};
 
 struct Shared {
@@ -121,7 +121,8 @@ impl Lane {
 
     pub(super) fn adopt(&self, layout: Layout, dtype: DType, state: State) -> Handle {
         self.engine().with(|scheduler| {
-            let node = scheduler.graph.add_node([layout.len()][..].into(), dtype, state);
+            let node = scheduler.graph.add_node(Shape::filled(layout.len(), 1), dtype);
+            scheduler.graph.set_state(node, state);
             Handle::new(&mut scheduler.graph, self, node, layout, Doubts::default())
         })
     }

@@ -87,9 +87,9 @@ impl Lowered {
         let (axes, kept, nest) = draft.arrange();
         let points = |axes: &[Axis]| axes.iter().map(|axis| axis.len as u64).product();
         self.words.clear();
-        self.words.resize(header::LEN, 0);
+        // The scalars are filled in at the launch.
+        self.words.resize(header::LEN + draft.scalar_words, 0);
         (self.words[header::KEPT], self.words[header::REDUCED]) = (points(&axes[..kept]), points(&axes[kept..]));
-        self.words.extend(&draft.scalars);
 
         let kernel = &mut self.kernel;
         (kernel.rank, kernel.kept, kernel.nest, kernel.tuning) = (axes.len(), kept, nest, Tuning::default());

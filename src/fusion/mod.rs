@@ -2,6 +2,7 @@
 //!
 //! An operation only adds a node to its device's [`graph`]. When a result is wanted, [`plan`] picks the nodes that
 //! begin a kernel, [`schedule`] groups them, [`draft`] inlines everything else, and [`lower`] chooses the loops.
+//! Work that has been seen before skips all that, through [`replay`].
 //! Invariant: nothing waits for the device under an engine's lock, and dropping an array never takes it.
 
 mod backlog;
@@ -14,10 +15,14 @@ mod lower;
 mod outputs;
 mod plan;
 mod record;
+mod replay;
 mod schedule;
 mod tune;
 mod verdict;
 mod write;
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Release};
 
 pub use handle::{Handle, Input};
 pub use lane::Lane;
@@ -35,23 +40,36 @@ pub(crate) struct Engine {
     scheduler: Mutex<Scheduler>,
     /// The views of dropped arrays, which the next holder of the lock removes.
     dropped: Mutex<Vec<ViewId>>,
+    has_dropped: AtomicBool,
 }
 
 impl Engine {
     pub fn leak(driver: Box<dyn Driver>) -> &'static Self {
         let runtime = Runtime::new(driver);
-        Box::leak(Box::new(Self { runtime, scheduler: Mutex::default(), dropped: Mutex::default() }))
+        Box::leak(Box::new(Self { runtime, scheduler: Mutex::default(), dropped: Mutex::default(), has_dropped: false.into() }))
     }
 
     /// Runs `work` under the lock, then hands what it launched to the device.
     fn with<R>(&self, work: impl FnOnce(&mut Scheduler) -> R) -> R {
         let mut scheduler = self.scheduler.lock();
-        scheduler.graph.remove_views(|views| std::mem::swap(views, &mut self.dropped.lock()));
+        if self.has_dropped.load(Acquire) {
+            let mut dropped = self.dropped.lock();
+            self.has_dropped.store(false, Release);
+            scheduler.graph.remove_views(move |views| std::mem::swap(views, &mut dropped));
+        }
         let result = work(&mut scheduler);
-        let started = std::mem::take(&mut scheduler.started);
-        drop(scheduler);
-        started.into_iter().for_each(|timeline| self.runtime.submit(timeline));
+        if !scheduler.graph.started.is_empty() {
+            let started = std::mem::take(&mut scheduler.graph.started);
+            drop(scheduler);
+            started.iter().for_each(|timeline| self.runtime.submit(timeline));
+        }
         result
+    }
+
+    fn drop_view(&self, view: ViewId) {
+        let mut dropped = self.dropped.lock();
+        dropped.push(view);
+        self.has_dropped.store(true, Release);
     }
 
     /// The runtime, once the memory of dropped arrays has gone back to it.

@@ -65,10 +65,9 @@ enum Reading {
     Several,
 }
 
+/// What the last plan found out about a node.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Notes {
-    /// The last plan that met the node. The next three fields belong to it.
-    plan: u64,
     pub is_root: bool,
     reading: Reading,
     weight: Weight,
@@ -122,57 +121,26 @@ impl Graph {
     }
 }
 
-#[derive(Default)]
-pub(super) struct Planner {
-    plans: u64,
-    nodes: Vec<Stamp>,
-}
-
-impl Planner {
-    /// Replaces the targets in `roots` by all the roots that they need, from the youngest to the oldest.
-    pub fn plan(&mut self, graph: &mut Graph, roots: &mut Vec<Stamp>, cause: Cause) {
-        self.collect(graph, roots);
-        if self.nodes.len() == 1 && cause != Cause::Cut {
-            graph[roots[0].node].notes.is_root = true;
-            return;
-        }
-        self.nodes.sort_unstable_by_key(|stamp| stamp.birth);
-        self.nodes.iter().for_each(|stamp| graph.weigh(stamp.node));
-        for Stamp { node, .. } in roots.drain(..) {
-            let is_map = matches!(graph.recipe(node).kind, Kind::Map(_) | Kind::Indices);
-            let can_wait = is_map && graph.is_far_larger(node) && graph[node].notes.weight.depth <= SHALLOW;
-            if cause != Cause::Cut || !can_wait {
-                (graph[node].notes.is_root, graph[node].notes.reading) = (true, Reading::One(0));
-            }
-        }
-        for &stamp in self.nodes.iter().rev() {
-            if graph[stamp.node].notes.reading != Reading::Unread && decide(graph, stamp.node) {
-                roots.push(stamp);
-            }
+/// Replaces the targets in `roots` by all the roots that they need, from the youngest to the oldest. `nodes` are the
+/// targets and all that they depend on.
+pub(super) fn plan(graph: &mut Graph, nodes: &[NodeId], roots: &mut Vec<Stamp>, cause: Cause) {
+    let mut pending: Vec<Stamp> = nodes.iter().map(|&node| graph.stamp(node)).filter(|&stamp| graph.is_pending(stamp)).collect();
+    pending.sort_unstable_by_key(|stamp| stamp.birth);
+    for &Stamp { node, .. } in &pending {
+        graph[node].notes = Notes { computed: graph[node].notes.computed, ..Notes::default() };
+        graph.weigh(node);
+    }
+    roots.retain(|&target| graph.is_pending(target));
+    for Stamp { node, .. } in roots.drain(..) {
+        let is_map = matches!(graph.recipe(node).kind, Kind::Map(_) | Kind::Indices);
+        let can_wait = is_map && graph.is_far_larger(node) && graph[node].notes.weight.depth <= SHALLOW;
+        if cause != Cause::Cut || !can_wait {
+            (graph[node].notes.is_root, graph[node].notes.reading) = (true, Reading::One(0));
         }
     }
-
-    /// Lists the targets and all pending nodes that they depend on.
-    fn collect(&mut self, graph: &mut Graph, targets: &[Stamp]) {
-        self.plans += 1;
-        self.nodes.clear();
-        targets.iter().for_each(|target| self.meet(graph, target.node));
-        let mut next = 0;
-        while let Some(&Stamp { node, .. }) = self.nodes.get(next) {
-            for operand in 0..graph.recipe(node).operands.len() {
-                if let Some(view) = graph.recipe(node).view(operand) {
-                    self.meet(graph, graph[view].node);
-                }
-            }
-            next += 1;
-        }
-    }
-
-    fn meet(&mut self, graph: &mut Graph, id: NodeId) {
-        let node = &mut graph[id];
-        if node.recipe().is_some() && node.notes.plan != self.plans {
-            node.notes = Notes { plan: self.plans, computed: node.notes.computed, ..Notes::default() };
-            self.nodes.push(graph.stamp(id));
+    for stamp in pending.into_iter().rev() {
+        if graph[stamp.node].notes.reading != Reading::Unread && decide(graph, stamp.node) {
+            roots.push(stamp);
         }
     }
 }
@@ -181,7 +149,7 @@ impl Planner {
 fn decide(graph: &mut Graph, id: NodeId) -> bool {
     let notes = graph[id].notes;
     let is_root = notes.is_root
-        || matches!(graph.recipe(id).kind, Kind::Reduce { .. } | Kind::Update(_))
+        || matches!(graph.recipe(id).kind, Kind::Reduce(_) | Kind::Update(_))
         || (notes.reading == Reading::Several && !notes.weight.is_cheap());
     graph[id].notes.is_root = is_root;
     let own = if is_root { Reading::One(0) } else { notes.reading };
@@ -193,7 +161,7 @@ fn decide(graph: &mut Graph, id: NodeId) -> bool {
         }
         let is_whole = layout.is_contiguous() && layout.len() == graph[node].len();
         let reading = match own {
-            Reading::One(chain) if !is_whole => Reading::One(FxBuildHasher.hash_one((chain, layout))),
+            Reading::One(chain) if !is_whole => Reading::One(FxBuildHasher.hash_one((chain, &layout.shape[..], &layout.strides[..], layout.offset))),
             same => same,
         };
         let is_spread = layout.repeats() && layout.len() >= LARGE;

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 
 use smallvec::SmallVec;
 
-use super::graph::{AxisSet, Graph, Kind, NodeId, Operand, Recipe, State};
+use super::graph::{AxisSet, Fold, Graph, Kind, NodeId, Operand, Recipe, State};
 use super::schedule::Scheduler;
 use super::{Doubts, Handle, Input, Lane};
 use crate::dtype::{DType, Scalar};
@@ -29,7 +29,7 @@ impl Graph {
         match input {
             Input::Scalar(scalar) => Source::Scalar(*scalar),
             Input::Array(handle) => match &self[handle.id()] {
-                view if handle.shape() == shape => Source::View(view.node, arrange(&view.layout)),
+                view if view.layout.shape == *shape => Source::View(view.node, arrange(&view.layout)),
                 view => Source::View(view.node, arrange(&view.layout.broadcast(shape))),
             },
         }
@@ -48,7 +48,7 @@ impl Graph {
         kind: Kind,
         mut sources: impl FnMut(&Self, usize) -> Option<Source>,
     ) -> NodeId {
-        let node = self.add_node(shape, dtype, State::Empty);
+        let node = self.add_node(shape, dtype);
         let mut operands = SmallVec::new();
         while let Some(source) = sources(self, operands.len()) {
             operands.push(match source {
@@ -78,7 +78,7 @@ impl Lane {
         let mut shape = Shape::from_slice(inputs[0].shape());
         for input in inputs {
             input.handle().map_or(Ok(()), |handle| self.check_device(name, handle.lane()))?;
-            if input.shape() != &shape[..] && !input.shape().is_empty() {
+            if shape != *input.shape() && !input.shape().is_empty() {
                 shape = broadcast_shapes(name, &shape, input.shape())?;
             }
         }
@@ -98,7 +98,7 @@ impl Lane {
             return self.constant(&[n], &[0], Scalar::integer(DType::I64, 0));
         }
         Ok(self.engine().with(|Scheduler { graph, .. }| {
-            let node = graph.add_pending(self, ([n][..].into(), DType::I64), Kind::Indices, |_, _| None);
+            let node = graph.add_pending(self, (Shape::filled(n, 1), DType::I64), Kind::Indices, |_, _| None);
             Handle::new(graph, self, node, Layout::dense(&[n]), Doubts::default())
         }))
     }
@@ -118,7 +118,7 @@ impl Lane {
             scheduler.make_room(self, op as u8);
             let graph = &mut scheduler.graph;
             let layouts = inputs.iter().filter_map(|input| Some(&graph[input.handle()?.id()].layout));
-            let mut full = layouts.filter(|layout| &layout.shape[..] == shape && !layout.repeats());
+            let mut full = layouts.filter(|layout| layout.shape == *shape && !layout.repeats());
             let order = match order {
                 Some(order) => long_axes(shape, order),
                 None => long_axes(shape, &full.next().map_or_else(|| c_order(shape.len()), Layout::axis_order)),
@@ -171,7 +171,7 @@ impl Handle {
             let order = long_axes(shape, &graph[self.id()].layout.axis_order());
             let axes = (0..).zip(&order).map(|(bit, &axis)| AxisSet::from(is_folded(axis)) << bit).sum();
             let kept_order: AxisOrder = order.iter().copied().filter(|&axis| !is_folded(axis)).collect();
-            let kind = Kind::Reduce { reducer, axes, positions: permute(&positions, &order) };
+            let kind = Kind::Reduce(Box::new(Fold { reducer, axes, positions: permute(&positions, &order) }));
             let node = graph.add_pending(lane, (permute(shape, &kept_order), dtype), kind, |graph, k| {
                 (k == 0).then(|| graph.source(&self.input(), shape, |layout| layout.permuted(&order)))
             });

@@ -1,14 +1,13 @@
 //! Runs the roots of a plan from the oldest on, each with the later ones that can share its kernel.
 
-use smallvec::SmallVec;
-
 use super::draft::{Draft, Obstacle};
 use super::graph::{Graph, NodeId, Stamp, State};
 use super::lower::Lowered;
 use super::outputs::Extras;
-use super::plan::{Cause, Planner};
+use super::plan::{Cause, plan};
+use super::replay::Routines;
 use super::tune;
-use crate::runtime::Timeline;
+use crate::error::Error;
 
 const MAX_ROOTS: usize = 16;
 /// A kernel stops looking for company after this many roots that do not fit.
@@ -18,11 +17,9 @@ const MAX_MISSES: usize = 4;
 #[derive(Default)]
 pub(super) struct Scheduler {
     pub graph: Graph,
-    /// The timelines that were given work under the lock.
-    pub started: SmallVec<[&'static Timeline; 2]>,
     pub draft: Draft,
     pub lowered: Lowered,
-    planner: Planner,
+    pub routines: Routines,
     /// From the youngest to the oldest.
     roots: Vec<Stamp>,
 }
@@ -32,27 +29,41 @@ impl Scheduler {
     pub fn evaluate(&mut self, cause: Cause, choose: impl FnOnce(&Graph, &mut Vec<Stamp>)) {
         self.roots.clear();
         choose(&self.graph, &mut self.roots);
-        self.planner.plan(&mut self.graph, &mut self.roots, cause);
+        self.routines.survey(&self.graph, self.roots.iter().map(|target| target.node), cause);
+        if !self.routines.replay(&mut self.graph) {
+            plan(&mut self.graph, &self.routines.nodes, &mut self.roots, cause);
+            self.run_roots(cause);
+            self.routines.remember();
+        }
+    }
+
+    fn run_roots(&mut self, cause: Cause) {
         while let Some(&root) = self.roots.last() {
             if !self.graph.is_pending(root) {
                 self.roots.pop();
                 continue;
             }
-            let outcome = match self.run(root.node, Extras::Welcome(cause)) {
-                Err(Obstacle::Failure(_)) if self.draft.outputs != [root.node] => self.run(root.node, Extras::Refused),
-                outcome => outcome,
-            };
+            let mut outcome = self.run(root.node, Extras::Welcome(cause));
+            if matches!(outcome, Err(Obstacle::Failure(_))) && self.draft.outputs != [root.node] {
+                self.routines.abandon();
+                outcome = self.run(root.node, Extras::Refused);
+            }
             match outcome {
                 Ok(()) => (),
                 Err(Obstacle::Needs(node)) => self.add_root(node),
-                Err(Obstacle::Inherited(error)) => self.graph.set_state(root.node, State::Failed(Box::new(error))),
+                Err(Obstacle::Inherited(error)) => self.fail(root.node, error),
                 Err(Obstacle::Failure(error)) => {
                     self.graph.recipe(root.node).lane.report(&error);
-                    self.graph.set_state(root.node, State::Failed(Box::new(error)));
+                    self.fail(root.node, error);
                 }
                 Err(Obstacle::Unfit) => unreachable!("a kernel has the shape of its first root"),
             }
         }
+    }
+
+    fn fail(&mut self, node: NodeId, error: Error) {
+        self.routines.abandon();
+        self.graph.set_state(node, State::Failed(Box::new(error)));
     }
 
     fn add_root(&mut self, node: NodeId) {
@@ -66,6 +77,7 @@ impl Scheduler {
     pub fn run(&mut self, root: NodeId, extras: Extras) -> Result<(), Obstacle> {
         let specs = &self.graph.recipe(root).lane.engine().runtime.specs;
         if let Some(base) = self.graph.base_of_narrow_update(root) {
+            self.routines.abandon();
             return self.write_in_place(root, base, extras);
         }
         self.draft.begin(&self.graph, root, specs.parameter_bytes)?;

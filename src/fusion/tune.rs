@@ -3,8 +3,9 @@
 
 use super::draft::Draft;
 use super::lower::Lowered;
-use crate::backend::Specs;
-use crate::ir::{Expr, Guard, Nest, Route, Tuning, header};
+use crate::backend::{Backend, Specs};
+use crate::ir::{Expr, Finish, Guard, Nest, Route, Tuning, header};
+use crate::runtime::TICKETS;
 
 const VECTOR_BYTES: usize = 16;
 /// Offsets and counts below this leave room in 31 bits for the work-items beyond the end.
@@ -33,8 +34,10 @@ pub(crate) fn knob(name: &str, default: usize) -> usize {
 #[derive(Clone, Copy, Default)]
 pub(super) struct Geometry {
     pub groups: usize,
-    /// The groups of a second launch, which folds the partial results in the scratch buffer.
-    pub finishing_groups: Option<usize>,
+    pub items: usize,
+    pub finish: Finish,
+    /// The number of groups that have outputs of their own, and the size of their partial results.
+    pub blocks: usize,
     pub scratch_bytes: usize,
 }
 
@@ -221,7 +224,7 @@ impl Tuner<'_> {
         let most = floor_power(knob("MAPSTORE", 16) / self.tuning().lanes.max(2));
         let (items, chunks) = (self.items, self.chunks_for(knob("MAPBYTES", 32), most));
         (self.tuning().items, self.tuning().chunks) = (items, chunks);
-        Geometry { groups: count.div_ceil(items * chunks), ..Geometry::default() }
+        Geometry { groups: count.div_ceil(items * chunks), items, ..Geometry::default() }
     }
 
     fn tiles(&mut self) -> Geometry {
@@ -249,7 +252,7 @@ impl Tuner<'_> {
         }
         *self.tuning() = Tuning { items, chunks: area / (lanes * items), tile: [width, height], ..*self.tuning() };
         let (groups, _) = self.count_steps(|axis| [width, height].get(x - axis).copied().unwrap_or(1));
-        Geometry { groups, ..Geometry::default() }
+        Geometry { groups, items, ..Geometry::default() }
     }
 
     /// The size of a team, and the number of outputs in a group, where each member takes `chunks` at a time.
@@ -288,15 +291,14 @@ impl Tuner<'_> {
         let share = steps.div_ceil(splits) * team * chunks;
         let splits = reduced.div_ceil(share);
         (self.lowered.words[header::SPLITS], self.lowered.words[header::SHARE]) = (splits as u64, share as u64);
-        *self.tuning() = Tuning { items: team * slots, chunks, team, split: splits > 1, ..*self.tuning() };
-        if splits == 1 {
-            return Geometry { groups: blocks, ..Geometry::default() };
-        }
+        let finish = match self.specs.backend {
+            _ if splits == 1 => Finish::Alone,
+            Backend::Cuda if blocks <= TICKETS && knob("LAST", 1) == 1 => Finish::LastGroup,
+            _ => Finish::Relaunch,
+        };
+        let items = team * slots;
+        *self.tuning() = Tuning { items, chunks, team, finish, ..*self.tuning() };
         let partials = (splits * kept * if is_rows { 1 } else { self.tuning().lanes }).next_multiple_of(16);
-        Geometry {
-            groups: blocks * splits,
-            finishing_groups: Some(blocks),
-            scratch_bytes: partials * self.partial_bytes(),
-        }
+        Geometry { groups: blocks * splits, items, finish, blocks, scratch_bytes: partials * self.partial_bytes() }
     }
 }

@@ -140,6 +140,19 @@ pub(crate) enum Nest {
     Columns,
 }
 
+/// Who ends a reduction. Where several groups share an output, each leaves a partial result in a scratch buffer.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) enum Finish {
+    /// One group has all of an output's points.
+    #[default]
+    Alone,
+    /// A second launch of the kernel folds the partial results.
+    Relaunch,
+    /// The groups draw tickets from a counter, and the last folds the partial results, always in the same order.
+    /// OpenCL 1.2 promises no such communication between groups.
+    LastGroup,
+}
+
 /// How a GPU's work-items share the iteration space. A *chunk* is `lanes` consecutive points of the lane axis.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Tuning {
@@ -154,8 +167,7 @@ pub(crate) struct Tuning {
     pub tile: [usize; 2],
     /// The access whose alignment decides where each row's chunks start.
     pub anchor: Option<usize>,
-    /// Whether several groups share an output, and a second launch folds their partial results.
-    pub split: bool,
+    pub finish: Finish,
     /// Whether offsets fit 32 bits.
     pub narrow: bool,
     pub knob: usize,

@@ -1,8 +1,8 @@
 //! Turns flat offsets back into coordinates, so that one layout can be read through another.
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
-use super::{Layout, Strides};
+use super::{Dims, Layout, Strides};
 
 /// A strided walk, as coordinates in a dense frame.
 pub(super) struct Placement {
@@ -13,7 +13,7 @@ pub(super) struct Placement {
 }
 
 fn coordinates(mut offset: isize, frame: &[usize]) -> Strides {
-    let mut digits: Strides = smallvec![0; frame.len()];
+    let mut digits: Strides = Dims::filled(0, frame.len());
     for (digit, &len) in digits.iter_mut().zip(frame).rev() {
         (offset, *digit) = (offset / len as isize, offset % len as isize);
     }

@@ -2,40 +2,33 @@
 //! Invariant: every element of a layout has an offset that fits `isize`.
 
 mod affine;
+mod dims;
 mod region;
 mod shape;
 mod slice;
 
-use smallvec::{SmallVec, smallvec};
-
 pub(crate) use affine::compose;
+pub(crate) use dims::Dims;
 pub(crate) use region::Region;
 pub(crate) use shape::{broadcast_shapes, check_axis, check_broadcast, checked_len};
 
-pub(crate) type Shape = SmallVec<[usize; 4]>;
-pub(crate) type Strides = SmallVec<[isize; 4]>;
+pub(crate) type Shape = Dims<usize>;
+pub(crate) type Strides = Dims<isize>;
 /// Axis numbers, from the slowest in memory to the fastest.
-pub(crate) type AxisOrder = SmallVec<[usize; 4]>;
+pub(crate) type AxisOrder = Dims<usize>;
 
 /// The element at `index` lies at `offset + Σ index[axis] · strides[axis]`, counted in elements.
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Layout {
     pub shape: Shape,
     pub strides: Strides,
     pub offset: usize,
 }
 
-impl Clone for Layout {
-    fn clone(&self) -> Self {
-        // `SmallVec::clone` goes element by element, and this runs several times an operator.
-        Self { shape: Shape::from_slice(&self.shape), strides: Strides::from_slice(&self.strides), offset: self.offset }
-    }
-}
-
 impl Layout {
     /// C order from offset 0.
     pub fn dense(shape: &[usize]) -> Self {
-        let mut strides: Strides = smallvec![0; shape.len()];
+        let mut strides: Strides = Dims::filled(0, shape.len());
         let mut stride = 1;
         for (slot, &len) in strides.iter_mut().zip(shape).rev() {
             *slot = stride;
@@ -46,7 +39,7 @@ impl Layout {
 
     /// Without gaps from offset 0, with the axes lying in memory in the given order.
     pub fn dense_in(shape: &[usize], order: &[usize]) -> Self {
-        let mut strides: Strides = smallvec![0; shape.len()];
+        let mut strides: Strides = Dims::filled(0, shape.len());
         let mut stride = 1;
         for &axis in order.iter().rev() {
             strides[axis] = stride;
@@ -94,11 +87,11 @@ impl Layout {
     /// The order in which the axes lie in memory. Axes that do not move through memory keep their place.
     pub fn axis_order(&self) -> AxisOrder {
         let mut order: AxisOrder = (0..self.rank()).collect();
-        if self.rank() > 1 {
+        if !self.strides.is_sorted_by_key(|stride| -stride.abs()) {
             let moves = |axis: usize| self.shape[axis] > 1 && self.strides[axis] != 0;
             let mut sorted: AxisOrder = (0..self.rank()).filter(|&axis| moves(axis)).collect();
             sorted.sort_by_key(|&axis| -self.strides[axis].abs());
-            order.iter_mut().filter(|axis| moves(**axis)).zip(sorted).for_each(|(slot, axis)| *slot = axis);
+            order.iter_mut().filter(|axis| moves(**axis)).zip(sorted.iter().copied()).for_each(|(slot, axis)| *slot = axis);
         }
         order
     }
@@ -132,7 +125,7 @@ impl Layout {
 
     /// Repeats the elements to fill `shape`, to which this layout must broadcast.
     pub fn broadcast(&self, shape: &[usize]) -> Self {
-        let mut strides: Strides = smallvec![0; shape.len()];
+        let mut strides: Strides = Dims::filled(0, shape.len());
         for (slot, (len, stride)) in strides.iter_mut().rev().zip(self.axes().rev()) {
             *slot = if len == 1 { 0 } else { stride };
         }
@@ -147,8 +140,7 @@ impl Layout {
 
     /// Without its axes of length 1.
     pub fn squeezed(&self) -> Self {
-        let (shape, strides) = self.axes().filter(|&(len, _)| len != 1).unzip();
-        Self { shape, strides, offset: self.offset }
+        self.permuted(&(0..self.rank()).filter(|&axis| self.shape[axis] != 1).collect::<AxisOrder>())
     }
 
     /// The same elements in the same C order, on as few axes as can hold them.
@@ -180,7 +172,7 @@ impl Layout {
     }
 }
 
-pub(crate) fn permute<T: Copy>(items: &[T], order: &[usize]) -> SmallVec<[T; 4]> {
+pub(crate) fn permute<T: Copy + Default>(items: &[T], order: &[usize]) -> Dims<T> {
     order.iter().map(|&axis| items[axis]).collect()
 }
 

@@ -1,8 +1,8 @@
 //! Boxes of indices: what a partial write covers, and whether a reader meets it.
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
-use super::Layout;
+use super::{Dims, Layout};
 use super::affine::place;
 
 /// The indices `start, start + step, …` of one axis, `len` of them.
@@ -72,7 +72,7 @@ impl Region {
         let placement = place(&selection.shape, &selection.strides, selection.offset as isize, frame)
             .expect("a slice stays inside its array");
         let mut aligned =
-            Layout { shape: smallvec![1; frame.len()], strides: smallvec![0; frame.len()], offset: source.offset };
+            Layout { shape: Dims::filled(1, frame.len()), strides: Dims::filled(0, frame.len()), offset: source.offset };
         for (step, (len, stride)) in placement.steps.iter().zip(source.axes()) {
             if let Some(axis) = step.iter().position(|&step| step != 0) {
                 (aligned.shape[axis], aligned.strides[axis]) = (len, stride);

@@ -45,7 +45,7 @@ pub(crate) fn broadcast_shapes(operation: &'static str, left: &[usize], right: &
 
 /// Checks that `source` broadcasts to exactly `target`.
 pub(crate) fn check_broadcast(operation: &'static str, target: &[usize], source: &[usize]) -> Result<()> {
-    if target == source || *broadcast_shapes(operation, target, source)? == *target {
+    if target == source || broadcast_shapes(operation, target, source)? == *target {
         return Ok(());
     }
     Err(Error::mismatch(operation, target, source, format!("{source:?} does not broadcast to {target:?}")))

@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use parking_lot::Mutex;
 pub(crate) use pinned::Pinned;
 pub(crate) use pool::Allocation;
-pub(crate) use timeline::{Checkpoint, Timeline};
+pub(crate) use timeline::{Checkpoint, TICKETS, Timeline};
 pub(crate) use transfer::fresh_host_memory;
 
 use crate::backend::{Backend, Driver, Specs, cpu};

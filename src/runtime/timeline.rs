@@ -3,12 +3,13 @@
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 use super::{Allocation, Runtime};
-use crate::backend::{Queue, Signal};
+use crate::backend::{Memory, Queue, Signal};
 use crate::error::Result;
 
 /// A checkpoint is recorded after this many pieces of work, and callers wait while more than `MAX_CHECKPOINTS` are open.
@@ -16,6 +17,8 @@ const CHECKPOINT_INTERVAL: u64 = 256;
 const MAX_CHECKPOINTS: usize = 2;
 /// With more queues than this put aside, a new stream takes one even if it is busy.
 const MAX_SPARE: usize = 16;
+/// The number of 32-bit counters in [`Runtime::tickets`].
+pub(crate) const TICKETS: usize = 4096;
 
 /// A queue, and how far it has come. Each piece of work gets the next ticket.
 pub(crate) struct Timeline {
@@ -29,6 +32,7 @@ pub(crate) struct Timeline {
     awaited: Mutex<Vec<u64>>,
     checkpoints: Mutex<VecDeque<Checkpoint>>,
     open_checkpoints: AtomicUsize,
+    tickets: OnceLock<Arc<dyn Memory>>,
 }
 
 /// The moment when a timeline's work up to a ticket has ended.
@@ -175,9 +179,22 @@ impl Runtime {
             awaited: Mutex::default(),
             checkpoints: Mutex::default(),
             open_checkpoints: AtomicUsize::new(0),
+            tickets: OnceLock::new(),
         };
         timelines.count += 1;
         Ok(Box::leak(Box::new(timeline)))
+    }
+
+    /// Counters for the groups of a timeline's kernels. They are 0 before and after each kernel.
+    pub fn tickets(&self, timeline: &'static Timeline) -> Result<&'static Arc<dyn Memory>> {
+        static ZEROS: [u8; 4 * TICKETS] = [0; _];
+        if let Some(tickets) = timeline.tickets.get() {
+            return Ok(tickets);
+        }
+        let memory = self.driver.allocate(ZEROS.len())?;
+        // SAFETY: the buffer has the size of the zeros, which never change.
+        unsafe { timeline.queue.upload(&memory, 0, ZEROS.as_ptr(), ZEROS.len())? };
+        Ok(timeline.tickets.get_or_init(|| memory))
     }
 
     pub fn return_timeline(&self, timeline: &'static Timeline) {

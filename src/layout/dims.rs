@@ -1,0 +1,89 @@
+//! One number for each axis.
+
+use std::ops::{Deref, DerefMut};
+
+use smallvec::SmallVec;
+
+const INLINE: usize = 4;
+
+/// A `SmallVec` that is built, cloned and compared without a call: each operator does so a dozen times.
+#[derive(Debug, Default, Eq)]
+pub struct Dims<T: Copy>(SmallVec<[T; INLINE]>);
+
+impl<T: Copy + Default> Dims<T> {
+    #[inline]
+    pub fn new() -> Self {
+        Self(SmallVec::new())
+    }
+
+    #[inline]
+    pub fn from_slice(items: &[T]) -> Self {
+        items.iter().copied().collect()
+    }
+
+    #[inline]
+    pub fn filled(item: T, len: usize) -> Self {
+        Self(if len <= INLINE { SmallVec::from_buf_and_len([item; INLINE], len) } else { SmallVec::from_elem(item, len) })
+    }
+}
+
+impl<T: Copy + Default> FromIterator<T> for Dims<T> {
+    #[inline(always)]
+    fn from_iter<I: IntoIterator<Item = T>>(items: I) -> Self {
+        let (mut items, mut first) = (items.into_iter(), [T::default(); INLINE]);
+        for len in 0..INLINE {
+            let Some(item) = items.next() else { return Self(SmallVec::from_buf_and_len(first, len)) };
+            first[len] = item;
+        }
+        let mut all = SmallVec::from_buf(first);
+        all.extend(items);
+        Self(all)
+    }
+}
+
+impl<T: Copy + Default> Clone for Dims<T> {
+    #[inline]
+    fn clone(&self) -> Self {
+        Self::from_slice(self)
+    }
+}
+
+impl<T: Copy + PartialEq> PartialEq<[T]> for Dims<T> {
+    #[inline]
+    fn eq(&self, other: &[T]) -> bool {
+        self.len() == other.len() && self.iter().zip(other).all(|(a, b)| a == b)
+    }
+}
+
+impl<T: Copy + PartialEq> PartialEq for Dims<T> {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        *self == other[..]
+    }
+}
+
+impl<T: Copy> Deref for Dims<T> {
+    type Target = SmallVec<[T; INLINE]>;
+
+    #[inline]
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl<T: Copy> DerefMut for Dims<T> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.0
+    }
+}
+
+impl<'a, T: Copy> IntoIterator for &'a Dims<T> {
+    type Item = &'a T;
+    type IntoIter = std::slice::Iter<'a, T>;
+
+    #[inline]
+    fn into_iter(self) -> Self::IntoIter {
+        self.0.iter()
+    }
+}
