@@ -38,6 +38,8 @@ mod interop;
 mod ir;
 mod kernel;
 mod layout;
+#[cfg(all(test, feature = "cuda"))]
+mod nvrtc_tests;
 mod runtime;
 mod stream;
 

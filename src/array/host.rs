@@ -58,7 +58,8 @@ host_data! {
 }
 
 fn layout_of<T>(view: &ArrayRef<T, ndarray::IxDyn>) -> Layout {
-    let mut layout = Layout { shape: Shape::from_slice(view.shape()), strides: Strides::from_slice(view.strides()), offset: 0 };
+    let mut layout =
+        Layout { shape: Shape::from_slice(view.shape()), strides: Strides::from_slice(view.strides()), offset: 0 };
     layout.offset = layout.axes().map(|(len, stride)| len.saturating_sub(1) * stride.min(0).unsigned_abs()).sum();
     layout
 }

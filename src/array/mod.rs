@@ -155,7 +155,13 @@ impl<T: Element> OffloadArray<T> {
     /// `left op self`, on this array's stream.
     #[track_caller]
     fn reflected<U: Element>(&self, name: &'static str, op: Op, left: impl Factor<T>) -> OffloadArray<U> {
-        left.to_input(self.handle.lane()).and_then(|left| self.apply(name, op, &[left, self.input()])).or_panic()
+        match left.to_input(self.handle.lane()).or_panic() {
+            // The same bits, in fewer instructions.
+            Input::Scalar(one) if op == Op::Div && T::DTYPE.is_float() && one.parts() == Some([1.0, 0.0]) => {
+                self.unary(name, Op::Recip)
+            }
+            left => self.apply(name, op, &[left, self.input()]).or_panic(),
+        }
     }
 
     /// `self op number`, with the number in this array's own type.

@@ -65,7 +65,7 @@ impl Writer<'_> {
         let Access { buffer, guard, .. } = self.kernel.accesses[access];
         let is_written = buffer.is_some_and(|buffer| self.kernel.buffers[buffer].written);
         let pointer = format!("(GLOBAL const {type_name} *)({} + {name}_at)", self.buffer(access));
-        if is_written || matches!(guard, Guard::Outside(_)) || self.kernel.tuning.knob & 1 == 1 {
+        if is_written || matches!(guard, Guard::Outside(_)) {
             emit!(self, "const count {name}_at = {offset};");
             emit!(self, "{type_name} {name} = ZERO({type_name});");
             emit!(self, "if ({wanted}) {name} = *{pointer};");

@@ -12,6 +12,7 @@ mod scope;
 
 use scalar::{memory_type, type_name};
 
+use crate::dtype::DType;
 use crate::ir::{Expr, Finish, Kernel, Level, Nest, Op, Stage};
 
 /// What differs between the dialects, beyond the macros of their headers.
@@ -36,6 +37,7 @@ pub(crate) const CUDA: Dialect = Dialect {
 };
 
 const INTEGER_HEADER: &str = include_str!("../../device-kernels/integer.h");
+const POWER_HEADER: &str = include_str!("../../device-kernels/power.h");
 
 struct Writer<'a> {
     kernel: &'a Kernel,
@@ -121,6 +123,9 @@ pub(crate) fn generate(kernel: &Kernel, dialect: &Dialect) -> (String, String) {
     // Unsigned, so that negative strides and the offsets of masked points wrap.
     let bits = if kernel.tuning.narrow { 32 } else { 64 };
     emit!(writer, "typedef u{bits} count;\ntypedef i{bits} offset;\n\n{INTEGER_HEADER}");
+    if kernel.insts.iter().any(|inst| matches!(inst.expr, Expr::Apply(Op::Pow, _)) && inst.dtype == DType::F64) {
+        writer.text.push_str(POWER_HEADER);
+    }
     writer.folds();
     writer.signature(&name);
     writer.section(Level::Launch, 0);

@@ -78,10 +78,14 @@ impl Writer<'_> {
         // Neighbouring groups read neighbouring memory.
         let (splits, blocks) = (word(header::SPLITS), format!("(({} + {}) / {slots})", word(header::KEPT), slots - 1));
         if finish != Finish::Alone {
-            emit!(self, "const bool finishing = {};", match finish {
-                Finish::Relaunch => format!("args.word[{}] != 0", header::FINISHING),
-                _ => "false".into(),
-            });
+            emit!(
+                self,
+                "const bool finishing = {};",
+                match finish {
+                    Finish::Relaunch => format!("args.word[{}] != 0", header::FINISHING),
+                    _ => "false".into(),
+                }
+            );
             emit!(
                 self,
                 "const count period = {};",
@@ -181,7 +185,9 @@ impl Writer<'_> {
         emit!(self, "const count parts = {condition} && mask[0] != 0 ? {} : 0;", word(header::SPLITS));
         self.line("#pragma unroll 4");
         emit!(self, "for (count next = member; next < parts; next += {}) {{", self.kernel.tuning.team);
-        self.for_each_partial("next", |value, stored| format!("partial{value}[l] = fold{value}(partial{value}[l], {stored});"));
+        self.for_each_partial("next", |value, stored| {
+            format!("partial{value}[l] = fold{value}(partial{value}[l], {stored});")
+        });
         self.line("}");
     }
 

@@ -117,7 +117,11 @@ impl<N: Copy> Step<N> {
             for (finishing, &groups) in (0..).zip(&[groups, blocks][..1 + usize::from(finish == Finish::Relaunch)]) {
                 self.words[header::FINISHING] = finishing;
                 let mut args: SmallVec<[Arg<'_>; 10]> = SmallVec::new();
-                buffers.iter().map(|buffer| &buffer.memory).chain(tickets).for_each(|memory| args.push(Arg::Buffer(memory)));
+                buffers
+                    .iter()
+                    .map(|buffer| &buffer.memory)
+                    .chain(tickets)
+                    .for_each(|memory| args.push(Arg::Buffer(memory)));
                 args.push(Arg::Bytes(bytemuck::cast_slice(&self.words)));
                 let grid = Grid { groups: [groups, 1, 1], items: [items, 1, 1], rank: 1 };
                 // SAFETY: the arguments are those that the kernel was lowered with, and every view lies in its node.

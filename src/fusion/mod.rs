@@ -46,7 +46,12 @@ pub(crate) struct Engine {
 impl Engine {
     pub fn leak(driver: Box<dyn Driver>) -> &'static Self {
         let runtime = Runtime::new(driver);
-        Box::leak(Box::new(Self { runtime, scheduler: Mutex::default(), dropped: Mutex::default(), has_dropped: false.into() }))
+        Box::leak(Box::new(Self {
+            runtime,
+            scheduler: Mutex::default(),
+            dropped: Mutex::default(),
+            has_dropped: false.into(),
+        }))
     }
 
     /// Runs `work` under the lock, then hands what it launched to the device.

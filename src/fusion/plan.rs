@@ -124,7 +124,8 @@ impl Graph {
 /// Replaces the targets in `roots` by all the roots that they need, from the youngest to the oldest. `nodes` are the
 /// targets and all that they depend on.
 pub(super) fn plan(graph: &mut Graph, nodes: &[NodeId], roots: &mut Vec<Stamp>, cause: Cause) {
-    let mut pending: Vec<Stamp> = nodes.iter().map(|&node| graph.stamp(node)).filter(|&stamp| graph.is_pending(stamp)).collect();
+    let mut pending: Vec<Stamp> =
+        nodes.iter().map(|&node| graph.stamp(node)).filter(|&stamp| graph.is_pending(stamp)).collect();
     pending.sort_unstable_by_key(|stamp| stamp.birth);
     for &Stamp { node, .. } in &pending {
         graph[node].notes = Notes { computed: graph[node].notes.computed, ..Notes::default() };
@@ -161,7 +162,9 @@ fn decide(graph: &mut Graph, id: NodeId) -> bool {
         }
         let is_whole = layout.is_contiguous() && layout.len() == graph[node].len();
         let reading = match own {
-            Reading::One(chain) if !is_whole => Reading::One(FxBuildHasher.hash_one((chain, &layout.shape[..], &layout.strides[..], layout.offset))),
+            Reading::One(chain) if !is_whole => {
+                Reading::One(FxBuildHasher.hash_one((chain, &layout.shape[..], &layout.strides[..], layout.offset)))
+            }
             same => same,
         };
         let is_spread = layout.repeats() && layout.len() >= LARGE;

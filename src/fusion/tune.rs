@@ -10,8 +10,21 @@ use crate::runtime::TICKETS;
 const VECTOR_BYTES: usize = 16;
 /// Offsets and counts below this leave room in 31 bits for the work-items beyond the end.
 const NARROW_LIMIT: usize = (1 << 31) - (1 << 24);
-/// A kernel that is worth more additions than this holds few points at once, to spare registers.
+/// Work-items in a group. A kernel that is worth more than `HEAVY` additions takes half, and holds one chunk at a time,
+/// to spare registers.
+const ITEMS: usize = 256;
 const HEAVY: usize = 48;
+/// A chunk is worth at most this many additions.
+const MAX_CHUNK_COST: usize = 1024;
+/// The bytes that a work-item asks for before it waits: without a reduction, and with one or beside a costly function.
+const MAP_BYTES: usize = 32;
+const FOLD_BYTES: usize = 64;
+const COSTLY: usize = 16;
+/// A reduction is split until each compute unit has this many groups, which still take `MIN_RUN` steps each.
+const GROUPS_PER_UNIT: usize = 8;
+const MIN_RUN: usize = 4;
+/// The neighbouring columns that a group folds.
+const COLUMNS: usize = 32;
 /// The most bytes of one output's partial results.
 const MAX_PARTIAL_BYTES: usize = 64;
 const MAX_LOCAL_BYTES: usize = 36 << 10;
@@ -22,13 +35,6 @@ const RESIDENT_COLUMN: usize = 64;
 const RESIDENT_INSTS: usize = 96;
 /// A work-item adds at most this many terms one after another, which bounds the error of a sum.
 const MAX_RUN: usize = 128;
-
-pub(crate) fn knob(name: &str, default: usize) -> usize {
-    static ON: std::sync::OnceLock<bool> = std::sync::OnceLock::new();
-    if !*ON.get_or_init(|| std::env::var_os("SWEEP").is_some()) { return default; }
-    let all = std::env::var("KNOBS").unwrap_or_default();
-    all.split(',').find_map(|kv| kv.strip_prefix(name)?.strip_prefix('=')?.parse().ok()).unwrap_or(default)
-}
 
 /// How a lowered kernel is launched.
 #[derive(Clone, Copy, Default)]
@@ -63,15 +69,10 @@ pub(super) fn can_fold(draft: &Draft, specs: &Specs) -> bool {
 
 pub(super) fn tune(lowered: &mut Lowered, specs: &Specs, is_resident: bool) -> Geometry {
     let cost = lowered.kernel.cost();
-    let mut tuner = Tuner {
-        lowered,
-        specs,
-        is_heavy: cost > knob("HEAVY", HEAVY),
-        items: floor_power(specs.max_items.min(knob("ITEMS", 256))),
-    };
-    tuner.lowered.kernel.tuning.narrow = tuner.is_narrow();
-    tuner.lowered.kernel.tuning.knob = knob("GEN", 0);
-    tuner.choose_lanes(cost);
+    let items = floor_power(specs.max_items.min(if cost > HEAVY { ITEMS / 2 } else { ITEMS }));
+    let mut tuner = Tuner { lowered, specs, cost, items };
+    tuner.tuning().narrow = tuner.is_narrow();
+    tuner.choose_lanes();
     match tuner.lowered.kernel.nest {
         Nest::Map => tuner.map(),
         Nest::Tiles => tuner.tiles(),
@@ -82,7 +83,7 @@ pub(super) fn tune(lowered: &mut Lowered, specs: &Specs, is_resident: bool) -> G
 struct Tuner<'a> {
     lowered: &'a mut Lowered,
     specs: &'a Specs,
-    is_heavy: bool,
+    cost: usize,
     /// The usual size of a group.
     items: usize,
 }
@@ -131,12 +132,12 @@ impl Tuner<'_> {
     }
 
     /// Picks the number of lanes, and the accesses that move them as vectors.
-    fn choose_lanes(&mut self, cost: usize) {
+    fn choose_lanes(&mut self) {
         let kernel = &self.lowered.kernel;
         let (rank, len) = (kernel.rank, self.lowered.len(kernel.lane_axis()));
         let runs = || (0..kernel.accesses.len()).filter(|&access| self.is_run(access));
         let widest = runs().map(|access| kernel.dtype_of(access).size()).max().unwrap_or(VECTOR_BYTES);
-        let mut lanes = (VECTOR_BYTES / widest).min(floor_power(knob("LANECOST", 1024) / cost.max(1)));
+        let mut lanes = (VECTOR_BYTES / widest).min(floor_power(MAX_CHUNK_COST / self.cost.max(1)));
         if kernel.nest == Nest::Columns {
             lanes = lanes.min(floor_power(self.local_bytes() / (self.items * self.partial_bytes())));
         }
@@ -174,7 +175,7 @@ impl Tuner<'_> {
         let is_read_only = kernel.accesses[access].buffer.is_some_and(|buffer| !kernel.buffers[buffer].written);
         if (0..kernel.rank).all(|axis| self.phase(access, axis, lanes) == self.phase(leader, axis, lanes)) {
             Route::Vector
-        } else if is_read_only && lanes >= knob("SHIFT", 4) && self.lowered.stride(access, kernel.lane_axis()) == 1 {
+        } else if is_read_only && lanes >= 4 && self.lowered.stride(access, kernel.lane_axis()) == 1 {
             Route::Shifted
         } else {
             Route::Scalar
@@ -215,14 +216,17 @@ impl Tuner<'_> {
         };
         let loads = (0..kernel.accesses.len() - kernel.stores.len()).filter(is_moving);
         let chunk_bytes = loads.map(|access| kernel.dtype_of(access).size() * kernel.tuning.lanes).sum::<usize>();
-        let chunks = if self.is_heavy { knob("HCHUNKS", 1) } else { floor_power(bytes / chunk_bytes.max(1)).min(most) };
-        knob("CHUNKS", chunks)
+        if self.cost > HEAVY { 1 } else { floor_power(bytes / chunk_bytes.max(1)).min(most) }
     }
 
     fn map(&mut self) -> Geometry {
         let (count, _) = self.count_chunks();
-        let most = floor_power(knob("MAPSTORE", 16) / self.tuning().lanes.max(2));
-        let (items, chunks) = (self.items, self.chunks_for(knob("MAPBYTES", 32), most));
+        // Shifted loads mostly hit the cache, so they do not keep memory busy.
+        let is_shifted = self.lowered.kernel.accesses.iter().any(|access| access.route == Route::Shifted);
+        let least = if is_shifted && self.cost <= HEAVY { 2 } else { 1 };
+        let most = VECTOR_BYTES / self.tuning().lanes.max(2);
+        let bytes = if self.cost > COSTLY && self.lowered.kernel.rank == 1 { FOLD_BYTES } else { MAP_BYTES };
+        let (items, chunks) = (self.items, self.chunks_for(bytes, most).max(least));
         (self.tuning().items, self.tuning().chunks) = (items, chunks);
         Geometry { groups: count.div_ceil(items * chunks), items, ..Geometry::default() }
     }
@@ -238,10 +242,12 @@ impl Tuner<'_> {
         };
         let transposed: Vec<usize> = (0..kernel.accesses.len() - kernel.stores.len()).filter(is_transposed).collect();
         let point_bytes: usize = transposed.iter().map(|&access| kernel.dtype_of(access).size()).sum();
-        let points = if self.is_heavy { 4 } else { floor_power(knob("TILEBYTES", 64) / point_bytes.max(1)) };
+        // Misaligned rows waste a part of a cache line at each end, so they are made longer.
+        let bytes = if lanes == 1 && point_bytes < VECTOR_BYTES { 2 * FOLD_BYTES } else { FOLD_BYTES };
+        let points = if self.cost > HEAVY { 8 } else { floor_power(bytes / point_bytes.max(1)).min(64) };
         let area = items * points.max(lanes);
         let widest = self.lowered.len(x).next_power_of_two().max(lanes);
-        let side = floor_power(area.isqrt()) * knob("TALL", 1);
+        let side = floor_power(area.isqrt());
         let height = side.max(area / widest).min(self.lowered.len(y).next_power_of_two()).min(area / lanes);
         let width = area / height;
         let mut room = self.local_bytes();
@@ -265,7 +271,7 @@ impl Tuner<'_> {
         }
         // Neighbouring work-items take neighbouring columns.
         let columns = self.lowered.words[kernel.axis_words(kernel.lane_axis()).count] as usize;
-        let slots = columns.min(knob("SLOTS", 32)).min(self.items);
+        let slots = columns.min(COLUMNS).min(self.items);
         let team = floor_power(self.items / slots);
         if wanted < team { (wanted, self.items / wanted) } else { (team, slots) }
     }
@@ -273,27 +279,26 @@ impl Tuner<'_> {
     fn reduction(&mut self, is_resident: bool) -> Geometry {
         let (kept, reduced) = self.count_chunks();
         let is_rows = self.lowered.kernel.nest == Nest::Rows;
-        let mut chunks = self.chunks_for(knob("REDBYTES", 64), knob("REDMOST", 8));
-        let largest = if is_resident {
-            chunks = knob("RESCHUNKS", 4);
-            floor_power(self.specs.max_items.min(RESIDENT_TEAM).min(self.local_bytes() / self.partial_bytes()))
+        let (team, slots, chunks) = if is_resident {
+            let largest = self.specs.max_items.min(RESIDENT_TEAM).min(self.local_bytes() / self.partial_bytes());
+            let (team, slots) = self.teams(reduced, MIN_RUN, floor_power(largest));
+            (team, slots, reduced.div_ceil(team))
         } else {
-            self.items
+            let chunks = self.chunks_for(FOLD_BYTES, 8);
+            // Folding a team costs barriers, so its members first take several steps along a row.
+            let (team, slots) = self.teams(reduced, if is_rows { chunks * MIN_RUN } else { chunks }, self.items);
+            (team, slots, chunks.min(reduced.div_ceil(team)))
         };
-        // Many rows need no large teams, whose folding costs barriers.
-        let run = if is_rows && !is_resident { knob("RUN", 1) } else { 1 };
-        let (team, slots) = self.teams(reduced, chunks * run, largest);
-        chunks = if is_resident { reduced.div_ceil(team) } else { chunks.min(reduced.div_ceil(team)) };
 
         let (blocks, steps) = (kept.div_ceil(slots), reduced.div_ceil(team * chunks));
-        let to_fill = self.specs.compute_units * knob("FILL", 16) / blocks;
-        let splits = to_fill.min(steps / knob("MINRUN", 4)).max(steps.div_ceil(MAX_RUN));
+        let to_fill = self.specs.compute_units * GROUPS_PER_UNIT / blocks;
+        let splits = to_fill.min(steps / MIN_RUN).max(steps.div_ceil(MAX_RUN));
         let share = steps.div_ceil(splits) * team * chunks;
         let splits = reduced.div_ceil(share);
         (self.lowered.words[header::SPLITS], self.lowered.words[header::SHARE]) = (splits as u64, share as u64);
         let finish = match self.specs.backend {
             _ if splits == 1 => Finish::Alone,
-            Backend::Cuda if blocks <= TICKETS && knob("LAST", 1) == 1 => Finish::LastGroup,
+            Backend::Cuda if blocks <= TICKETS => Finish::LastGroup,
             _ => Finish::Relaunch,
         };
         let items = team * slots;

@@ -1,6 +1,6 @@
 //! Rewrites composite operations into simple ones, so that each is written once for all devices.
 //! Invariant: afterwards complex values are only loaded, stored, reduced, taken apart and put together, and no
-//! `Signum`, `DivFloor`, `RemFloor`, `DivEuclid` or `RemEuclid` remains.
+//! `Signum`, `Recip`, `DivFloor`, `RemFloor`, `DivEuclid` or `RemEuclid` remains.
 
 use std::cell::RefCell;
 use std::ops::{Add, BitAnd, BitOr, Div, Mul, Neg, Not, Sub};
@@ -169,6 +169,7 @@ fn expand_real<'a>(op: Op, terms: &[Term<'a>], dtype: DType) -> Term<'a> {
         Op::Signum => a.greater(0.0).cast(dtype) - a.less(0.0).cast(dtype),
         // PoCL's loses the least subnormals. Below 2⁻⁶⁰ the result is the argument.
         Op::Ln1p => a.abs().less(0.5_f64.powi(60)).if_else(a, a.unary(op)),
+        Op::Recip => a.constant(1.0) / a,
         Op::DivFloor => floor_division(a, terms[1]).0,
         Op::RemFloor => floor_division(a, terms[1]).1,
         Op::DivEuclid => {

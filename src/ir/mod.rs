@@ -170,7 +170,6 @@ pub(crate) struct Tuning {
     pub finish: Finish,
     /// Whether offsets fit 32 bits.
     pub narrow: bool,
-    pub knob: usize,
 }
 
 /// The words at the start of every launch's arguments.

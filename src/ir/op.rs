@@ -8,7 +8,7 @@ use crate::dtype::{DType, Scalar};
 pub(crate) enum Op {
     // One operand.
     Cast, Neg, Not, Abs, Signum, Re, Im, Conj, Arg,
-    Floor, Ceil, Trunc, Round, RoundTiesEven, Sqrt,
+    Floor, Ceil, Trunc, Round, RoundTiesEven, Sqrt, Recip,
     Cbrt, Exp, Exp2, ExpM1, Ln, Log2, Log10, Ln1p,
     Sin, Cos, Tan, Asin, Acos, Atan, Sinh, Cosh, Tanh, Asinh, Acosh, Atanh, Erf,
     // Two operands.
@@ -26,7 +26,7 @@ impl Op {
     /// Roughly how many additions the operation is worth.
     pub fn cost(self) -> u32 {
         match self {
-            Self::Div | Self::Sqrt => 8,
+            Self::Div | Self::Sqrt | Self::Recip => 8,
             _ if (Self::Cbrt..=Self::Erf).contains(&self) || (Self::Rem..=Self::Hypot).contains(&self) => 16,
             _ => 1,
         }

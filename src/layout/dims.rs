@@ -23,7 +23,11 @@ impl<T: Copy + Default> Dims<T> {
 
     #[inline]
     pub fn filled(item: T, len: usize) -> Self {
-        Self(if len <= INLINE { SmallVec::from_buf_and_len([item; INLINE], len) } else { SmallVec::from_elem(item, len) })
+        Self(if len <= INLINE {
+            SmallVec::from_buf_and_len([item; INLINE], len)
+        } else {
+            SmallVec::from_elem(item, len)
+        })
     }
 }
 

@@ -91,7 +91,11 @@ impl Layout {
             let moves = |axis: usize| self.shape[axis] > 1 && self.strides[axis] != 0;
             let mut sorted: AxisOrder = (0..self.rank()).filter(|&axis| moves(axis)).collect();
             sorted.sort_by_key(|&axis| -self.strides[axis].abs());
-            order.iter_mut().filter(|axis| moves(**axis)).zip(sorted.iter().copied()).for_each(|(slot, axis)| *slot = axis);
+            order
+                .iter_mut()
+                .filter(|axis| moves(**axis))
+                .zip(sorted.iter().copied())
+                .for_each(|(slot, axis)| *slot = axis);
         }
         order
     }

@@ -2,8 +2,8 @@
 
 use smallvec::SmallVec;
 
-use super::{Dims, Layout};
 use super::affine::place;
+use super::{Dims, Layout};
 
 /// The indices `start, start + step, …` of one axis, `len` of them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,8 +71,11 @@ impl Region {
     pub fn align(source: &Layout, selection: &Layout, frame: &[usize]) -> Layout {
         let placement = place(&selection.shape, &selection.strides, selection.offset as isize, frame)
             .expect("a slice stays inside its array");
-        let mut aligned =
-            Layout { shape: Dims::filled(1, frame.len()), strides: Dims::filled(0, frame.len()), offset: source.offset };
+        let mut aligned = Layout {
+            shape: Dims::filled(1, frame.len()),
+            strides: Dims::filled(0, frame.len()),
+            offset: source.offset,
+        };
         for (step, (len, stride)) in placement.steps.iter().zip(source.axes()) {
             if let Some(axis) = step.iter().position(|&step| step != 0) {
                 (aligned.shape[axis], aligned.strides[axis]) = (len, stride);

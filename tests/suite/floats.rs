@@ -184,6 +184,42 @@ fn check_close<T: Float + Sample>(stream: &Stream) -> Outcome {
 }
 
 #[test]
+fn f64_pow_is_within_1_ulp_up_to_the_ends_of_the_range() {
+    each_device(|stream| {
+        let (mut random, mut pairs) = (crate::samples::Random(7), Vec::new());
+        let mut unit = || random.below(1 << 53) as f64 / (1_u64 << 53) as f64;
+        for at in 0..60_000 {
+            // The exponent is chosen to spread the results, since the error grows with their logarithm.
+            let base = ((unit() - 0.5) * [1e-9, 0.7, 1.5, 20.0, 1400.0][at % 5]).exp();
+            let exponent = (unit() - 0.5) * 1500.0 / base.ln();
+            pairs.push(if at % 3 == 0 { (-base, exponent.round()) } else { (base, exponent) });
+        }
+        let (bases, exponents): (Vec<f64>, Vec<f64>) = pairs.iter().copied().unzip();
+        for (actual, (base, exponent)) in stream.array(&bases)?.pow(&exponents).to_vec()?.into_iter().zip(pairs) {
+            // A driver's own `pow` takes over near overflow and underflow.
+            let expected = libm::pow(base, exponent);
+            let bound = if expected.abs().ln().abs() < 699.0 { 1 } else { 4 };
+            assert!(ulps(actual, expected) <= bound, "{base}^{exponent} is {expected}, not {actual}");
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn f64_pow_is_exact_where_the_result_is_an_integer() {
+    each_device(|stream| {
+        let pairs = (-300..300_i64).flat_map(|base| (0..53).map(move |exponent| (base, exponent)));
+        let exact = |(base, exponent): (i64, u32)| {
+            let power = base.checked_pow(exponent).filter(|power| power.unsigned_abs() < 1 << 53)?;
+            Some((base as f64, f64::from(exponent), power as f64))
+        };
+        let (bases, exponents, powers): (Vec<f64>, Vec<f64>, Vec<f64>) = pairs.filter_map(exact).collect();
+        assert_eq!(stream.array(&bases)?.pow(&exponents).to_vec()?, powers);
+        Ok(())
+    });
+}
+
+#[test]
 fn f32_arithmetic_gives_rusts_bits() {
     each_device(check_exact::<f32>);
 }

@@ -1,0 +1,184 @@
+//! Compiles the CUDA dialect with NVRTC, on a device that runs nothing and so needs no GPU.
+
+#![allow(clippy::reversed_empty_ranges, reason = "`s![1..-1]` counts from the end")]
+
+use std::sync::Arc;
+
+use crate::backend::cuda::nvrtc;
+use crate::backend::{Arg, Author, Driver, Function, Grid, Memory, Module, Queue, Signal, Slot, Specs};
+use crate::fusion::Engine;
+use crate::prelude::*;
+use crate::{Element, Float, Integer, Number, Real, Result};
+
+struct Compiler(Specs);
+
+/// Every object of the device.
+struct Idle;
+
+impl Driver for Compiler {
+    fn specs(&self) -> &Specs {
+        &self.0
+    }
+
+    fn allocate(&self, _: usize) -> Result<Arc<dyn Memory>> {
+        Ok(Arc::new(Idle))
+    }
+
+    fn allocate_pinned(&self, _: usize) -> Result<Arc<dyn Memory>> {
+        unreachable!("the test copies nothing")
+    }
+
+    fn new_queue(&self) -> Result<Box<dyn Queue>> {
+        Ok(Box::new(Idle))
+    }
+
+    fn compile(&self, source: &str, author: Author) -> Result<Box<dyn Module>> {
+        let compiled =
+            nvrtc::compile(source, 90, author).map_err(|log| self.0.build_error(format!("{log}\n{source}")))?;
+        assert!(compiled.binary.starts_with(b"\x7fELF"));
+        Ok(Box::new(Idle))
+    }
+
+    fn load(&self, _: &[u8]) -> Result<Box<dyn Module>> {
+        unreachable!("its modules have no binary to cache")
+    }
+}
+
+impl Memory for Idle {
+    fn raw(&self) -> usize {
+        0
+    }
+}
+
+impl Module for Idle {
+    fn binary(&self) -> Result<Vec<u8>> {
+        Err(crate::Error::argument("cache a kernel", "each is to be compiled"))
+    }
+
+    fn names(&self) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    fn function(&self, _: &str) -> Result<Arc<dyn Function>> {
+        Ok(Arc::new(Idle))
+    }
+}
+
+impl Function for Idle {
+    fn max_items(&self) -> usize {
+        1024
+    }
+
+    fn slots(&self) -> &[Slot] {
+        &[]
+    }
+}
+
+impl Queue for Idle {
+    unsafe fn upload(&self, _: &Arc<dyn Memory>, _: usize, _: *const u8, _: usize) -> Result<()> {
+        Ok(())
+    }
+
+    unsafe fn download(&self, _: &Arc<dyn Memory>, _: usize, _: *mut u8, _: usize) -> Result<()> {
+        unreachable!("the test copies nothing")
+    }
+
+    unsafe fn launch(&self, _: &Arc<dyn Function>, _: &Grid, _: &[Arg<'_>]) -> Result<()> {
+        Ok(())
+    }
+
+    fn record(&self) -> Result<Box<dyn Signal>> {
+        Ok(Box::new(Idle))
+    }
+
+    fn wait_for(&self, _: &dyn Signal) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl Signal for Idle {
+    fn wait(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn has_fired(&self) -> Result<bool> {
+        Ok(true)
+    }
+}
+
+fn stream() -> Result<Stream> {
+    let version = nvrtc::version().expect("this test needs NVRTC");
+    let specs = Specs {
+        backend: Backend::Cuda,
+        name: "a compiler alone".into(),
+        compiler: format!("{version:?}"),
+        memory_bytes: usize::MAX,
+        compute_units: 132,
+        max_items: 1024,
+        local_bytes: 48 << 10,
+        parameter_bytes: 4096,
+        ..Device::cpu().engine.runtime.specs.clone()
+    };
+    Device { engine: Engine::leak(Box::new(Compiler(specs))) }.new_stream()
+}
+
+/// Builds one kernel of each loop shape.
+fn loop_shapes<T: Number>(stream: &Stream) -> Result<()> {
+    let (mut a, b) = (stream.empty::<T>([512, 512])?, stream.empty::<T>([512, 512])?);
+    (&a * b.reverse() - b.slice(s![0, ..])).eval()?;
+    (&a / b.t()).eval()?;
+    (b.slice(s![1.., 1..;3]) + T::one()).eval()?;
+    (&a - a.sum_axis(Axis(1)).insert_axis(Axis(1))).eval()?;
+    a.slice(s![.., 1..]).sum().eval()?;
+    a.product_axis(Axis(0)).eval()?;
+    a.slice_assign(s![1..-1, 1..-1], b.slice(s![2.., 2..]) + b.slice(s![..-2, 1..-1]));
+    a.eval()?;
+    stream.empty::<T>([1 << 17, 1 << 17])?.slice(s![1.., 1..]).sum_axis(Axis(0)).eval()
+}
+
+fn casts<T: Element>(a: &OffloadArray<T>) -> Result<()> {
+    let sum = a.cast::<u8>().cast::<f64>() + a.cast::<i64>().cast() + a.cast::<f32>().cast() + a.cast::<bool>().cast();
+    (sum.cast::<Complex64>() + a.cast::<Complex32>().cast()).cast::<T>().eval()
+}
+
+fn real<T: Real>(stream: &Stream) -> Result<()> {
+    loop_shapes::<T>(stream)?;
+    let (a, b) = (stream.empty::<T>([70, 70])?, stream.empty::<T>([70, 70])?);
+    let _extremes = (a.argmin_axis(Axis(0)), a.max_axis(Axis(0)), b.argmax(), b.min(), a.less(&b).any());
+    let _mixed = a.minimum(&b) % a.maximum(&b).abs().pow(&b).signum() + a.div_floor(&b) + a.rem_euclid(&b);
+    stream.sync().and_then(|()| casts(&a))
+}
+
+fn integer<T: Integer>(stream: &Stream) -> Result<()> {
+    let (a, b) = (stream.empty::<T>(99)?, stream.empty::<T>(99)?);
+    (!(&a << &b) & (&a >> &b) | &a ^ &b).eval().and_then(|()| real::<T>(stream))
+}
+
+fn float<T: Float>(stream: &Stream) -> Result<()> {
+    let (a, b) = (stream.empty::<T>(99)?, stream.empty::<T>(99)?);
+    let rounded = a.floor().ceil().trunc().round().round_ties_even().copysign(&b).mul_add(&a, &b);
+    let powers = rounded.sqrt().cbrt().exp().exp2().exp_m1().ln().log2().log10().ln_1p().erf().hypot(&b).atan2(&a);
+    powers.sin().cos().tan().asin().acos().atan().sinh().cosh().tanh().asinh().acosh().atanh().eval()?;
+    let z = stream.empty::<Complex<T>>(99)?;
+    (z.sqrt().exp().ln().sin().tanh().pow(&z).conj() / z.abs()).eval()?;
+    real::<T>(stream).and_then(|()| casts(&z))
+}
+
+#[test]
+#[ignore = "needs NVRTC on the library path"]
+fn nvrtc_compiles_integer_kernels() -> Result<()> {
+    let stream = stream()?;
+    [integer::<u8>, integer::<i16>, integer::<i32>, integer::<u64>].iter().try_for_each(|build| build(&stream))?;
+    assert!(stream.device().stats().compiles >= 4 * 12);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs NVRTC on the library path"]
+fn nvrtc_compiles_floating_point_kernels() -> Result<()> {
+    let stream = stream()?;
+    let builds = [float::<f32>, float::<f64>, loop_shapes::<Complex32>, loop_shapes::<Complex64>];
+    builds.iter().try_for_each(|build| build(&stream))?;
+    assert!(stream.device().stats().compiles >= 4 * 8);
+    Ok(())
+}
