@@ -137,4 +137,26 @@ impl Scalar {
     pub(crate) fn words(&self) -> &[u64] {
         &self.bits[..self.dtype.size().div_ceil(8)]
     }
+
+    pub(crate) fn into_words(self) -> impl Iterator<Item = u64> {
+        self.bits.into_iter().take(self.words().len())
+    }
+}
+
+/// Prints a literal such as `2.5_f32`.
+impl fmt::Display for Scalar {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (dtype, bits) = (self.dtype, self.bits[0]);
+        let part =
+            |part: f64| if dtype.real() == DType::F32 { format!("{:?}", part as f32) } else { format!("{part:?}") };
+        match self.parts() {
+            Some([re, im]) if dtype.is_complex() => write!(f, "{dtype}({}, {})", part(re), part(im)),
+            Some([re, _]) => write!(f, "{}_{dtype}", part(re)),
+            None if dtype == DType::Bool => write!(f, "{}", bits != 0),
+            None if dtype.is_signed_integer() => {
+                write!(f, "{}_{dtype}", (bits << (64 - dtype.bits())) as i64 >> (64 - dtype.bits()))
+            }
+            None => write!(f, "{bits}_{dtype}"),
+        }
+    }
 }

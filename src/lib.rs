@@ -50,14 +50,18 @@ pub use array::{
 pub use backend::Backend;
 pub use dtype::DType;
 pub use error::{Error, Result};
+pub use fusion::{Explanation, PlannedKernel};
 #[cfg(feature = "npy")]
 pub use interop::{Npy, Npz};
-pub use kernel::{Args, Argument, Arguments, Kernel, Launch, Library, Null, Parameter, Parameters, Source};
+pub use kernel::{
+    Args, Argument, Arguments, Kernel, KernelLimits, Launch, LaunchSizes, Library, Local, NativeHandles, Null,
+    Parameter, Parameters, RawBuffer, Source,
+};
 pub use ndarray::{self, Axis, NewAxis, s};
 pub use num_complex::{self, Complex, Complex32, Complex64};
 pub use num_traits::{self, Pow};
 pub use runtime::Stats;
-pub use stream::{Device, Event, Stream};
+pub use stream::{Device, DeviceInfo, Event, Stream};
 
 /// What most programs need. It can be imported beside ndarray's prelude.
 pub mod prelude {

@@ -3,9 +3,10 @@
 #![allow(clippy::reversed_empty_ranges, reason = "`s![1..-1]` counts from the end")]
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::backend::cuda::nvrtc;
-use crate::backend::{Arg, Author, Driver, Function, Grid, Memory, Module, Queue, Signal, Slot, Specs};
+use crate::backend::{Arg, Author, Driver, Function, Grid, Memory, Module, Profile, Queue, Signal, Specs};
 use crate::fusion::Engine;
 use crate::prelude::*;
 use crate::{Element, Float, Integer, Number, Real, Result};
@@ -32,14 +33,14 @@ impl Driver for Compiler {
         Ok(Box::new(Idle))
     }
 
-    fn compile(&self, source: &str, author: Author) -> Result<Box<dyn Module>> {
+    fn compile(&self, source: &str, author: Author<'_>) -> Result<Box<dyn Module>> {
         let compiled =
             nvrtc::compile(source, 90, author).map_err(|log| self.0.build_error(format!("{log}\n{source}")))?;
         assert!(compiled.binary.starts_with(b"\x7fELF"));
         Ok(Box::new(Idle))
     }
 
-    fn load(&self, _: &[u8]) -> Result<Box<dyn Module>> {
+    unsafe fn load(&self, _: &[u8]) -> Result<Box<dyn Module>> {
         unreachable!("its modules have no binary to cache")
     }
 }
@@ -55,22 +56,20 @@ impl Module for Idle {
         Err(crate::Error::argument("cache a kernel", "each is to be compiled"))
     }
 
-    fn names(&self) -> Result<Vec<String>> {
-        Ok(Vec::new())
+    fn names(&self) -> Result<Option<Vec<String>>> {
+        Ok(None)
     }
 
-    fn function(&self, _: &str) -> Result<Arc<dyn Function>> {
-        Ok(Arc::new(Idle))
+    fn function(&self, name: &str) -> Result<Arc<dyn Function>> {
+        Ok(Arc::new(Named(Profile::unlimited(name.into()))))
     }
 }
 
-impl Function for Idle {
-    fn max_items(&self) -> usize {
-        1024
-    }
+struct Named(Profile);
 
-    fn slots(&self) -> &[Slot] {
-        &[]
+impl Function for Named {
+    fn profile(&self) -> &Profile {
+        &self.0
     }
 }
 
@@ -91,6 +90,10 @@ impl Queue for Idle {
         Ok(Box::new(Idle))
     }
 
+    fn native(&self) -> Result<[usize; 2]> {
+        Ok([0; 2])
+    }
+
     fn wait_for(&self, _: &dyn Signal) -> Result<()> {
         Ok(())
     }
@@ -104,6 +107,10 @@ impl Signal for Idle {
     fn has_fired(&self) -> Result<bool> {
         Ok(true)
     }
+
+    fn time_since(&self, _: &dyn Signal) -> Result<Duration> {
+        unreachable!("the test times nothing")
+    }
 }
 
 fn stream() -> Result<Stream> {
@@ -111,7 +118,7 @@ fn stream() -> Result<Stream> {
     let specs = Specs {
         backend: Backend::Cuda,
         name: "a compiler alone".into(),
-        compiler: format!("{version:?}"),
+        driver_version: format!("{version:?}"),
         memory_bytes: usize::MAX,
         compute_units: 132,
         max_items: 1024,

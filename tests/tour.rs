@@ -29,7 +29,7 @@ fn operators_broadcast_over_arrays_scalars_and_host_data() -> Result<()> {
         assert_eq!((-&row).abs().reverse().to_vec()?, [30.0, 20.0, 10.0]);
         assert_eq!(row.greater(15.0).if_else(&row, 0.0).to_vec()?, [0.0, 20.0, 30.0]);
 
-        let message = a.try_add(&a.t()).unwrap_err().to_string();
+        let message = a.try_add(a.t()).unwrap_err().to_string();
         assert!(message.contains("[2, 3]") && message.contains("[3, 2]"));
         Ok(())
     })
@@ -151,6 +151,35 @@ fn reductions_stay_on_the_device_until_read() -> Result<()> {
         assert_eq!(x.argmax_axis(Axis(0)).to_vec()?, [1_i64, 1, 1]);
         assert_eq!(logistic(&x, 3.0).min().item()?, 0.5);
         assert!((softmax(&x).sum().item()? - 2.0).abs() < 1e-12);
+        Ok(())
+    })
+}
+
+#[test]
+fn cuda_templates_and_module_globals() -> Result<()> {
+    let source = Source::new()
+        .cuda(
+            "__constant__ float gain[1];
+             template <class T> __global__ void scale(T *x, unsigned n) {
+                 unsigned i = blockIdx.x * blockDim.x + threadIdx.x;
+                 if (i < n) x[i] *= gain[0];
+             }",
+        )
+        .option("-std=c++17")
+        .instantiate("scale<float>");
+    each_device(|stream| {
+        let library = stream.device().compile(&source);
+        if stream.device().backend() != Backend::Cuda {
+            assert!(library.is_err(), "the source has no text for this back end");
+            return Ok(());
+        }
+        let library = library?;
+        stream.write_global(&library, "gain", &[2.0_f32])?;
+        assert_eq!(stream.read_global::<f32>(&library, "gain")?, [2.0]);
+        let (scale, mut x) = (library.kernel("scale<float>")?, stream.ones::<f32>(300)?);
+        // SAFETY: the kernel touches 300 elements.
+        unsafe { stream.invoke(&scale, Launch::global([300]).local([256]), (&mut x, 300_u32))? };
+        assert_eq!(x.sum().item()?, 600.0);
         Ok(())
     })
 }

@@ -25,12 +25,13 @@ pub use host::{HostData, HostDataMut};
 pub use mirror::Mirror;
 pub use operand::{Factor, Operand};
 pub use pinned::PinnedBuffer;
+pub(crate) use shapes::lengths_and_order;
 pub use shapes::{IntoShape, IntoSlice};
 pub use write::ViewMut;
 
 use crate::dtype::{DType, Scalar};
 use crate::error::{OrPanic, Result};
-use crate::fusion::{Handle, Input};
+use crate::fusion::{Explanation, Handle, Input};
 use crate::ir::Op;
 use crate::stream::{Device, Stream};
 
@@ -108,6 +109,19 @@ impl<T: Element> OffloadArray<T> {
     /// Starts computing this array, without waiting. Returns its failure if that is known already.
     pub fn eval(&self) -> Result<()> {
         self.handle.eval()
+    }
+
+    /// The kernels that [`eval`](Self::eval) would launch now. It compiles and runs nothing.
+    ///
+    /// ```
+    /// # use offload_array::prelude::*;
+    /// let x = Device::best()?.new_stream()?.array(&[1.0_f32; 1000])?;
+    /// let y = (&x * 2.0 + 1.0).sqrt();
+    /// assert_eq!(y.explain()?.to_string(), "1. mul_add_sqrt_f32_contiguous: 1000 points, 1 in, 1 out, 4000 new bytes");
+    /// # Ok::<(), offload_array::Error>(())
+    /// ```
+    pub fn explain(&self) -> Result<Explanation> {
+        self.handle.explain()
     }
 
     /// The same values on another stream: O(1) on one device, and a copy through the host between two.

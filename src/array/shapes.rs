@@ -25,7 +25,7 @@ pub trait IntoShape: sealed::Lengths {}
 pub trait IntoSlice: sealed::Cuts {}
 
 /// The lengths of the axes, and the order in which they lie in memory.
-pub(super) fn lengths_and_order(shape: impl IntoShape) -> (Shape, AxisOrder) {
+pub(crate) fn lengths_and_order(shape: impl IntoShape) -> (Shape, AxisOrder) {
     let lengths = shape.lengths();
     let mut order = c_order(lengths.len());
     if shape.is_fortran() {

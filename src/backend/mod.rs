@@ -8,7 +8,9 @@ mod opencl;
 use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
+use crate::dtype::DType;
 use crate::error::{Error, Result};
 
 /// The kind of a [`Device`](crate::Device).
@@ -54,8 +56,11 @@ pub(crate) struct Specs {
     /// Its number among the back end's devices.
     pub index: usize,
     pub name: String,
-    /// Whatever, besides the name, decides what the compiler makes of a source.
-    pub compiler: String,
+    pub vendor: String,
+    /// The versions of the device's interface, and of its driver and compiler.
+    pub version: String,
+    pub driver_version: String,
+    pub extensions: Vec<String>,
     pub is_gpu: bool,
     pub has_f64: bool,
     pub memory_bytes: usize,
@@ -66,6 +71,7 @@ pub(crate) struct Specs {
     pub max_groups: [usize; 3],
     /// The most work-items along each axis of a group.
     pub max_extents: [usize; 3],
+    /// The most local memory of a group.
     pub local_bytes: usize,
     pub parameter_bytes: usize,
 }
@@ -85,13 +91,27 @@ impl Specs {
     }
 }
 
+/// How a user's source is to be compiled. No string holds a zero byte.
+#[derive(Debug, Default)]
+pub(crate) struct Build {
+    pub options: Vec<String>,
+    pub include_dirs: Vec<String>,
+    /// C++ name expressions.
+    pub instances: Vec<String>,
+}
+
 /// Who wrote a source.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Author {
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Author<'a> {
     /// The generator: every operation must round as written.
     Generator,
     /// A user: the compiler keeps its defaults, and the kernels' parameters are recorded.
-    User,
+    User(&'a Build),
+}
+
+/// Whether CUDA's driver takes some bytes for a cubin or a fatbin, and not for PTX.
+pub(crate) fn is_cuda_binary(bytes: &[u8]) -> bool {
+    [b"\x7fELF", b"\x50\xed\x55\xba", b"\xb1\x43\x62\x46"].iter().any(|magic| bytes.starts_with(*magic))
 }
 
 /// One device. Its context is made on first use.
@@ -101,9 +121,12 @@ pub(crate) trait Driver: Send + Sync {
     /// Page-locked host memory, aligned to 16 bytes.
     fn allocate_pinned(&self, bytes: usize) -> Result<Arc<dyn Memory>>;
     fn new_queue(&self) -> Result<Box<dyn Queue>>;
-    fn compile(&self, source: &str, author: Author) -> Result<Box<dyn Module>>;
-    /// Loads what [`Module::binary`] gave for a generated source.
-    fn load(&self, binary: &[u8]) -> Result<Box<dyn Module>>;
+    fn compile(&self, source: &str, author: Author<'_>) -> Result<Box<dyn Module>>;
+    /// Loads what [`Module::binary`] gave for a generated source, or on CUDA a user's binary or PTX.
+    ///
+    /// # Safety
+    /// A binary must be whole, since drivers trust the sizes in it.
+    unsafe fn load(&self, binary: &[u8]) -> Result<Box<dyn Module>>;
 }
 
 /// A block of memory. It may be dropped while queued work still uses it.
@@ -115,24 +138,66 @@ pub trait Memory: Send + Sync {
 /// A compiled source.
 pub(crate) trait Module: Send + Sync {
     fn binary(&self) -> Result<Vec<u8>>;
-    /// The kernels of a user's source.
-    fn names(&self) -> Result<Vec<String>>;
+    /// The kernels of a user's source, if the driver can list them.
+    fn names(&self) -> Result<Option<Vec<String>>>;
     fn function(&self, name: &str) -> Result<Arc<dyn Function>>;
+
+    /// A variable of the module, and its size.
+    fn global(&self, name: &str) -> Result<(Arc<dyn Memory>, usize)> {
+        Err(no_globals(name))
+    }
+}
+
+pub(crate) fn no_globals(name: &str) -> Error {
+    Error::argument("find a global", format!("only a CUDA library can have one such as `{name}`"))
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Passing {
+    Value,
+    Pointer,
+    /// OpenCL's pointer to local memory, whose argument is a size.
+    Local,
+    /// OpenCL's images and samplers.
+    Opaque,
 }
 
 /// What the driver can tell about one parameter of a kernel.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Slot {
-    pub is_pointer: Option<bool>,
+    pub passing: Option<Passing>,
+    /// The size of a value.
     pub size: Option<usize>,
+    /// The real type that a value, or what a pointer points at, is made of.
+    pub element: Option<DType>,
+    /// The type as the source spells it.
+    pub declared: Option<String>,
+}
+
+/// What the driver can tell about a kernel.
+#[derive(Clone, Debug)]
+pub(crate) struct Profile {
+    pub name: String,
+    /// The most work-items in a group, and the number that the device runs in step.
+    pub max_items: usize,
+    pub multiple: usize,
+    /// The local memory that the source declares.
+    pub local_bytes: usize,
+    /// The group that the source insists on.
+    pub required_items: Option<[usize; 3]>,
+    pub slots: Option<Vec<Slot>>,
+}
+
+impl Profile {
+    /// Of a kernel that runs on the host, and has no groups.
+    pub fn unlimited(name: String) -> Self {
+        Self { name, max_items: usize::MAX, multiple: 1, local_bytes: 0, required_items: None, slots: None }
+    }
 }
 
 /// A kernel that can be launched. It keeps its module alive.
 pub(crate) trait Function: Any + Send + Sync {
-    /// The most work-items in a group.
-    fn max_items(&self) -> usize;
-    /// The parameters of a user's kernel.
-    fn slots(&self) -> &[Slot];
+    fn profile(&self) -> &Profile;
 }
 
 #[derive(Clone, Copy)]
@@ -140,6 +205,8 @@ pub(crate) enum Arg<'a> {
     Buffer(&'a Arc<dyn Memory>),
     Null,
     Bytes(&'a [u8]),
+    /// So many bytes of local memory, on OpenCL.
+    Local(usize),
 }
 
 /// The number of groups, and of work-items in each, along x, y and z.
@@ -149,6 +216,8 @@ pub(crate) struct Grid {
     pub items: [usize; 3],
     /// How many of the three axes the kernel is told about.
     pub rank: usize,
+    /// The dynamic shared memory of each group, on CUDA.
+    pub local_bytes: usize,
 }
 
 /// Runs work in order. No call waits for the device.
@@ -168,6 +237,14 @@ pub(crate) trait Queue: Any + Send + Sync {
     /// A signal that fires when all work queued so far has ended. It submits that work.
     fn record(&self) -> Result<Box<dyn Signal>>;
 
+    /// As [`record`](Self::record), for a signal that also notes when it fires.
+    fn record_time(&self) -> Result<Box<dyn Signal>> {
+        self.record()
+    }
+
+    /// The driver's handles of the queue and of its context, which it makes the calling thread's.
+    fn native(&self) -> Result<[usize; 2]>;
+
     /// Holds back later work until `signal`, which is of the same device, has fired.
     fn wait_for(&self, signal: &dyn Signal) -> Result<()>;
 
@@ -180,6 +257,8 @@ pub(crate) trait Queue: Any + Send + Sync {
 pub(crate) trait Signal: Any + Send + Sync {
     fn wait(&self) -> Result<()>;
     fn has_fired(&self) -> Result<bool>;
+    /// The device's time since `earlier`, or 0 if that is later. Both come from [`Queue::record_time`], and have fired.
+    fn time_since(&self, earlier: &dyn Signal) -> Result<Duration>;
 }
 
 /// A back end's own type behind one of the traits.

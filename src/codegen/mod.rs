@@ -10,7 +10,7 @@ mod reduction;
 mod scalar;
 mod scope;
 
-use scalar::{memory_type, type_name};
+use scalar::memory_type;
 
 use crate::dtype::DType;
 use crate::ir::{Expr, Finish, Kernel, Level, Nest, Op, Stage};
@@ -94,31 +94,9 @@ fn word(word: usize) -> String {
     format!("(count)args.word[{word}]")
 }
 
-/// The name that a profiler shows: the first few operations, the type and the loop shape.
-fn name_of(kernel: &Kernel) -> String {
-    let mut parts: Vec<String> = Vec::new();
-    for inst in &kernel.insts {
-        let part = match inst.expr {
-            Expr::Apply(op, _) if op != Op::Cast && parts.len() < 4 => format!("{op:?}"),
-            Expr::Reduce(reducer, _) => format!("{reducer:?}"),
-            _ => continue,
-        };
-        parts.extend((!parts.contains(&part)).then_some(part));
-    }
-    let operations = if parts.is_empty() { "copy".into() } else { parts.join("_").to_lowercase() };
-    let shape = match kernel.nest {
-        Nest::Map if kernel.rank == 1 && kernel.tuning.lanes > 1 => "contiguous",
-        Nest::Map => "strided",
-        Nest::Tiles => "tiled",
-        Nest::Rows => "rows",
-        Nest::Columns => "columns",
-    };
-    format!("{operations}_{}_{shape}", type_name(kernel.dtype_of(kernel.stores[0].access)))
-}
-
-/// The kernel's name and its source.
-pub(crate) fn generate(kernel: &Kernel, dialect: &Dialect) -> (String, String) {
-    let (name, kernel) = (name_of(kernel), &kernel.expanded());
+/// The source of a kernel, whose function has the kernel's [name](Kernel::name).
+pub(crate) fn generate(kernel: &Kernel, dialect: &Dialect) -> String {
+    let (name, kernel) = (kernel.name(), &kernel.expanded());
     let mut writer = Writer { kernel, dialect, stages: kernel.stages(), text: dialect.header.into(), depth: 0 };
     // Unsigned, so that negative strides and the offsets of masked points wrap.
     let bits = if kernel.tuning.narrow { 32 } else { 64 };
@@ -135,5 +113,5 @@ pub(crate) fn generate(kernel: &Kernel, dialect: &Dialect) -> (String, String) {
         Nest::Rows | Nest::Columns => writer.reduction(),
     }
     writer.line("}");
-    (name, writer.text)
+    writer.text
 }

@@ -16,10 +16,10 @@ use crate::ir::{Op, Reducer};
 use crate::layout::{Layout, Region, Shape, Strides};
 use crate::runtime::{Allocation, Timeline};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct NodeId(u32);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct ViewId(u32);
 
 impl NodeId {
@@ -39,12 +39,14 @@ pub(super) struct Stamp {
 pub(super) type AxisSet = u32;
 
 /// Folds `axes` of an operand. `positions` number its elements for a reducer that locates.
+#[derive(Clone)]
 pub(super) struct Fold {
     pub reducer: Reducer,
     pub axes: AxisSet,
     pub positions: Strides,
 }
 
+#[derive(Clone)]
 pub(super) enum Kind {
     /// The operands have the node's shape.
     Map(Op),

@@ -166,13 +166,19 @@ impl Handle {
         Ok(self.pin(|offset| offset == 0)?.map(|(allocation, _)| allocation))
     }
 
-    /// The `bool`s of memory from [`lend_mut`](Self::lend_mut), in which a kernel may have left any bytes.
-    pub(crate) fn normalised(&self) -> Result<Self> {
-        self.with(|Scheduler { graph, .. }| {
+    /// The same bytes as elements of another type and shape. They must be all of a node that no other array sees,
+    /// as after [`lend_mut`](Self::lend_mut). Any bytes become valid `bool`s.
+    pub(crate) fn reinterpreted(&self, dtype: DType, layout: Layout) -> Result<Self> {
+        let retyped = self.with(|Scheduler { graph, .. }| {
             let node = graph[self.id()].node;
-            graph[node].dtype = DType::U8;
+            graph[node].dtype = if dtype == DType::Bool { DType::U8 } else { dtype };
+            graph[node].shape = Shape::filled(layout.len(), 1);
+            Self::new(graph, self.lane(), node, layout, self.doubts().clone())
         });
-        self.lane().map("invoke", Op::Cast, &[Input::Array(Cow::Owned(self.moved_to(self.lane())))], DType::Bool)
+        match dtype {
+            DType::Bool => self.lane().map("read", Op::Cast, &[Input::Array(Cow::Owned(retyped))], dtype),
+            _ => Ok(retyped),
+        }
     }
 
     /// As [`lend`](Self::lend), but no other array sees that memory, so the kernel may write it.

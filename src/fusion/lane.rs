@@ -9,7 +9,7 @@ use super::{Doubts, Engine, Handle};
 use crate::dtype::{DType, Scalar};
 use crate::error::{Error, Result};
 use crate::layout::{Layout, Shape, checked_len};
-use crate::runtime::{Allocation, Checkpoint, Timeline};
+use crate::runtime::{Allocation, Timeline};
 
 struct Shared {
     engine: &'static Engine,
@@ -48,15 +48,7 @@ impl Lane {
     }
 
     pub(crate) fn check_device(&self, operation: &'static str, other: &Self) -> Result<()> {
-        self.check_engine(operation, other.engine())
-    }
-
-    pub(crate) fn check_engine(&self, operation: &'static str, other: &Engine) -> Result<()> {
-        if std::ptr::eq(self.engine(), other) {
-            return Ok(());
-        }
-        let (left, right) = (self.engine().runtime.specs.to_string(), other.runtime.specs.to_string());
-        Err(Error::DeviceMismatch { operation, left, right })
+        self.engine().check_same(operation, other.engine())
     }
 
     /// Keeps a failure for the next sync.
@@ -68,14 +60,10 @@ impl Lane {
         self.engine().with(|scheduler| scheduler.flush(self));
     }
 
-    pub(crate) fn record(&self) -> Result<Checkpoint> {
-        self.flush();
-        self.timeline().checkpoint()
-    }
-
     pub(crate) fn sync(&self) -> Result<()> {
         self.engine().runtime.check_can_wait()?;
-        self.record()?.wait()?;
+        self.flush();
+        self.timeline().checkpoint()?.wait()?;
         self.0.failure.lock().take().map_or(Ok(()), Err)
     }
 
@@ -98,7 +86,7 @@ impl Lane {
         }
         runtime.check_can_wait()?;
         let allocation = self.allocate(bytes.len())?;
-        runtime.upload(self.timeline(), &allocation, bytes)?;
+        runtime.upload(self.timeline(), &allocation, 0, bytes)?;
         Ok(self.adopt(layout, dtype, State::Stored(Arc::new(allocation))))
     }
 

@@ -1,7 +1,6 @@
 //! Launches a kernel, and marks its outputs as stored.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use smallvec::SmallVec;
 
@@ -10,9 +9,10 @@ use super::graph::{Graph, NodeId, Operand, State};
 use super::schedule::Scheduler;
 use super::tune::Geometry;
 use crate::backend::{Arg, Function, Grid};
+use crate::dtype::Scalar;
 use crate::error::Result;
 use crate::ir::{Finish, header};
-use crate::runtime::Allocation;
+use crate::runtime::{Activity, Allocation};
 
 /// All that one kernel's launch needs. `N` names a node.
 pub(super) struct Step<N> {
@@ -44,17 +44,26 @@ impl Step<NodeId> {
 }
 
 impl Scheduler {
+    /// The nodes that the draft computes and leaves pending, except those that could never be stored.
+    pub fn passed_nodes(&self) -> Vec<NodeId> {
+        let Self { graph, draft, .. } = self;
+        let room = graph.recipe(draft.roots[0]).lane.engine().runtime.specs.memory_bytes / 2;
+        let staying =
+            draft.visits.iter().filter(|visit| visit.earlier.is_none() && visit.stays).map(|visit| visit.node);
+        staying.filter(|&id| graph[id].recipe().is_some() && graph[id].len() * graph[id].dtype.size() <= room).collect()
+    }
+
     /// Launches the finished draft.
     pub fn launch(&mut self) -> Result<()> {
+        if self.explanation.is_some() {
+            self.pretend_to_launch();
+            return Ok(());
+        }
+        let passed = self.passed_nodes();
         let Self { graph, draft, lowered, .. } = self;
         let runtime = &graph.recipe(draft.roots[0]).lane.engine().runtime;
         let geometry = lowered.lower(draft, &runtime.specs);
         let buffers = draft.stores.iter().filter_map(|store| draft.accesses[store.access].buffer);
-        let staying = draft.visits.iter().filter(|visit| visit.earlier.is_none() && visit.stays);
-        // A node that could never be stored does not become more worth storing.
-        let could_store = |&id: &NodeId| {
-            graph[id].recipe().is_some() && graph[id].len() * graph[id].dtype.size() <= runtime.specs.memory_bytes / 2
-        };
         let mut step = Step {
             function: runtime.function(&lowered.kernel)?,
             geometry,
@@ -62,7 +71,7 @@ impl Scheduler {
             scalars: draft.scalars.clone(),
             buffers: draft.buffers.iter().map(|buffer| (buffer.node, buffer.written)).collect(),
             outputs: draft.outputs.iter().copied().zip(buffers).collect(),
-            passed: staying.map(|visit| visit.node).filter(could_store).collect(),
+            passed,
         };
         step.run(graph, |node| node)?;
         self.routines.record(step);
@@ -85,48 +94,69 @@ impl<N: Copy> Step<N> {
         if self.geometry.finish != Finish::Alone {
             buffers.push(Arc::new(runtime.allocate(self.geometry.scratch_bytes, timeline)?));
         }
-        let mut word = header::LEN;
-        for &(source, operand) in &self.scalars {
-            let Operand::Scalar(scalar) = &graph.recipe(node(source)).operands[operand] else { continue };
-            for &bits in scalar.words() {
-                self.words[word] = bits;
-                word += 1;
-            }
+        let (sources, source_graph) = (&self.scalars, &*graph);
+        let scalars = || {
+            let operands = sources.iter().map(|&(source, operand)| source_graph.recipe(node(source)).operands[operand]);
+            operands.filter_map(|operand| if let Operand::Scalar(scalar) = operand { Some(scalar) } else { None })
+        };
+        for (word, bits) in self.words[header::LEN..].iter_mut().zip(scalars().flat_map(Scalar::into_words)) {
+            *word = bits;
         }
-        self.enqueue(lane, &buffers)?;
+        let buffer = |(k, buffer): (usize, &Arc<Allocation>)| {
+            format!(
+                "{}{} bytes",
+                if self.buffers.get(k).is_none_or(|buffer| buffer.1) { "&mut " } else { "&" },
+                buffer.bytes
+            )
+        };
+        let arguments = || {
+            buffers
+                .iter()
+                .enumerate()
+                .map(buffer)
+                .chain(scalars().map(|scalar| scalar.to_string()))
+                .collect::<Vec<_>>()
+                .join(", ")
+        };
+        let mut words = std::mem::take(&mut self.words);
+        let queued = self.enqueue(lane, &buffers, &mut words, &arguments);
+        self.words = words;
+        queued?;
 
         if graph.started.iter().all(|known| known.id != timeline.id) {
             graph.started.push(timeline);
         }
-        for &passed in &self.passed {
-            let computed = &mut graph[node(passed)].notes.computed;
-            *computed = computed.saturating_add(1);
-        }
+        self.passed.iter().for_each(|&passed| graph.note_computed(node(passed)));
         for &(output, buffer) in &self.outputs {
             graph.set_state(node(output), State::Stored(buffers[buffer].clone()));
         }
         Ok(())
     }
 
-    fn enqueue(&mut self, lane: &Lane, buffers: &[Arc<Allocation>]) -> Result<()> {
+    fn enqueue(
+        &self,
+        lane: &Lane,
+        buffers: &[Arc<Allocation>],
+        words: &mut [u64],
+        arguments: &dyn Fn() -> String,
+    ) -> Result<()> {
         let (runtime, timeline) = (&lane.engine().runtime, lane.timeline());
         let Geometry { groups, items, finish, blocks, .. } = self.geometry;
         let tickets = if finish == Finish::LastGroup { Some(runtime.tickets(timeline)?) } else { None };
         let is_written = |buffer: usize| self.buffers.get(buffer).is_none_or(|&(_, written)| written);
         timeline.enqueue(buffers.iter().enumerate().map(|(k, buffer)| (&**buffer, is_written(k))), |queue| {
             for (finishing, &groups) in (0..).zip(&[groups, blocks][..1 + usize::from(finish == Finish::Relaunch)]) {
-                self.words[header::FINISHING] = finishing;
+                words[header::FINISHING] = finishing;
                 let mut args: SmallVec<[Arg<'_>; 10]> = SmallVec::new();
-                buffers
-                    .iter()
-                    .map(|buffer| &buffer.memory)
-                    .chain(tickets)
-                    .for_each(|memory| args.push(Arg::Buffer(memory)));
-                args.push(Arg::Bytes(bytemuck::cast_slice(&self.words)));
-                let grid = Grid { groups: [groups, 1, 1], items: [items, 1, 1], rank: 1 };
+                for memory in buffers.iter().map(|buffer| &buffer.memory).chain(tickets) {
+                    args.push(Arg::Buffer(memory));
+                }
+                args.push(Arg::Bytes(bytemuck::cast_slice(words)));
+                let grid = Grid { groups: [groups, 1, 1], items: [items, 1, 1], rank: 1, local_bytes: 0 };
+                let name = &self.function.profile().name;
+                let activity = Activity::Launch { name, grid: (groups > 0).then_some(&grid), arguments };
                 // SAFETY: the arguments are those that the kernel was lowered with, and every view lies in its node.
-                unsafe { queue.launch(&self.function, &grid, &args)? };
-                runtime.counters.launches.fetch_add(1, Relaxed);
+                runtime.observe(timeline, activity, || unsafe { queue.launch(&self.function, &grid, &args) })?;
             }
             Ok(())
         })

@@ -7,6 +7,7 @@
 
 mod backlog;
 mod draft;
+mod explain;
 mod graph;
 mod handle;
 mod lane;
@@ -24,12 +25,14 @@ mod write;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
+pub use explain::{Explanation, PlannedKernel};
 pub use handle::{Handle, Input};
 pub use lane::Lane;
 use parking_lot::Mutex;
 pub(crate) use verdict::{Doubts, Verdict};
 
 use crate::backend::Driver;
+use crate::error::{Error, Result};
 use crate::runtime::{Runtime, Stats};
 use graph::ViewId;
 use schedule::Scheduler;
@@ -75,6 +78,15 @@ impl Engine {
         let mut dropped = self.dropped.lock();
         dropped.push(view);
         self.has_dropped.store(true, Release);
+    }
+
+    #[inline]
+    pub fn check_same(&self, operation: &'static str, other: &Self) -> Result<()> {
+        if std::ptr::eq(self, other) {
+            return Ok(());
+        }
+        let (left, right) = (self.runtime.specs.to_string(), other.runtime.specs.to_string());
+        Err(Error::DeviceMismatch { operation, left, right })
     }
 
     /// The runtime, once the memory of dropped arrays has gone back to it.

@@ -102,6 +102,11 @@ impl Graph {
         self[id].notes.weight = weight;
     }
 
+    /// Notes that a kernel has computed a node without storing it.
+    pub fn note_computed(&mut self, id: NodeId) {
+        self[id].notes.computed = self[id].notes.computed.saturating_add(1);
+    }
+
     fn is_far_larger(&self, id: NodeId) -> bool {
         let node = &self[id];
         node.len() >= LARGE && node.len() / FAR_LARGER >= node.notes.weight.largest_input

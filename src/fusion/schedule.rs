@@ -1,6 +1,7 @@
 //! Runs the roots of a plan from the oldest on, each with the later ones that can share its kernel.
 
 use super::draft::{Draft, Obstacle};
+use super::explain::Explanation;
 use super::graph::{Graph, NodeId, Stamp, State};
 use super::lower::Lowered;
 use super::outputs::Extras;
@@ -20,6 +21,8 @@ pub(super) struct Scheduler {
     pub draft: Draft,
     pub lowered: Lowered,
     pub routines: Routines,
+    /// Set in a scheduler that only describes its kernels.
+    pub explanation: Option<Explanation>,
     /// From the youngest to the oldest.
     roots: Vec<Stamp>,
 }

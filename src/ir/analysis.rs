@@ -1,6 +1,6 @@
 //! Finds how often, and when, each value of a kernel is computed.
 
-use super::{Expr, Guard, Kernel, Reducer, Stride, Value};
+use super::{Expr, Guard, Kernel, Nest, Op, Reducer, Stride, Value};
 use crate::dtype::DType;
 
 /// What a value varies with.
@@ -73,6 +73,29 @@ impl Kernel {
             Expr::Reduce(reducer, [folded, _]) => Some((value, reducer, self.insts[folded].dtype)),
             _ => None,
         })
+    }
+
+    /// The name that a profiler shows: the first few operations, the type and the loop shape.
+    pub fn name(&self) -> String {
+        let mut parts: Vec<String> = Vec::new();
+        for inst in &self.insts {
+            let part = match inst.expr {
+                Expr::Apply(op, _) if op != Op::Cast && parts.len() < 4 => format!("{op:?}"),
+                Expr::Reduce(reducer, _) => format!("{reducer:?}"),
+                _ => continue,
+            };
+            parts.extend((!parts.contains(&part)).then_some(part));
+        }
+        let operations = if parts.is_empty() { "copy".into() } else { parts.join("_") };
+        let is_contiguous = self.rank == 1 && !self.strides.iter().any(|stride| matches!(stride, Stride::Any(_)));
+        let shape = match self.nest {
+            Nest::Map if is_contiguous => "contiguous",
+            Nest::Map => "strided",
+            Nest::Tiles => "tiled",
+            Nest::Rows => "rows",
+            Nest::Columns => "columns",
+        };
+        format!("{operations}_{}_{shape}", self.dtype_of(self.stores[0].access)).to_lowercase()
     }
 
     /// Roughly how many additions one point is worth.

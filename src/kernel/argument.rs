@@ -1,11 +1,13 @@
 //! What can be passed to a user's kernel.
 
 use std::borrow::Cow;
+use std::fmt;
 
 use smallvec::SmallVec;
 
+use super::RawBuffer;
 use crate::array::{Element, HostData, HostDataMut, Mirror, OffloadArray, PinnedBuffer, ViewMut, scalar, upload};
-use crate::dtype::Scalar;
+use crate::dtype::{DType, Scalar};
 use crate::error::Result;
 use crate::fusion::{Handle, Lane};
 use crate::layout::c_order;
@@ -14,10 +16,18 @@ use crate::layout::c_order;
 pub enum Bound<'a> {
     Scalar(Scalar),
     Null,
-    Shared(Cow<'a, Handle>),
-    Exclusive(&'a mut Handle),
+    Local(usize),
+    Shared(Cow<'a, Handle>, Contents),
+    Exclusive(&'a mut Handle, Contents),
     /// A copy for the kernel to write, and what takes it back afterwards.
     Staged(Handle, Box<dyn FnOnce(Handle) -> Result<()> + 'a>),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Contents {
+    Elements,
+    /// Raw memory, which stands for elements of any type.
+    Bytes,
 }
 
 pub type BoundList<'a> = SmallVec<[Bound<'a>; 8]>;
@@ -25,18 +35,45 @@ pub type BoundList<'a> = SmallVec<[Bound<'a>; 8]>;
 impl Bound<'_> {
     pub(super) fn handle(&self) -> Option<&Handle> {
         match self {
-            Self::Scalar(_) | Self::Null => None,
-            Self::Shared(handle) => Some(handle),
-            Self::Exclusive(handle) => Some(handle),
+            Self::Scalar(_) | Self::Null | Self::Local(_) => None,
+            Self::Shared(handle, _) => Some(handle),
+            Self::Exclusive(handle, _) => Some(handle),
             Self::Staged(handle, _) => Some(handle),
         }
     }
 
     pub(super) fn written(&mut self) -> Option<&mut Handle> {
         match self {
-            Self::Exclusive(handle) => Some(handle),
+            Self::Exclusive(handle, _) => Some(handle),
             Self::Staged(handle, _) => Some(handle),
             _ => None,
+        }
+    }
+
+    pub(super) fn is_written(&self) -> bool {
+        matches!(self, Self::Exclusive(..) | Self::Staged(..))
+    }
+
+    /// The type of a scalar, or of an array's elements.
+    pub(super) fn dtype(&self) -> Option<DType> {
+        match self {
+            Self::Scalar(scalar) => Some(scalar.dtype),
+            Self::Shared(_, Contents::Bytes) | Self::Exclusive(_, Contents::Bytes) => None,
+            _ => self.handle().map(Handle::dtype),
+        }
+    }
+}
+
+/// Prints it as a log shows it.
+impl fmt::Display for Bound<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self, self.handle()) {
+            (Self::Scalar(scalar), _) => scalar.fmt(f),
+            (Self::Local(bytes), _) => write!(f, "Local({bytes})"),
+            (_, None) => write!(f, "Null"),
+            (_, Some(array)) => {
+                write!(f, "&{}{}{:?}", if self.is_written() { "mut " } else { "" }, array.dtype(), array.shape())
+            }
         }
     }
 }
@@ -62,6 +99,12 @@ pub(super) mod sealed {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Null;
 
+/// So many bytes of local memory, as the argument for an OpenCL kernel's `local` pointer.
+///
+/// For a kernel with one such pointer, [`Launch::local_bytes`](crate::Launch::local_bytes) does the same, and on CUDA too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Local(pub usize);
+
 /// One argument of [`Stream::invoke`](crate::Stream::invoke).
 ///
 /// | argument | the kernel receives |
@@ -71,6 +114,8 @@ pub struct Null;
 /// | `&mut OffloadArray`, `&mut Mirror`, `&mut ViewMut` | a pointer to read and write |
 /// | `&[T]`, `&[T; N]`, `&Vec`, `&PinnedBuffer`, or a borrowed ndarray | a pointer to a copy |
 /// | the same with `&mut` | a pointer to a copy, which is copied back before `invoke` returns |
+/// | `&RawBuffer`, `&mut RawBuffer` | a pointer to elements of any type |
+/// | [`Local`] | a pointer to local memory |
 /// | [`Null`], `None` | the null pointer |
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be an argument of a kernel",
@@ -86,7 +131,7 @@ pub trait Argument: sealed::Bind {}
 pub trait Arguments: sealed::BindAll {}
 
 fn copied_in<'a, T: Element>(lane: &Lane, host: &(impl HostData<T> + ?Sized)) -> Result<Bound<'a>> {
-    Ok(Bound::Shared(Cow::Owned(upload(lane, host.elements())?)))
+    Ok(Bound::Shared(Cow::Owned(upload(lane, host.elements())?), Contents::Elements))
 }
 
 fn copied_in_and_out<'a, T: Element>(lane: &Lane, host: &'a mut (impl HostDataMut<T> + ?Sized)) -> Result<Bound<'a>> {
@@ -111,11 +156,14 @@ macro_rules! arguments {
 arguments! {
     [T: Element] T, |value, _| Ok(Bound::Scalar(scalar(value)));
     [] Null, |_, _| Ok(Bound::Null);
+    [] Local, |Local(bytes), _| Ok(Bound::Local(bytes));
+    [] &RawBuffer, |raw, _| Ok(Bound::Shared(Cow::Borrowed(&raw.bytes.handle), Contents::Bytes));
+    [] &mut RawBuffer, |raw, _| Ok(Bound::Exclusive(&mut raw.bytes.handle, Contents::Bytes));
     [A: Argument] Option<A>, |option, lane| option.map_or(Ok(Bound::Null), |argument| argument.bind(lane));
-    [T: Element] &OffloadArray<T>, |array, _| Ok(Bound::Shared(Cow::Borrowed(&array.handle)));
-    [T: Element] &mut OffloadArray<T>, |array, _| Ok(Bound::Exclusive(&mut array.handle));
-    [T: Element, H: ?Sized] &Mirror<'_, T, H>, |mirror, _| Ok(Bound::Shared(Cow::Borrowed(&mirror.handle)));
-    [T: Element, H: ?Sized] &mut Mirror<'_, T, H>, |mirror, _| Ok(Bound::Exclusive(&mut mirror.handle));
+    [T: Element] &OffloadArray<T>, |array, _| Ok(Bound::Shared(Cow::Borrowed(&array.handle), Contents::Elements));
+    [T: Element] &mut OffloadArray<T>, |array, _| Ok(Bound::Exclusive(&mut array.handle, Contents::Elements));
+    [T: Element, H: ?Sized] &Mirror<'_, T, H>, |mirror, _| Ok(Bound::Shared(Cow::Borrowed(&mirror.handle), Contents::Elements));
+    [T: Element, H: ?Sized] &mut Mirror<'_, T, H>, |mirror, _| Ok(Bound::Exclusive(&mut mirror.handle, Contents::Elements));
     [T: Element] &mut ViewMut<'_, T>, |view, _| {
         let copy = view.view().handle.copied(&c_order(view.shape().len()));
         Ok(Bound::Staged(copy, Box::new(|written| view.try_assign(OffloadArray::<T>::new(written)))))

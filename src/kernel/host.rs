@@ -17,7 +17,13 @@ pub(super) type HostFunction = Arc<dyn Fn(Args<'_>) -> Result<()> + Send + Sync>
 pub enum Passed {
     Scalar(Scalar),
     Null,
-    Array { memory: Option<Arc<dyn Memory>>, dtype: DType, len: usize, is_written: bool },
+    /// Raw memory has no type.
+    Array {
+        memory: Option<Arc<dyn Memory>>,
+        dtype: Option<DType>,
+        bytes: usize,
+        is_written: bool,
+    },
 }
 
 impl fmt::Display for Passed {
@@ -25,8 +31,10 @@ impl fmt::Display for Passed {
         match self {
             Self::Scalar(scalar) => write!(f, "a scalar {}", scalar.dtype),
             Self::Null => write!(f, "null"),
-            Self::Array { dtype, is_written: true, .. } => write!(f, "an array of {dtype}"),
-            Self::Array { dtype, .. } => write!(f, "an array of {dtype} that is borrowed with `&`"),
+            Self::Array { dtype, bytes, is_written, .. } => {
+                let what = dtype.map_or_else(|| format!("{bytes} raw bytes"), |dtype| format!("an array of {dtype}"));
+                write!(f, "{what}, borrowed with `{}`", if *is_written { "&mut" } else { "&" })
+            }
         }
     }
 }
@@ -34,9 +42,11 @@ impl fmt::Display for Passed {
 impl Passed {
     /// The elements, if they are of type `T` and may be used so.
     fn elements<T: Element>(&self, to_write: bool) -> Option<*mut [T]> {
-        let Self::Array { memory, dtype, len, is_written } = self else { return None };
+        let Self::Array { memory, dtype, bytes, is_written } = self else { return None };
         let start = memory.as_ref().map_or(NonNull::dangling().as_ptr(), |memory| memory.raw() as *mut T);
-        (*dtype == T::DTYPE && (*is_written || !to_write)).then(|| std::ptr::slice_from_raw_parts_mut(start, *len))
+        let are_elements = T::DTYPE != DType::Bool && bytes.is_multiple_of(size_of::<T>());
+        let fits = dtype.map_or(are_elements, |dtype| dtype == T::DTYPE) && (*is_written || !to_write);
+        fits.then(|| std::ptr::slice_from_raw_parts_mut(start, bytes / size_of::<T>()))
     }
 }
 
@@ -58,7 +68,7 @@ fn message_of(panic: &dyn Any) -> &str {
 
 /// The arguments of a kernel written in Rust. See [`Source::rust`](crate::Source::rust).
 pub struct Args<'a> {
-    passed: &'a [Passed],
+    pub(super) passed: &'a [Passed],
 }
 
 impl<'a> Args<'a> {

@@ -1,24 +1,19 @@
 //! Puts a user's kernel on a stream.
 
-use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
-
 use smallvec::SmallVec;
 
 use super::argument::{Bound, BoundList};
-use super::host::{self, HostFunction, Passed};
+use super::check::check;
+use super::host::{self, HostFunction};
 use super::library::Code;
+use super::loan::Loans;
 use super::{Arguments, Kernel, Launch};
 use crate::backend::cpu::CpuQueue;
-use crate::backend::{Arg, Queue, Slot};
-use crate::dtype::DType;
+use crate::backend::{Arg, Backend, Passing, Queue};
 use crate::error::Result;
-use crate::fusion::{Doubts, Verdict};
-use crate::runtime::Allocation;
+use crate::fusion::Verdict;
+use crate::runtime::Activity;
 use crate::stream::Stream;
-
-/// The memory of each argument that has some, and whether the kernel writes it.
-type Loans = SmallVec<[Option<(Arc<Allocation>, bool)>; 8]>;
 
 impl Stream {
     /// Queues a kernel with a tuple of [`Argument`](crate::Argument)s. It waits only if host memory is borrowed
@@ -53,57 +48,51 @@ impl Stream {
     /// The arguments must be of the types that the kernel declares. It must stay inside their elements, and write
     /// only those that are borrowed with `&mut`.
     pub unsafe fn invoke(&self, kernel: &Kernel, launch: Launch, arguments: impl Arguments) -> Result<()> {
-        self.lane.check_engine("invoke a kernel", kernel.device.engine)?;
+        self.lane.engine().check_same("invoke a kernel", kernel.0.device.engine)?;
         let mut bound = BoundList::new();
         arguments.bind_all(&self.lane, &mut bound)?;
         // SAFETY: the caller vouches for the kernel.
-        unsafe { self.invoke_bound(kernel, launch, bound) }
+        unsafe { self.invoke_bound(kernel, &launch, &mut bound) }
     }
 
     /// # Safety
     /// As for [`invoke`](Self::invoke).
-    unsafe fn invoke_bound(&self, kernel: &Kernel, launch: Launch, mut bound: BoundList<'_>) -> Result<()> {
-        let (runtime, timeline) = (&self.lane.engine().runtime, self.lane.timeline());
+    unsafe fn invoke_bound(&self, kernel: &Kernel, launch: &Launch, bound: &mut BoundList<'_>) -> Result<()> {
+        let (runtime, timeline, profile) = (&self.lane.engine().runtime, self.lane.timeline(), kernel.profile());
         let mut handles = bound.iter().filter_map(Bound::handle);
         handles.try_for_each(|handle| self.lane.check_device("invoke a kernel", handle.lane()))?;
-        let max_items = match &kernel.code {
-            Code::Compiled(function) => check(function.slots(), &bound).map(|()| function.max_items()),
-            Code::Host(_) => Ok(usize::MAX),
-        };
-        let grid = max_items.and_then(|max_items| launch.grid(&runtime.specs, max_items));
-        let grid = grid.map_err(|reason| kernel.refusal(reason))?;
+        let mut shared_bytes = launch.dynamic_bytes();
+        if runtime.specs.backend == Backend::OpenCl && shared_bytes > 0 {
+            place_local_memory(kernel, std::mem::take(&mut shared_bytes), bound)?;
+        }
+        let local_bytes =
+            check(profile, bound, shared_bytes, &runtime.specs).map_err(|reason| kernel.refusal(reason))?;
+        let mut grid = launch.to_grid(&runtime.specs, profile).map_err(|reason| kernel.refusal(reason))?;
         if grid.groups.contains(&0) {
             return Ok(());
         }
+        grid.local_bytes = shared_bytes;
 
-        let loans = bound.iter_mut().map(borrow).collect::<Result<Loans>>()?;
-        let mut verdict = None;
-        timeline.enqueue(loans.iter().flatten().map(|(allocation, writes)| (&**allocation, *writes)), |queue| {
-            match &kernel.code {
+        let (loans, mut verdict) = (Loans::take(bound)?, None);
+        let arguments = || bound.iter().map(Bound::to_string).collect::<Vec<_>>().join(", ");
+        let has_grid = matches!(kernel.0.code, Code::Compiled(_));
+        let activity = Activity::Launch { name: &profile.name, grid: has_grid.then_some(&grid), arguments: &arguments };
+        timeline.enqueue(loans.uses(), |queue| {
+            runtime.observe(timeline, activity, || match &kernel.0.code {
                 Code::Compiled(function) => {
-                    let args: SmallVec<[Arg<'_>; 8]> = bound.iter().zip(&loans).map(driver_argument).collect();
+                    let mut args: SmallVec<[Arg<'_>; 8]> = SmallVec::new();
+                    loans.for_driver(bound).for_each(|arg| args.push(arg));
                     // SAFETY: the caller vouches for the kernel.
                     unsafe { queue.launch(function, &grid, &args) }
                 }
-                Code::Host(function) => {
-                    verdict = Some(self.queue_on_host(queue, kernel, function, &bound, &loans)?);
-                    Ok(())
+                Code::Host { function, .. } => {
+                    self.queue_on_host(queue, kernel, function, bound, &loans).map(|queued| verdict = Some(queued))
                 }
-            }
+            })
         })?;
-        runtime.counters.launches.fetch_add(1, Relaxed);
-        drop(loans);
+        kernel.note_launch(&grid, local_bytes);
         runtime.submit(timeline);
-
-        for handle in bound.iter_mut().filter_map(Bound::written) {
-            if let Some(verdict) = &verdict {
-                *handle = handle.reissued(handle.lane(), Doubts::of(verdict));
-            } else if handle.dtype() == DType::Bool {
-                *handle = handle.normalised()?;
-            }
-        }
-        let take_back = |bound| if let Bound::Staged(copy, take_back) = bound { take_back(copy) } else { Ok(()) };
-        bound.into_iter().map(take_back).fold(Ok(()), Result::and)
+        loans.give_back(bound, verdict.as_ref(), matches!(kernel.0.code, Code::Host { is_rust: true, .. }))
     }
 
     fn queue_on_host(
@@ -114,65 +103,31 @@ impl Stream {
         bound: &[Bound<'_>],
         loans: &Loans,
     ) -> Result<Verdict> {
-        let mut doubts = Doubts::default();
-        bound.iter().filter_map(Bound::handle).for_each(|handle| doubts.add(handle.doubts()));
-        let passed: Vec<Passed> = bound.iter().zip(loans).map(host_argument).collect();
-        let (name, function, lane, verdict) =
-            (kernel.name.clone(), function.clone(), self.lane.clone(), Verdict::default());
+        let (doubts, passed) = (Loans::doubts(bound), loans.for_host(bound));
+        let (kernel, function, lane, verdict) =
+            (kernel.clone(), function.clone(), self.lane.clone(), Verdict::default());
         let decided = verdict.clone();
         CpuQueue::of(queue).push(move || {
-            let run = || host::run(&name, &function, &passed).inspect_err(|error| lane.report(error));
+            let run = || host::run(kernel.name(), &function, &passed).inspect_err(|error| lane.report(error));
             decided.get_or_init(|| doubts.wait().and_then(|()| run()));
         })?;
         Ok(verdict)
     }
 }
 
-/// Compares the arguments with what the driver can tell about the parameters.
-fn check(slots: &[Slot], bound: &[Bound<'_>]) -> Result<(), String> {
-    if slots.len() != bound.len() {
-        return Err(format!("it takes {} arguments, and got {}", slots.len(), bound.len()));
+/// Makes a launch's dynamic local memory the argument of an OpenCL kernel's only `local` pointer.
+fn place_local_memory(kernel: &Kernel, bytes: usize, bound: &mut BoundList<'_>) -> Result<()> {
+    let slots = kernel.profile().slots.as_deref().unwrap_or_default();
+    let mut places = (0..slots.len()).filter(|&place| slots[place].passing == Some(Passing::Local));
+    let (Some(place), None) = (places.next(), places.next()) else {
+        return Err(
+            kernel.refusal("`local_bytes` needs exactly one `local` pointer; for several, pass `Local` arguments")
+        );
+    };
+    if bound.len() + 1 != slots.len() {
+        let (wanted, given) = (slots.len() - 1, bound.len());
+        return Err(kernel.refusal(format!("it takes {wanted} arguments besides its local memory, and got {given}")));
     }
-    for (number, (slot, argument)) in (1..).zip(slots.iter().zip(bound)) {
-        match (argument, slot.is_pointer, slot.size) {
-            (Bound::Scalar(scalar), Some(true), _) => {
-                return Err(format!("argument {number} is a pointer, got a scalar {}", scalar.dtype));
-            }
-            (Bound::Scalar(scalar), _, Some(size)) if size != scalar.dtype.size() => {
-                return Err(format!("argument {number} has {size} bytes, got a scalar {}", scalar.dtype));
-            }
-            (Bound::Scalar(_), ..) => (),
-            (_, Some(false), _) => return Err(format!("argument {number} is a scalar, got a pointer")),
-            _ => (),
-        }
-    }
+    bound.insert(place, Bound::Local(bytes));
     Ok(())
-}
-
-fn borrow(bound: &mut Bound<'_>) -> Result<Option<(Arc<Allocation>, bool)>> {
-    if let Some(handle) = bound.written() {
-        return Ok(handle.lend_mut()?.map(|allocation| (allocation, true)));
-    }
-    Ok(bound.handle().map_or(Ok(None), |handle| handle.lend())?.map(|allocation| (allocation, false)))
-}
-
-fn driver_argument<'a>((bound, loan): (&'a Bound<'_>, &'a Option<(Arc<Allocation>, bool)>)) -> Arg<'a> {
-    match (bound, loan) {
-        (Bound::Scalar(scalar), _) => Arg::Bytes(scalar.bytes()),
-        (_, Some((allocation, _))) => Arg::Buffer(&allocation.memory),
-        (_, None) => Arg::Null,
-    }
-}
-
-fn host_argument((bound, loan): (&Bound<'_>, &Option<(Arc<Allocation>, bool)>)) -> Passed {
-    match (bound, bound.handle()) {
-        (Bound::Scalar(scalar), _) => Passed::Scalar(*scalar),
-        (_, None) => Passed::Null,
-        (_, Some(handle)) => Passed::Array {
-            memory: loan.as_ref().map(|(allocation, _)| allocation.memory.clone()),
-            dtype: handle.dtype(),
-            len: handle.len(),
-            is_written: !matches!(bound, Bound::Shared(_)),
-        },
-    }
 }

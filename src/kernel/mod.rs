@@ -1,16 +1,24 @@
 //! Users' own kernels: their sources, arguments and launches.
 
 mod argument;
+mod check;
+mod globals;
 mod host;
 mod invoke;
 mod launch;
 mod library;
+mod loan;
+mod native;
+mod raw;
+mod shared_object;
 mod source;
 
-pub use argument::{Argument, Arguments, Null};
+pub use argument::{Argument, Arguments, Local, Null};
 pub use host::{Args, Parameter, Parameters};
-pub use launch::Launch;
-pub use library::{Kernel, Library};
+pub use launch::{Launch, LaunchSizes};
+pub use library::{Kernel, KernelLimits, Library};
+pub use native::NativeHandles;
+pub use raw::RawBuffer;
 pub use source::Source;
 
 /// Calls `$each` with the type names of every tuple of 1 to 32 elements.

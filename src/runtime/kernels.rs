@@ -1,13 +1,13 @@
 //! Finds the compiled form of a generated kernel: in memory by its structure, else on disk by its text, else anew.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
 
 use rustc_hash::FxHashMap;
 
-use super::{Runtime, disk};
-use crate::backend::{Author, Backend, Function, cpu};
-use crate::codegen::{self, Dialect};
+use super::{Activity, Runtime, disk};
+use crate::backend::{Author, Backend, Function, Specs, cpu};
+use crate::codegen;
 use crate::error::Result;
 use crate::ir::Kernel;
 
@@ -23,12 +23,12 @@ impl Runtime {
             return Ok(function.clone());
         }
         kernel.insts.iter().try_for_each(|inst| self.check_type(inst.dtype))?;
-        let function = match self.specs.backend {
-            Backend::Cpu => Arc::new(cpu::Program::new(kernel)),
-            Backend::OpenCl => self.build(kernel, &codegen::OPENCL)?,
-            Backend::Cuda => self.build(kernel, &codegen::CUDA)?,
+        let (start, name, source) = (Instant::now(), kernel.name(), self.source(kernel));
+        let (function, is_cached) = match &source {
+            Some(source) => self.build(&name, source)?,
+            None => (Arc::new(cpu::Program::new(kernel)) as _, false),
         };
-        self.counters.compiles.fetch_add(1, Relaxed);
+        self.note(Activity::Compile { name: &name, source: source.as_deref().unwrap_or(""), is_cached }, Some(start));
         if kernels.len() >= MAX_KERNELS {
             kernels.clear();
         }
@@ -36,19 +36,29 @@ impl Runtime {
         Ok(function)
     }
 
-    fn build(&self, kernel: &Kernel, dialect: &Dialect) -> Result<Arc<dyn Function>> {
-        let (name, source) = codegen::generate(kernel, dialect);
-        let key = format!("{}\n{}\n{}\n{source}", env!("CARGO_PKG_VERSION"), self.specs.name, self.specs.compiler);
+    /// A kernel's text, on a device that compiles one.
+    pub fn source(&self, kernel: &Kernel) -> Option<String> {
+        match self.specs.backend {
+            Backend::Cpu => None,
+            Backend::OpenCl => Some(codegen::generate(kernel, &codegen::OPENCL)),
+            Backend::Cuda => Some(codegen::generate(kernel, &codegen::CUDA)),
+        }
+    }
+
+    /// The function, and whether it came from the disk.
+    fn build(&self, name: &str, source: &str) -> Result<(Arc<dyn Function>, bool)> {
+        let Specs { name: device, version, driver_version, .. } = &self.specs;
+        let key = format!("{}\n{device}\n{version} {driver_version}\n{source}", env!("CARGO_PKG_VERSION"));
         let cache = disk::Cache::open();
-        let cached = cache.and_then(|cache| cache.read(&key));
-        if let Some(function) = cached.and_then(|binary| self.driver.load(&binary).ok()?.function(&name).ok()) {
-            return Ok(function);
+        // SAFETY: the cache gives only the user's own files, whose checksum holds.
+        let load = |binary: Vec<u8>| unsafe { self.driver.load(&binary) }.ok()?.function(name).ok();
+        if let Some(function) = cache.and_then(|cache| cache.read(&key)).and_then(load) {
+            return Ok((function, true));
         }
-        tracing::debug!(device = %self.specs, name, source, "compiling");
-        let module = self.driver.compile(&source, Author::Generator)?;
+        let module = self.driver.compile(source, Author::Generator)?;
         if let Some((cache, binary)) = cache.and_then(|cache| Some((cache, module.binary().ok()?))) {
-            cache.write(&key, &binary).unwrap_or_else(|error| tracing::debug!(%error, "cannot cache a kernel"));
+            cache.write(&key, &binary).unwrap_or_else(|error| tracing::warn!(%error, "cannot cache a kernel"));
         }
-        module.function(&name)
+        Ok((module.function(name)?, false))
     }
 }

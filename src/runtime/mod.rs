@@ -2,13 +2,17 @@
 
 mod disk;
 mod kernels;
+mod observe;
 mod pinned;
 mod pool;
 mod timeline;
+mod trace;
 mod transfer;
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
+pub(crate) use observe::Activity;
 use parking_lot::Mutex;
 pub(crate) use pinned::Pinned;
 pub(crate) use pool::Allocation;
@@ -38,9 +42,9 @@ pub struct Stats {
 }
 
 #[derive(Default)]
-pub(crate) struct Counters {
-    pub launches: AtomicU64,
-    pub compiles: AtomicU64,
+struct Counters {
+    launches: AtomicU64,
+    compiles: AtomicU64,
     bytes_up: AtomicU64,
     bytes_down: AtomicU64,
 }
@@ -49,7 +53,9 @@ pub(crate) struct Counters {
 pub(crate) struct Runtime {
     pub driver: Box<dyn Driver>,
     pub specs: Specs,
-    pub counters: Counters,
+    counters: Counters,
+    /// Set with the first timeline, if a trace is written.
+    origin: OnceLock<Option<Arc<trace::Origin>>>,
     pool: Mutex<pool::Pool>,
     kernels: Mutex<kernels::Kernels>,
     timelines: Mutex<timeline::Timelines>,
@@ -63,6 +69,7 @@ impl Runtime {
             specs: driver.specs().clone(),
             driver,
             counters: Counters::default(),
+            origin: OnceLock::new(),
             pool: Mutex::default(),
             kernels: Mutex::default(),
             timelines: Mutex::default(),

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Instant;
 
 use parking_lot::{Mutex, MutexGuard};
 
 use super::timeline::Uses;
-use super::{Runtime, Timeline};
+use super::{Activity, Runtime, Timeline};
 use crate::backend::Memory;
 use crate::error::{Error, Result};
 
@@ -81,8 +82,19 @@ impl Allocation {
     }
 }
 
+struct Nowhere;
+
+impl Memory for Nowhere {
+    fn raw(&self) -> usize {
+        0
+    }
+}
+
 impl Drop for Allocation {
     fn drop(&mut self) {
+        if self.size == 0 {
+            return;
+        }
         let block = Block { memory: self.memory.clone(), size: self.size, uses: std::mem::take(self.uses.get_mut()) };
         let mut pool = self.runtime.pool.lock();
         pool.in_use -= self.bytes;
@@ -98,14 +110,24 @@ impl Runtime {
     pub fn allocate(&'static self, bytes: usize, timeline: &Timeline) -> Result<Allocation> {
         let size = bytes.max(1).next_multiple_of(GRANULE);
         let mut pool = self.pool.lock();
-        let block = match pool.take(size, timeline) {
-            Some(block) => block,
-            None => MutexGuard::unlocked(&mut pool, || self.new_block(size))?,
+        let (block, start) = match pool.take(size, timeline) {
+            Some(block) => (block, None),
+            None => {
+                let start = Instant::now();
+                (MutexGuard::unlocked(&mut pool, || self.new_block(size))?, Some(start))
+            }
         };
         pool.in_use += bytes;
         pool.peak = pool.peak.max(pool.in_use);
         pool.high_water = pool.high_water.max(pool.in_use);
+        drop(pool);
+        self.note(Activity::Allocate { bytes, is_pooled: start.is_none() }, start);
         Ok(Allocation { runtime: self, memory: block.memory, bytes, size: block.size, uses: Mutex::new(block.uses) })
+    }
+
+    /// Stands for a buffer in work that is planned and never run.
+    pub fn placeholder(&'static self) -> Allocation {
+        Allocation { runtime: self, memory: Arc::new(Nowhere), bytes: 0, size: 0, uses: Mutex::default() }
     }
 
     fn new_block(&self, size: usize) -> Result<Block> {
@@ -113,7 +135,6 @@ impl Runtime {
             Error::OutOfMemory { .. } => self.reserve(size, true),
             other => Err(other),
         })?;
-        tracing::debug!(device = %self.specs, size, "allocated");
         Ok(Block { memory, size, uses: Uses::default() })
     }
 

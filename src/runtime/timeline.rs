@@ -4,10 +4,12 @@
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
+use super::trace::TRACE;
 use super::{Allocation, Runtime};
 use crate::backend::{Memory, Queue, Signal};
 use crate::error::Result;
@@ -44,17 +46,23 @@ pub(crate) struct Checkpoint {
 
 impl Checkpoint {
     pub fn wait(&self) -> Result<()> {
-        self.signal.wait()?;
-        self.timeline.done.fetch_max(self.ticket, Ordering::AcqRel);
-        Ok(())
+        self.signal.wait().map(|()| self.pass())
     }
 
     pub fn has_passed(&self) -> Result<bool> {
-        let passed = self.signal.has_fired()?;
-        if passed {
-            self.timeline.done.fetch_max(self.ticket, Ordering::AcqRel);
+        Ok(self.signal.has_fired()?.then(|| self.pass()).is_some())
+    }
+
+    fn pass(&self) {
+        self.timeline.done.fetch_max(self.ticket, Ordering::AcqRel);
+        if let Some(trace) = &*TRACE {
+            trace.collect();
         }
-        Ok(passed)
+    }
+
+    /// Both must be timed, and have passed.
+    pub fn time_since(&self, earlier: &Self) -> Result<Duration> {
+        self.signal.time_since(&*earlier.signal)
     }
 }
 
@@ -89,6 +97,16 @@ impl Timeline {
         // Read first: a ticket is issued after its work is queued, so the signal covers this one.
         let ticket = self.issued.load(Ordering::Acquire);
         Ok(Checkpoint { timeline: self, ticket, signal: self.queue.record()? })
+    }
+
+    pub fn timed_checkpoint(&'static self) -> Result<Checkpoint> {
+        let ticket = self.issued.load(Ordering::Acquire);
+        Ok(Checkpoint { timeline: self, ticket, signal: self.queue.record_time()? })
+    }
+
+    /// Holds back later work until a checkpoint of the same device.
+    pub fn wait_for(&'static self, checkpoint: &Checkpoint) -> Result<()> {
+        self.enqueue(std::iter::empty(), |queue| queue.wait_for(&*checkpoint.signal))
     }
 
     /// Queues `work`, in order with all other uses of its buffers. The flag tells whether it writes the buffer.
@@ -182,6 +200,7 @@ impl Runtime {
             tickets: OnceLock::new(),
         };
         timelines.count += 1;
+        self.origin.get_or_init(|| TRACE.as_ref()?.origin(&timeline));
         Ok(Box::leak(Box::new(timeline)))
     }
 

@@ -4,10 +4,9 @@
 
 use std::collections::VecDeque;
 use std::iter::once;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
-use super::{Allocation, Runtime, Timeline};
+use super::{Activity, Allocation, Runtime, Timeline};
 use crate::backend::cpu::{advise_huge_pages, parallel};
 use crate::backend::{Backend, Memory, Queue, Signal};
 use crate::error::{Error, Result};
@@ -64,22 +63,30 @@ impl Runtime {
         self.specs.backend == Backend::Cpu || self.is_pinned(host, bytes)
     }
 
-    /// Copies `from` to the start of a buffer that is at least as large.
-    pub fn upload(&self, timeline: &'static Timeline, to: &Allocation, from: &[u8]) -> Result<()> {
-        assert!(from.len() <= to.bytes);
-        tracing::trace!(device = %self.specs, bytes = from.len(), "upload");
-        self.counters.bytes_up.fetch_add(from.len() as u64, Relaxed);
-        timeline.enqueue(once((to, true)), |queue| {
+    /// Copies `from` into a buffer, from byte `offset` on.
+    pub fn upload(&self, timeline: &'static Timeline, to: &Allocation, offset: usize, from: &[u8]) -> Result<()> {
+        assert!(offset + from.len() <= to.bytes);
+        // SAFETY: the range fits the buffer.
+        timeline.enqueue(once((to, true)), |_| unsafe { self.send(timeline, &to.memory, offset, from) })
+    }
+
+    /// As [`upload`](Self::upload), without regard to other timelines.
+    ///
+    /// # Safety
+    /// The range must fit the memory.
+    pub unsafe fn send(&self, timeline: &Timeline, to: &Arc<dyn Memory>, offset: usize, from: &[u8]) -> Result<()> {
+        let queue = &*timeline.queue;
+        self.observe(timeline, Activity::Upload(from.len()), || {
             if self.reaches_directly(from.as_ptr() as usize, from.len()) {
-                // SAFETY: the range fits the buffer, and `from` stays borrowed until the copy has ended.
-                return unsafe { queue.upload(&to.memory, 0, from.as_ptr(), from.len()) }.and_then(|()| finish(queue));
+                // SAFETY: the range fits the memory, and `from` stays borrowed until the copy has ended.
+                return unsafe { queue.upload(to, offset, from.as_ptr(), from.len()) }.and_then(|()| finish(queue));
             }
             self.staged(from.len(), |chunk, start, len| {
                 let staging = chunk.memory.raw() as *mut u8;
-                // SAFETY: the piece fits the chunk and the buffer, and the chunk is not reused before its signal.
+                // SAFETY: the piece fits the chunk and the memory, and the chunk is not reused before its signal.
                 unsafe {
                     staging.copy_from_nonoverlapping(from[start..].as_ptr(), len);
-                    queue.upload(&to.memory, start, staging, len)?;
+                    queue.upload(to, offset + start, staging, len)?;
                 }
                 chunk.in_flight = Some(queue.record()?);
                 Ok(())
@@ -100,13 +107,27 @@ impl Runtime {
         bytes: usize,
     ) -> Result<()> {
         assert!(offset + bytes <= from.bytes);
-        tracing::trace!(device = %self.specs, bytes, "download");
-        self.counters.bytes_down.fetch_add(bytes as u64, Relaxed);
-        let to = to as usize;
-        timeline.enqueue(once((from, false)), |queue| {
+        // SAFETY: the range fits the buffer, and the caller vouches for the other.
+        timeline.enqueue(once((from, false)), |_| unsafe { self.receive(timeline, &from.memory, offset, to, bytes) })
+    }
+
+    /// As [`download`](Self::download), without regard to other timelines.
+    ///
+    /// # Safety
+    /// As for `download`, and the range must fit the memory.
+    pub unsafe fn receive(
+        &self,
+        timeline: &Timeline,
+        from: &Arc<dyn Memory>,
+        offset: usize,
+        to: *mut u8,
+        bytes: usize,
+    ) -> Result<()> {
+        let (queue, to) = (&*timeline.queue, to as usize);
+        self.observe(timeline, Activity::Download(bytes), || {
             if self.reaches_directly(to, bytes) {
                 // SAFETY: the range fits the buffer, and the copy ends before this call does.
-                return unsafe { queue.download(&from.memory, offset, to as _, bytes) }.and_then(|()| finish(queue));
+                return unsafe { queue.download(from, offset, to as _, bytes) }.and_then(|()| finish(queue));
             }
             // Wait for the result on this thread alone, and not on all the pool's.
             if bytes > CHUNK {
@@ -116,7 +137,7 @@ impl Runtime {
                 let staging = chunk.memory.raw() as *mut u8;
                 // SAFETY: the piece fits the chunk, the buffer and the caller's range, and has arrived when it is read.
                 unsafe {
-                    queue.download(&from.memory, offset + start, staging, len)?;
+                    queue.download(from, offset + start, staging, len)?;
                     finish(queue)?;
                     staging.copy_to_nonoverlapping((to + start) as *mut u8, len);
                 }

@@ -1,15 +1,18 @@
 //! The public devices, streams and events.
 
 mod device;
+mod event;
+mod info;
 mod registry;
 
 use std::fmt;
 
 pub use device::Device;
+pub use event::Event;
+pub use info::DeviceInfo;
 
 use crate::error::Result;
-use crate::fusion::{Engine, Lane};
-use crate::runtime::Checkpoint;
+use crate::fusion::Lane;
 
 /// A queue of work on a [`Device`]. Clones are the same queue.
 ///
@@ -48,40 +51,10 @@ impl Stream {
     pub fn sync(&self) -> Result<()> {
         self.lane.sync()
     }
-
-    /// Flushes, and marks the end of the work so far.
-    pub fn record(&self) -> Result<Event> {
-        Ok(Event { checkpoint: self.lane.record()?, engine: self.lane.engine() })
-    }
 }
 
 impl fmt::Debug for Stream {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Stream {} on {}", self.lane.timeline().id, self.device())
-    }
-}
-
-/// A point in a stream's work. Made by [`Stream::record`].
-pub struct Event {
-    checkpoint: Checkpoint,
-    engine: &'static Engine,
-}
-
-impl Event {
-    /// Waits until the work before it has ended.
-    pub fn wait(&self) -> Result<()> {
-        self.engine.runtime.check_can_wait()?;
-        self.checkpoint.wait()
-    }
-
-    /// Whether the work before it has ended.
-    pub fn is_done(&self) -> Result<bool> {
-        self.checkpoint.has_passed()
-    }
-}
-
-impl fmt::Debug for Event {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Event on {}", self.engine.runtime.specs)
     }
 }

@@ -54,9 +54,9 @@ fn arrays_may_have_no_axes_or_no_elements() {
         assert_same(&stream.array(&ndarray::arr0(7))?, &ndarray::arr0(7));
         for empty in [stream.zeros::<f64>([2, 0, 3])?, stream.empty([2, 0, 3])?] {
             assert!(empty.is_empty());
-            assert_eq!((empty + &point).to_ndarray()?, ArrayD::zeros(vec![2, 0, 3]));
+            assert_eq!((empty + &point).to_ndarray()?, ArrayD::<f64>::zeros(vec![2, 0, 3]));
         }
-        assert_eq!(stream.array(&[0_u8; 0])?.to_vec()?, []);
+        assert_eq!(stream.array(&[0_u8; 0])?.to_vec()?, [0_u8; 0]);
         Ok(())
     });
 }

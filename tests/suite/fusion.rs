@@ -61,7 +61,7 @@ fn fused_real_results_equal_unfused_ones_bit_for_bit() {
 #[test]
 fn fused_complex_results_equal_unfused_ones_bit_for_bit() {
     each_device(|stream| {
-        let z = stream.array(&fractions(&[1003], 1))?.to_complex(&fractions(&[1003], 2));
+        let z = stream.array(&fractions(&[1003], 1))?.to_complex(fractions(&[1003], 2));
         z.eval()?;
         compare(&z, &[|a, b| a - b, |a, b| a * b, |a, b| a / b, |a, _| a.sqrt(), |a, _| a.exp(), |a, b| a * b.abs()])
     });
@@ -87,7 +87,8 @@ fn eval_flush_record_and_sync_each_start_the_work_once() {
     each_device_alone(|stream| {
         let x = stream.array(&[1.0, 2.0])?;
         let launches = || stream.device().stats().launches;
-        let starts: [fn(&OffloadArray<f64>) -> offload_array::Result<()>; 4] =
+        type Start = fn(&OffloadArray<f64>) -> offload_array::Result<()>;
+        let starts: [Start; 4] =
             [|y| y.eval(), |y| y.stream().flush(), |y| y.stream().record().map(drop), |y| y.stream().sync()];
         for start in starts {
             let (before, y) = (launches(), &x * 2.0 + 1.0);

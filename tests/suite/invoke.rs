@@ -48,7 +48,7 @@ const KERNELS: &str = "
     }
 ";
 
-fn both_dialects(text: &str) -> Source {
+pub fn both_dialects(text: &str) -> Source {
     Source::new().opencl(format!("{OPENCL}{text}")).cuda(format!("{CUDA}{text}"))
 }
 
@@ -78,7 +78,7 @@ fn library(stream: &Stream) -> Outcome<Library> {
     Ok(stream.device().compile(&source)?)
 }
 
-fn kernel(stream: &Stream, name: &str) -> Outcome<Kernel> {
+pub fn kernel(stream: &Stream, name: &str) -> Outcome<Kernel> {
     Ok(library(stream)?.kernel(name)?)
 }
 

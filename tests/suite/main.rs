@@ -20,20 +20,27 @@ mod devices;
 mod disk_cache;
 mod edge_cases;
 mod errors;
+mod events;
 mod floats;
 mod fusion;
 mod integers;
 mod invoke;
+mod launches;
 mod loops;
 mod memory;
+#[cfg(target_os = "linux")]
+mod native;
 #[cfg(feature = "npy")]
 mod npy;
+mod observing;
 mod operands;
 mod patterns;
 mod process;
 mod properties;
+mod raw;
 mod reductions;
 mod samples;
+mod sources;
 mod streams;
 mod support;
 mod transfers;

@@ -44,6 +44,16 @@ pub fn each_device(test: impl Fn(&Stream) -> Outcome) {
     visit(&device_names(), &test);
 }
 
+/// Like [`each_device`], for the devices that compile kernels' texts.
+pub fn each_compiler(test: impl Fn(&Stream) -> Outcome) {
+    each_device(|stream| if stream.device().backend() == Backend::Cpu { Ok(()) } else { test(stream) });
+}
+
+/// Like [`each_device`], for the devices of one back end.
+pub fn each_of(backend: Backend, test: impl Fn(&Stream) -> Outcome) {
+    each_device(|stream| if stream.device().backend() == backend { test(stream) } else { Ok(()) });
+}
+
 /// Like [`each_device`], for a test that reads counters or sets a memory limit.
 pub fn each_device_alone(test: impl Fn(&Stream) -> Outcome) {
     let _alone = TURN.write().unwrap_or_else(PoisonError::into_inner);

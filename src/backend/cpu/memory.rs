@@ -67,8 +67,8 @@ pub(crate) fn advise_huge_pages(start: *mut u8, bytes: usize) {
 /// The size of the host's memory, or `usize::MAX` where that is not known.
 pub(super) fn physical_bytes() -> usize {
     #[cfg(target_os = "linux")]
-    // SAFETY: `sysconf` only reads.
     if let (pages @ 1.., size @ 1..) =
+        // SAFETY: `sysconf` only reads.
         unsafe { (libc::sysconf(libc::_SC_PHYS_PAGES), libc::sysconf(libc::_SC_PAGESIZE)) }
     {
         return (pages as usize).saturating_mul(size as usize);

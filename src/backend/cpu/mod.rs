@@ -28,7 +28,10 @@ impl Cpu {
             backend: Backend::Cpu,
             index: 0,
             name: format!("{threads} thread{}", if threads == 1 { "" } else { "s" }),
-            compiler: String::new(),
+            vendor: String::new(),
+            version: std::env::consts::ARCH.into(),
+            driver_version: format!("offload-array {}", env!("CARGO_PKG_VERSION")),
+            extensions: Vec::new(),
             is_gpu: false,
             has_f64: true,
             memory_bytes: memory::physical_bytes(),
@@ -59,11 +62,11 @@ impl Driver for Cpu {
         Ok(Box::new(CpuQueue::default()))
     }
 
-    fn compile(&self, _: &str, _: Author) -> Result<Box<dyn Module>> {
+    fn compile(&self, _: &str, _: Author<'_>) -> Result<Box<dyn Module>> {
         Err(self.0.build_error("it runs kernels written in Rust, and compiles no text"))
     }
 
-    fn load(&self, _: &[u8]) -> Result<Box<dyn Module>> {
+    unsafe fn load(&self, _: &[u8]) -> Result<Box<dyn Module>> {
         Err(self.0.build_error("it runs kernels written in Rust, and loads no binary"))
     }
 }

@@ -1,7 +1,7 @@
 //! Turns a kernel into straight-line passes over a block, with its temporaries in as few registers as can hold them.
 
 use super::routines::{Routine, routine};
-use crate::backend::{Function, Slot};
+use crate::backend::{Function, Profile};
 use crate::ir::{Expr, Kernel, Level, Store, Value, header};
 
 /// The registers of a pass should fit the first-level cache.
@@ -36,6 +36,7 @@ pub(crate) struct Program {
     pub(super) capacity: usize,
     pub(super) element_bytes: usize,
     cost: usize,
+    profile: Profile,
 }
 
 fn step(kernel: &Kernel, value: Value, register: usize) -> Step {
@@ -49,7 +50,7 @@ fn step(kernel: &Kernel, value: Value, register: usize) -> Step {
 
 impl Program {
     pub fn new(kernel: &Kernel) -> Self {
-        let kernel = kernel.expanded();
+        let (profile, kernel) = (Profile::unlimited(kernel.name()), kernel.expanded());
         let stages = kernel.stages();
         let reductions: Vec<Value> = kernel.reductions().map(|(value, ..)| value).collect();
         let is_constant = |value: Value| stages[value].level == Level::Launch;
@@ -76,7 +77,18 @@ impl Program {
         let element_bytes = kernel.insts.iter().map(|inst| inst.dtype.size()).max().unwrap_or(1);
         let capacity = (1 << (CACHE_BYTES / (registers.max(1) * element_bytes)).max(1).ilog2()).clamp(256, 2048);
         let cost = kernel.cost() + 1;
-        Self { kernel, reductions, constants, point_passes, output_pass, registers, capacity, element_bytes, cost }
+        Self {
+            kernel,
+            reductions,
+            constants,
+            point_passes,
+            output_pass,
+            registers,
+            capacity,
+            element_bytes,
+            cost,
+            profile,
+        }
     }
 
     /// Roughly how many additions a launch is worth.
@@ -117,11 +129,7 @@ impl Pass {
 }
 
 impl Function for Program {
-    fn max_items(&self) -> usize {
-        usize::MAX
-    }
-
-    fn slots(&self) -> &[Slot] {
-        &[]
+    fn profile(&self) -> &Profile {
+        &self.profile
     }
 }

@@ -2,8 +2,8 @@
 
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use smallvec::SmallVec;
@@ -132,7 +132,22 @@ impl Queue for CpuQueue {
     }
 
     fn record(&self) -> Result<Box<dyn Signal>> {
-        Ok(Box::new(Progress { queue: self.0.clone(), jobs: self.0.state.lock().submitted }))
+        Ok(Box::new(Progress { queue: self.0.clone(), jobs: self.0.state.lock().submitted, time: None }))
+    }
+
+    fn record_time(&self) -> Result<Box<dyn Signal>> {
+        let time = Arc::new(OnceLock::new());
+        if self.is_idle() {
+            time.get_or_init(Instant::now);
+        } else {
+            let time = time.clone();
+            self.push(move || _ = time.set(Instant::now()))?;
+        }
+        Ok(Box::new(Progress { queue: self.0.clone(), jobs: self.0.state.lock().submitted, time: Some(time) }))
+    }
+
+    fn native(&self) -> Result<[usize; 2]> {
+        Ok([0; 2])
     }
 
     fn wait_for(&self, signal: &dyn Signal) -> Result<()> {
@@ -149,6 +164,7 @@ impl Queue for CpuQueue {
 struct Progress {
     queue: Arc<Shared>,
     jobs: u64,
+    time: Option<Arc<OnceLock<Instant>>>,
 }
 
 impl Signal for Progress {
@@ -163,5 +179,10 @@ impl Signal for Progress {
             return Err(Error::Driver { call: "the CPU device", message: "one of its own kernels panicked".into() });
         }
         Ok(state.finished >= self.jobs)
+    }
+
+    fn time_since(&self, earlier: &dyn Signal) -> Result<Duration> {
+        let time = |signal: &Self| *signal.time.as_ref().and_then(|time| time.get()).expect("a timed signal has fired");
+        Ok(time(self).duration_since(time(own(earlier))))
     }
 }

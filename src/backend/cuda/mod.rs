@@ -2,6 +2,7 @@
 
 mod module;
 pub(crate) mod nvrtc;
+mod ptx;
 mod queue;
 
 use std::ffi::CStr;
@@ -10,7 +11,7 @@ use std::sync::{Arc, OnceLock};
 
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
 
-use super::{Author, Backend, Driver, Memory, Module, Queue, Specs};
+use super::{Author, Backend, Driver, Memory, Module, Queue, Specs, is_cuda_binary};
 use crate::error::{Error, Result};
 
 /// Calls a function of the driver, and turns its status into a `Result`.
@@ -62,7 +63,7 @@ pub(super) fn discover() -> Result<Vec<Box<dyn Driver>>, String> {
     if nvrtc.0 > version / 1000 {
         return Err(format!("NVRTC {} is too new for a driver of CUDA {}", nvrtc.0, version / 1000));
     }
-    let compiler = format!("driver {version} NVRTC {nvrtc:?}");
+    let compiler = format!("CUDA {}.{}, NVRTC {}.{}", version / 1000, version % 1000 / 10, nvrtc.0, nvrtc.1);
     let describe = |index| Cuda::describe(index, &compiler).map(|cuda| Box::new(cuda) as Box<dyn Driver>);
     (0..count).map(describe).collect::<Result<_>>().map_err(|error| error.to_string())
 }
@@ -95,7 +96,10 @@ impl Cuda {
             backend: Backend::Cuda,
             index: index as usize,
             name: CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into(),
-            compiler: format!("{compiler} sm_{capability}"),
+            vendor: "NVIDIA".into(),
+            version: format!("sm_{capability}"),
+            driver_version: compiler.into(),
+            extensions: Vec::new(),
             is_gpu: true,
             has_f64: true,
             memory_bytes,
@@ -105,7 +109,8 @@ impl Cuda {
             max_groups: [i32::MAX as usize, 65535, 65535],
             max_extents: [1024, 1024, 64],
             parameter_bytes: 4096,
-            local_bytes: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK)?,
+            local_bytes: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?
+                .max(attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK)?),
         };
         Ok(Self { specs, device, capability: capability as i32, context: OnceLock::new() })
     }
@@ -173,12 +178,17 @@ impl Driver for Cuda {
         Ok(Box::new(queue::CudaQueue::new(self.context()?)?))
     }
 
-    fn compile(&self, source: &str, author: Author) -> Result<Box<dyn Module>> {
+    fn compile(&self, source: &str, author: Author<'_>) -> Result<Box<dyn Module>> {
         let compiled = nvrtc::compile(source, self.capability, author).map_err(|log| self.specs.build_error(log))?;
-        module::load(self.context()?, compiled)
+        // SAFETY: NVRTC has just made it.
+        unsafe { module::load(self.context()?, &self.specs, compiled) }
     }
 
-    fn load(&self, binary: &[u8]) -> Result<Box<dyn Module>> {
-        module::load(self.context()?, nvrtc::Compiled { binary: binary.to_vec(), ptx: String::new() })
+    unsafe fn load(&self, binary: &[u8]) -> Result<Box<dyn Module>> {
+        let text = str::from_utf8(binary).ok().filter(|_| !is_cuda_binary(binary));
+        let binary = [binary, &[0]].concat();
+        let compiled = nvrtc::Compiled { binary, ptx: text.map(ptx::stripped), instances: Vec::new() };
+        // SAFETY: it ends in a zero, and the caller vouches for a binary.
+        unsafe { module::load(self.context()?, &self.specs, compiled) }
     }
 }

@@ -1,6 +1,6 @@
 //! Compiles CUDA C++ with NVRTC, which needs no GPU.
 
-use std::ffi::{CString, c_char};
+use std::ffi::{CStr, CString, c_char};
 use std::ptr::{null, null_mut};
 
 use cudarc::nvrtc::sys::{self, nvrtcProgram, nvrtcResult};
@@ -10,8 +10,10 @@ use crate::backend::Author;
 pub(crate) struct Compiled {
     /// What the driver loads: a cubin, or PTX with a final zero.
     pub binary: Vec<u8>,
-    /// The PTX of a user's source, which lists its kernels.
-    pub ptx: String,
+    /// The PTX of a user's source, without comments, which lists its kernels.
+    pub ptx: Option<String>,
+    /// Each name expression and its symbol.
+    pub instances: Vec<(String, String)>,
 }
 
 fn check(status: nvrtcResult) -> Result<(), String> {
@@ -43,8 +45,20 @@ impl Program {
         // SAFETY: the program is live.
         check(unsafe { size(self.0, &mut len) })?;
         let mut bytes = vec![0_u8; len];
+        if len == 0 {
+            return Ok(bytes);
+        }
         // SAFETY: the buffer has the size that was asked for.
         check(unsafe { copy(self.0, bytes.as_mut_ptr().cast()) }).map(|()| bytes)
+    }
+
+    /// The symbol of a name expression that was added before compiling.
+    fn symbol(&self, expression: &str) -> Result<String, String> {
+        let mut symbol = null();
+        // SAFETY: the program is live, and the expression ends in a zero.
+        check(unsafe { sys::nvrtcGetLoweredName(self.0, terminated(expression)?.as_ptr(), &mut symbol) })?;
+        // SAFETY: NVRTC gives a string that ends in a zero, and lives as long as the program.
+        Ok(unsafe { CStr::from_ptr(symbol) }.to_string_lossy().into())
     }
 }
 
@@ -71,26 +85,53 @@ fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).trim_end_matches('\0').into()
 }
 
+fn terminated(text: &str) -> Result<CString, String> {
+    CString::new(text).map_err(|_| "the source contains a zero byte".into())
+}
+
 /// The error is the compiler's log.
-pub(crate) fn compile(source: &str, capability: i32, author: Author) -> Result<Compiled, String> {
-    let source = CString::new(source).map_err(|_| "the source contains a zero byte")?;
+pub(crate) fn compile(source: &str, capability: i32, author: Author<'_>) -> Result<Compiled, String> {
     let architecture = architecture(capability)?;
-    let is_native = architecture == capability;
-    let target = format!("--gpu-architecture={}_{architecture}\0", if is_native { "sm" } else { "compute" });
-    let mut options = vec![target.as_ptr().cast::<c_char>()];
-    if author == Author::Generator {
-        options.push(c"--fmad=false".as_ptr());
+    let mut options = vec!["--fmad=false".to_owned()];
+    let mut instances: &[String] = &[];
+    if let Author::User(build) = author {
+        options = build.include_dirs.iter().map(|folder| format!("--include-path={folder}")).collect();
+        options.extend(build.options.iter().cloned());
+        instances = &build.instances;
     }
-    let mut raw = null_mut();
+    if !options.iter().any(|option| option.starts_with("-arch") || option.starts_with("--gpu-architecture")) {
+        let kind = if architecture == capability { "sm" } else { "compute" };
+        options.push(format!("--gpu-architecture={kind}_{architecture}"));
+    }
+    let options = options.iter().map(|option| terminated(option)).collect::<Result<Vec<_>, _>>()?;
+    let options: Vec<*const c_char> = options.iter().map(|option| option.as_ptr()).collect();
+
+    let (source, mut raw) = (terminated(source)?, null_mut());
     // SAFETY: both strings end in a zero, and there are no headers.
     check(unsafe { sys::nvrtcCreateProgram(&mut raw, source.as_ptr(), c"source.cu".as_ptr(), 0, null(), null()) })?;
     let program = Program(raw);
+    for instance in instances {
+        // SAFETY: the program is live, and NVRTC copies the string.
+        check(unsafe { sys::nvrtcAddNameExpression(raw, terminated(instance)?.as_ptr()) })?;
+    }
     // SAFETY: each option ends in a zero and outlives the call.
     if let Err(status) = check(unsafe { sys::nvrtcCompileProgram(raw, options.len() as i32, options.as_ptr()) }) {
         let log = program.output(sys::nvrtcGetProgramLogSize, sys::nvrtcGetProgramLog);
-        return Err(log.map_or(status, |log| text(&log)));
+        return Err(log.map(|log| text(&log)).ok().filter(|log| !log.is_empty()).unwrap_or(status));
     }
     let ptx = || program.output(sys::nvrtcGetPTXSize, sys::nvrtcGetPTX);
-    let binary = if is_native { program.output(sys::nvrtcGetCUBINSize, sys::nvrtcGetCUBIN)? } else { ptx()? };
-    Ok(Compiled { binary, ptx: if author == Author::User { text(&ptx()?) } else { String::new() } })
+    // There is no cubin for a virtual architecture.
+    let cubin = program.output(sys::nvrtcGetCUBINSize, sys::nvrtcGetCUBIN).ok().filter(|cubin| !cubin.is_empty());
+    let binary = cubin.map_or_else(ptx, Ok)?;
+    if binary.is_empty() {
+        return Err("the options leave neither PTX nor a cubin".into());
+    }
+    Ok(Compiled {
+        binary,
+        ptx: if let Author::User(_) = author { Some(super::ptx::stripped(&text(&ptx()?))) } else { None },
+        instances: instances
+            .iter()
+            .map(|name| Ok((name.clone(), program.symbol(name)?)))
+            .collect::<Result<_, String>>()?,
+    })
 }

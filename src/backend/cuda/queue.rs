@@ -3,6 +3,7 @@
 use std::ffi::c_void;
 use std::ptr::null_mut;
 use std::sync::Arc;
+use std::time::Duration;
 
 use cudarc::driver::sys::{self, CUevent_flags, CUresult, CUstream_flags};
 use smallvec::SmallVec;
@@ -29,6 +30,16 @@ impl CudaQueue {
     fn bound(&self) -> Result<sys::CUstream> {
         self.context.bind().map(|()| self.raw as _)
     }
+
+    fn event(&self, flags: CUevent_flags) -> Result<Box<dyn Signal>> {
+        let (stream, mut raw) = (self.bound()?, null_mut());
+        // SAFETY: the pointer is to a live handle.
+        unsafe { call!(cuEventCreate(&mut raw, flags as u32)) }?;
+        let event = CudaEvent { context: self.context, raw: raw as usize };
+        // SAFETY: the event and the stream are live.
+        unsafe { call!(cuEventRecord(raw, stream)) }?;
+        Ok(Box::new(event))
+    }
 }
 
 impl Queue for CudaQueue {
@@ -43,29 +54,29 @@ impl Queue for CudaQueue {
     }
 
     unsafe fn launch(&self, function: &Arc<dyn Function>, grid: &Grid, args: &[Arg<'_>]) -> Result<()> {
-        let address = |arg: &Arg<'_>| if let Arg::Buffer(memory) = arg { memory.raw() } else { 0 };
-        let addresses: SmallVec<[usize; 16]> = args.iter().map(address).collect();
-        let mut pointers: SmallVec<[*mut c_void; 16]> = std::iter::zip(args, &addresses)
-            .map(
-                |(arg, address)| {
-                    if let Arg::Bytes(bytes) = arg { bytes.as_ptr() as _ } else { &raw const *address as _ }
-                },
-            )
-            .collect();
+        let mut addresses: SmallVec<[usize; 16]> = SmallVec::new();
+        args.iter().for_each(|arg| addresses.push(if let Arg::Buffer(memory) = arg { memory.raw() } else { 0 }));
+        let mut pointers: SmallVec<[*mut c_void; 16]> = SmallVec::new();
+        for (arg, address) in std::iter::zip(args, &addresses) {
+            pointers.push(if let Arg::Bytes(bytes) = arg { bytes.as_ptr() as _ } else { &raw const *address as _ });
+        }
         let (kernel, stream) = (own::<CudaFunction>(&**function).raw as _, self.bound()?);
         let ([gx, gy, gz], [x, y, z]) = (grid.groups.map(|n| n as u32), grid.items.map(|n| n as u32));
+        let (shared, pointers) = (grid.local_bytes as u32, pointers.as_mut_ptr());
         // SAFETY: the driver copies the arguments before it returns, and the caller vouches for the kernel.
-        unsafe { call!(cuLaunchKernel(kernel, gx, gy, gz, x, y, z, 0, stream, pointers.as_mut_ptr(), null_mut())) }
+        unsafe { call!(cuLaunchKernel(kernel, gx, gy, gz, x, y, z, shared, stream, pointers, null_mut())) }
     }
 
     fn record(&self) -> Result<Box<dyn Signal>> {
-        let (stream, mut raw) = (self.bound()?, null_mut());
-        // SAFETY: the pointer is to a live handle.
-        unsafe { call!(cuEventCreate(&mut raw, CUevent_flags::CU_EVENT_DISABLE_TIMING as u32)) }?;
-        let event = CudaEvent { context: self.context, raw: raw as usize };
-        // SAFETY: the event and the stream are live.
-        unsafe { call!(cuEventRecord(raw, stream)) }?;
-        Ok(Box::new(event))
+        self.event(CUevent_flags::CU_EVENT_DISABLE_TIMING)
+    }
+
+    fn record_time(&self) -> Result<Box<dyn Signal>> {
+        self.event(CUevent_flags::CU_EVENT_DEFAULT)
+    }
+
+    fn native(&self) -> Result<[usize; 2]> {
+        self.bound().map(|_| [self.raw, self.context.0])
     }
 
     fn wait_for(&self, signal: &dyn Signal) -> Result<()> {
@@ -93,6 +104,19 @@ impl Signal for CudaEvent {
             CUresult::CUDA_ERROR_NOT_READY => Ok(false),
             status => check("cuEventQuery", status).map(|()| true),
         }
+    }
+
+    fn time_since(&self, earlier: &dyn Signal) -> Result<Duration> {
+        self.context.bind()?;
+        // The bindings offer only a variant that came with CUDA 12.8.
+        type Elapsed = unsafe extern "C" fn(*mut f32, sys::CUevent, sys::CUevent) -> CUresult;
+        let (name, mut milliseconds) = ("cuEventElapsedTime", 0.0);
+        // SAFETY: that is the function's type, both events are live, and the pointer is to a live number.
+        check(name, unsafe {
+            let call = |elapsed: &Elapsed| elapsed(&mut milliseconds, own::<Self>(earlier).raw as _, self.raw as _);
+            sys::culib().get(name).as_deref().map_or(CUresult::CUDA_ERROR_NOT_FOUND, call)
+        })?;
+        Ok(Duration::try_from_secs_f64(f64::from(milliseconds) / 1e3).unwrap_or_default())
     }
 }
 

@@ -74,7 +74,10 @@ impl OpenCl {
             backend: Backend::OpenCl,
             index,
             name: device.name()?.trim().into(),
-            compiler: format!("{} {}", device.version()?, device.driver_version()?),
+            vendor: device.vendor()?.trim().into(),
+            version: device.version()?.trim().into(),
+            driver_version: device.driver_version()?.trim().into(),
+            extensions: device.extensions()?.split_whitespace().map(String::from).collect(),
             is_gpu: device.dev_type()? & device::CL_DEVICE_TYPE_GPU != 0,
             has_f64: device.double_fp_config().unwrap_or(0) != 0,
             memory_bytes: device.global_mem_size()? as usize,
@@ -99,8 +102,10 @@ impl OpenCl {
     }
 
     fn command_queue(&self) -> Result<Object> {
+        // Events tell their time only on such a queue.
+        let timed = command_queue::CL_QUEUE_PROFILING_ENABLE;
         // SAFETY: the device belongs to the context.
-        let raw = unsafe { command_queue::create_command_queue(self.context()?, self.device.id(), 0) };
+        let raw = unsafe { command_queue::create_command_queue(self.context()?, self.device.id(), timed) };
         Ok(Object { raw: raw.map_err(failure("clCreateCommandQueue"))?, release: command_queue::release_command_queue })
     }
 
@@ -179,16 +184,16 @@ impl Driver for OpenCl {
     }
 
     fn new_queue(&self) -> Result<Box<dyn Queue>> {
-        Ok(Box::new(queue::ClQueue(self.command_queue()?)))
+        Ok(Box::new(queue::ClQueue { queue: self.command_queue()?, context: self.context()? as usize }))
     }
 
-    fn compile(&self, source: &str, author: Author) -> Result<Box<dyn Module>> {
+    fn compile(&self, source: &str, author: Author<'_>) -> Result<Box<dyn Module>> {
         let raw = cl3::program::create_program_with_source(self.context()?, &[source]);
         self.build(raw.map_err(failure("clCreateProgramWithSource"))?, author)
     }
 
-    fn load(&self, binary: &[u8]) -> Result<Box<dyn Module>> {
-        // SAFETY: the device belongs to the context.
+    unsafe fn load(&self, binary: &[u8]) -> Result<Box<dyn Module>> {
+        // SAFETY: the device belongs to the context, and the caller vouches for the binary.
         let raw = unsafe { cl3::program::create_program_with_binary(self.context()?, &[self.device.id()], &[binary]) };
         self.build(raw.map_err(failure("clCreateProgramWithBinary"))?, Author::Generator)
     }

@@ -9,32 +9,41 @@ use opencl3::device::Device;
 use parking_lot::Mutex;
 
 use super::{Object, OpenCl, failure};
-use crate::backend::{Author, Function, Module, Slot};
+use crate::backend::{Author, Function, Module, Passing, Profile, Slot};
+use crate::dtype::DType;
 use crate::error::Result;
 
 struct ClModule {
     program: Object,
     device: Device,
-    author: Author,
+    is_users: bool,
 }
 
 pub(super) struct ClFunction {
     /// Locked from the first argument set until the launch is queued.
     pub kernel: Mutex<Object>,
-    max_items: usize,
-    slots: Vec<Slot>,
+    profile: Profile,
 }
 
 impl OpenCl {
-    pub(super) fn build(&self, raw: *mut c_void, author: Author) -> Result<Box<dyn Module>> {
-        let module =
-            ClModule { program: Object { raw, release: program::release_program }, device: self.device, author };
-        let options = match author {
-            Author::Generator if self.rounds_correctly => c"-w -cl-fp32-correctly-rounded-divide-sqrt",
-            Author::Generator => c"-w",
-            Author::User => c"-cl-kernel-arg-info",
-        };
-        if let Err(code) = program::build_program(raw, &[self.device.id()], options, None, null_mut()) {
+    fn options(&self, author: Author<'_>) -> String {
+        let quoted =
+            |folder: &String| if folder.contains(' ') { format!("-I \"{folder}\"") } else { format!("-I {folder}") };
+        match author {
+            Author::Generator if self.rounds_correctly => "-w -cl-fp32-correctly-rounded-divide-sqrt".into(),
+            Author::Generator => "-w".into(),
+            Author::User(build) => {
+                let options = build.include_dirs.iter().map(quoted).chain(build.options.iter().cloned());
+                options.fold("-cl-kernel-arg-info".into(), |all, option| all + " " + &option)
+            }
+        }
+    }
+
+    pub(super) fn build(&self, raw: *mut c_void, author: Author<'_>) -> Result<Box<dyn Module>> {
+        let program = Object { raw, release: program::release_program };
+        let module = ClModule { program, device: self.device, is_users: matches!(author, Author::User(_)) };
+        let options = CString::new(self.options(author)).unwrap_or_default();
+        if let Err(code) = program::build_program(raw, &[self.device.id()], &options, None, null_mut()) {
             let log = program::get_program_build_info(raw, self.device.id(), program::CL_PROGRAM_BUILD_LOG);
             let log = log.map(String::from).ok().filter(|log| !log.trim().is_empty());
             return Err(self.specs.build_error(log.unwrap_or_else(|| failure("clBuildProgram")(code).to_string())));
@@ -43,18 +52,37 @@ impl OpenCl {
     }
 }
 
+/// The element type and the length of a built-in type such as `float4`, or of one of the shipped header's.
+fn vector_type(name: &str) -> Option<(DType, usize)> {
+    let name = name.replace("unsigned ", "u").replace("complex32", "float2").replace("complex64", "double2");
+    let (base, width) = name.split_at(name.find(|c: char| c.is_ascii_digit()).unwrap_or(name.len()));
+    let element = match base {
+        "char" | "uchar" => DType::I8,
+        "short" | "ushort" => DType::I16,
+        "int" | "uint" => DType::I32,
+        "long" | "ulong" => DType::I64,
+        "float" => DType::F32,
+        "double" => DType::F64,
+        _ => return None,
+    };
+    // Other names, such as `int64`, are the user's own.
+    let widths = [("", 1), ("2", 2), ("3", 4), ("4", 4), ("8", 8), ("16", 16)];
+    widths.into_iter().find(|known| known.0 == width).map(|(_, width)| (element, width))
+}
+
 fn slot(raw: *mut c_void, index: u32) -> Slot {
     let info = |name| kernel::get_kernel_arg_info(raw, index, name).ok();
-    let space = info(kernel::CL_KERNEL_ARG_ADDRESS_QUALIFIER).map(|space| space.to_uint());
-    let size = info(kernel::CL_KERNEL_ARG_TYPE_NAME).and_then(|name| match String::from(name).as_str() {
-        "char" | "uchar" => Some(1),
-        "short" | "ushort" => Some(2),
-        "int" | "uint" | "float" => Some(4),
-        "long" | "ulong" | "double" | "float2" => Some(8),
-        "double2" => Some(16),
-        _ => None,
+    let declared = info(kernel::CL_KERNEL_ARG_TYPE_NAME).map(String::from);
+    let is_opaque = |name: &str| name == "sampler_t" || (name.starts_with("image") && name.ends_with("_t"));
+    let passing = info(kernel::CL_KERNEL_ARG_ADDRESS_QUALIFIER).map(|space| match space.to_uint() {
+        _ if declared.as_deref().is_some_and(is_opaque) => Passing::Opaque,
+        kernel::CL_KERNEL_ARG_ADDRESS_PRIVATE => Passing::Value,
+        kernel::CL_KERNEL_ARG_ADDRESS_LOCAL => Passing::Local,
+        _ => Passing::Pointer,
     });
-    Slot { is_pointer: space.map(|space| space != kernel::CL_KERNEL_ARG_ADDRESS_PRIVATE), size }
+    let vector = declared.as_deref().and_then(|name| vector_type(name.trim_end_matches(['*', ' '])));
+    let size = vector.map(|(element, width)| element.size() * width);
+    Slot { passing, size, element: vector.map(|(element, _)| element), declared }
 }
 
 impl Module for ClModule {
@@ -63,34 +91,36 @@ impl Module for ClModule {
         Ok(binaries.map_err(failure("clGetProgramInfo"))?.to_vec_vec_uchar().pop().unwrap_or_default())
     }
 
-    fn names(&self) -> Result<Vec<String>> {
+    fn names(&self) -> Result<Option<Vec<String>>> {
         let names = program::get_program_info(self.program.raw, program::CL_PROGRAM_KERNEL_NAMES);
         let names = String::from(names.map_err(failure("clGetProgramInfo"))?);
-        Ok(names.split(';').filter(|name| !name.is_empty()).map(String::from).collect())
+        Ok(Some(names.split(';').filter(|name| !name.is_empty()).map(String::from).collect()))
     }
 
     fn function(&self, name: &str) -> Result<Arc<dyn Function>> {
         let raw = kernel::create_kernel(self.program.raw, &CString::new(name).unwrap_or_default());
         let object = Object { raw: raw.map_err(failure("clCreateKernel"))?, release: kernel::release_kernel };
-        let max_items =
-            kernel::get_kernel_work_group_info(object.raw, self.device.id(), kernel::CL_KERNEL_WORK_GROUP_SIZE);
-        let max_items = max_items.map_err(failure("clGetKernelWorkGroupInfo"))?.to_size();
-        let mut slots = Vec::new();
-        if self.author == Author::User {
-            let count = kernel::get_kernel_info(object.raw, kernel::CL_KERNEL_NUM_ARGS);
-            slots
-                .extend((0..count.map_err(failure("clGetKernelInfo"))?.to_uint()).map(|index| slot(object.raw, index)));
-        }
-        Ok(Arc::new(ClFunction { kernel: Mutex::new(object), max_items, slots }))
+        let info = |name| {
+            kernel::get_kernel_work_group_info(object.raw, self.device.id(), name)
+                .map_err(failure("clGetKernelWorkGroupInfo"))
+        };
+        let count =
+            kernel::get_kernel_info(object.raw, kernel::CL_KERNEL_NUM_ARGS).map_err(failure("clGetKernelInfo"))?;
+        let required = <[usize; 3]>::try_from(info(kernel::CL_KERNEL_COMPILE_WORK_GROUP_SIZE)?.to_vec_size());
+        let profile = Profile {
+            name: name.into(),
+            max_items: info(kernel::CL_KERNEL_WORK_GROUP_SIZE)?.to_size(),
+            multiple: info(kernel::CL_KERNEL_PREFERRED_WORK_GROUP_SIZE_MULTIPLE)?.to_size().max(1),
+            local_bytes: info(kernel::CL_KERNEL_LOCAL_MEM_SIZE)?.to_ulong() as usize,
+            required_items: required.ok().filter(|items| !items.contains(&0)),
+            slots: self.is_users.then(|| (0..count.to_uint()).map(|index| slot(object.raw, index)).collect()),
+        };
+        Ok(Arc::new(ClFunction { kernel: Mutex::new(object), profile }))
     }
 }
 
 impl Function for ClFunction {
-    fn max_items(&self) -> usize {
-        self.max_items
-    }
-
-    fn slots(&self) -> &[Slot] {
-        &self.slots
+    fn profile(&self) -> &Profile {
+        &self.profile
     }
 }

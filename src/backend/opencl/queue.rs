@@ -1,17 +1,21 @@
 //! OpenCL command queues and events.
 
 use std::ffi::c_void;
-use std::ptr::null;
+use std::ptr::{null, null_mut};
 use std::sync::Arc;
+use std::time::Duration;
 
-use cl3::{command_queue, event, kernel};
+use cl3::{command_queue, error_codes, event, kernel};
 
 use super::program::ClFunction;
 use super::{Object, failure};
 use crate::backend::{Arg, Function, Grid, Memory, Queue, Signal, own};
 use crate::error::Result;
 
-pub(super) struct ClQueue(pub Object);
+pub(super) struct ClQueue {
+    pub queue: Object,
+    pub context: usize,
+}
 
 /// Takes over the event that every queued command returns.
 pub(super) fn event(raw: *mut c_void) -> Object {
@@ -26,14 +30,14 @@ impl Queue for ClQueue {
     unsafe fn upload(&self, to: &Arc<dyn Memory>, offset: usize, from: *const u8, bytes: usize) -> Result<()> {
         // SAFETY: the caller vouches for both ranges.
         queued("clEnqueueWriteBuffer", unsafe {
-            command_queue::enqueue_write_buffer(self.0.raw, to.raw() as _, 0, offset, bytes, from.cast(), 0, null())
+            command_queue::enqueue_write_buffer(self.queue.raw, to.raw() as _, 0, offset, bytes, from.cast(), 0, null())
         })
     }
 
     unsafe fn download(&self, from: &Arc<dyn Memory>, offset: usize, to: *mut u8, bytes: usize) -> Result<()> {
         // SAFETY: the caller vouches for both ranges.
         queued("clEnqueueReadBuffer", unsafe {
-            command_queue::enqueue_read_buffer(self.0.raw, from.raw() as _, 0, offset, bytes, to.cast(), 0, null())
+            command_queue::enqueue_read_buffer(self.queue.raw, from.raw() as _, 0, offset, bytes, to.cast(), 0, null())
         })
     }
 
@@ -41,22 +45,44 @@ impl Queue for ClQueue {
         let kernel = own::<ClFunction>(&**function).kernel.lock();
         for (index, arg) in args.iter().enumerate() {
             let handle = if let Arg::Buffer(memory) = arg { memory.raw() } else { 0 };
-            let bytes = if let Arg::Bytes(bytes) = arg { bytes } else { bytemuck::bytes_of(&handle) };
-            // SAFETY: the kernel is locked, and the driver copies the bytes before it returns.
-            unsafe { kernel::set_kernel_arg(kernel.raw, index as u32, bytes.len(), bytes.as_ptr().cast()) }
+            let (size, value) = match arg {
+                Arg::Bytes(bytes) => (bytes.len(), bytes.as_ptr().cast()),
+                Arg::Local(bytes) => (*bytes, null()),
+                Arg::Buffer(_) | Arg::Null => (size_of_val(&handle), (&raw const handle).cast()),
+            };
+            // SAFETY: the kernel is locked, and the driver copies the value before it returns.
+            unsafe { kernel::set_kernel_arg(kernel.raw, index as u32, size, value) }
                 .map_err(failure("clSetKernelArg"))?;
         }
         let global: [usize; 3] = std::array::from_fn(|axis| grid.groups[axis] * grid.items[axis]);
         let (rank, global, local) = (grid.rank as u32, global.as_ptr(), grid.items.as_ptr());
-        // SAFETY: both size arrays have at least `rank` entries, and the caller vouches for the kernel.
-        queued("clEnqueueNDRangeKernel", unsafe {
-            command_queue::enqueue_nd_range_kernel(self.0.raw, kernel.raw, rank, null(), global, local, 0, null())
-        })
+        // The bindings' own function always asks for an event, which costs as much as the launch.
+        let enqueue = |driver: &cl3::OpenClRuntime| {
+            driver.clEnqueueNDRangeKernel(
+                self.queue.raw,
+                kernel.raw,
+                rank,
+                null(),
+                global,
+                local,
+                0,
+                null(),
+                null_mut(),
+            )
+        };
+        match cl3::load_library().as_ref().ok().and_then(enqueue).unwrap_or(error_codes::CL_INVALID_OPERATION) {
+            error_codes::CL_SUCCESS => Ok(()),
+            code => Err(failure("clEnqueueNDRangeKernel")(code)),
+        }
+    }
+
+    fn native(&self) -> Result<[usize; 2]> {
+        Ok([self.queue.raw as usize, self.context])
     }
 
     fn record(&self) -> Result<Box<dyn Signal>> {
         // SAFETY: the wait list is empty.
-        let marker = unsafe { command_queue::enqueue_marker_with_wait_list(self.0.raw, 0, null()) };
+        let marker = unsafe { command_queue::enqueue_marker_with_wait_list(self.queue.raw, 0, null()) };
         let marker = event(marker.map_err(failure("clEnqueueMarkerWithWaitList"))?);
         self.submit()?;
         Ok(Box::new(marker))
@@ -65,12 +91,12 @@ impl Queue for ClQueue {
     fn wait_for(&self, signal: &dyn Signal) -> Result<()> {
         // SAFETY: the wait list is one live event.
         queued("clEnqueueBarrierWithWaitList", unsafe {
-            command_queue::enqueue_barrier_with_wait_list(self.0.raw, 1, &own::<Object>(signal).raw)
+            command_queue::enqueue_barrier_with_wait_list(self.queue.raw, 1, &own::<Object>(signal).raw)
         })
     }
 
     fn submit(&self) -> Result<()> {
-        command_queue::flush(self.0.raw).map_err(failure("clFlush"))
+        command_queue::flush(self.queue.raw).map_err(failure("clFlush"))
     }
 }
 
@@ -85,5 +111,11 @@ impl Signal for Object {
             code if code < 0 => Err(failure("a queued command")(code)),
             status => Ok(status == event::CL_COMPLETE),
         }
+    }
+
+    fn time_since(&self, earlier: &dyn Signal) -> Result<Duration> {
+        let end = |signal: &Self| event::get_event_profiling_info(signal.raw, event::CL_PROFILING_COMMAND_END);
+        let end = |signal| end(signal).map(|time| time.to_ulong()).map_err(failure("clGetEventProfilingInfo"));
+        Ok(Duration::from_nanos(end(self)?.saturating_sub(end(own(earlier))?)))
     }
 }

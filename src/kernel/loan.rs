@@ -1,0 +1,87 @@
+//! Lends the memory of arguments to foreign code, and takes it back.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::argument::{Bound, BoundList};
+use super::host::Passed;
+use crate::backend::Arg;
+use crate::dtype::DType;
+use crate::error::Result;
+use crate::fusion::{Doubts, Verdict};
+use crate::layout::Layout;
+use crate::runtime::Allocation;
+
+/// An argument's memory if it has some, and whether that may be written.
+type Loan = Option<(Arc<Allocation>, bool)>;
+
+pub(super) struct Loans(SmallVec<[Loan; 8]>);
+
+impl Loans {
+    /// Computes each array, dense and in C order, and unshares those that are written.
+    pub fn take(bound: &mut [Bound<'_>]) -> Result<Self> {
+        let mut loans = SmallVec::new();
+        for argument in bound {
+            let allocation = match argument.written() {
+                Some(handle) => handle.lend_mut()?,
+                None => argument.handle().map_or(Ok(None), |handle| handle.lend())?,
+            };
+            loans.push(allocation.map(|allocation| (allocation, argument.is_written())));
+        }
+        Ok(Self(loans))
+    }
+
+    pub fn doubts(bound: &[Bound<'_>]) -> Doubts {
+        let mut doubts = Doubts::default();
+        bound.iter().filter_map(Bound::handle).for_each(|handle| doubts.add(handle.doubts()));
+        doubts
+    }
+
+    pub fn uses(&self) -> impl Iterator<Item = (&Allocation, bool)> + Clone {
+        self.0.iter().flatten().map(|(allocation, is_written)| (&**allocation, *is_written))
+    }
+
+    pub fn for_driver<'a>(&'a self, bound: &'a [Bound<'_>]) -> impl Iterator<Item = Arg<'a>> {
+        bound.iter().zip(&self.0).map(|pair| match pair {
+            (Bound::Scalar(scalar), _) => Arg::Bytes(scalar.bytes()),
+            (Bound::Local(bytes), _) => Arg::Local(*bytes),
+            (_, Some((allocation, _))) => Arg::Buffer(&allocation.memory),
+            (_, None) => Arg::Null,
+        })
+    }
+
+    pub fn for_host(&self, bound: &[Bound<'_>]) -> Vec<Passed> {
+        let passed = bound.iter().zip(&self.0).map(|(bound, loan)| match (bound, bound.handle()) {
+            (Bound::Scalar(scalar), _) => Passed::Scalar(*scalar),
+            (_, None) => Passed::Null,
+            (_, Some(handle)) => Passed::Array {
+                memory: loan.as_ref().map(|(allocation, _)| allocation.memory.clone()),
+                dtype: bound.dtype(),
+                bytes: handle.len() * handle.dtype().size(),
+                is_written: bound.is_written(),
+            },
+        });
+        passed.collect()
+    }
+
+    /// Makes what was written depend on a verdict, mends its `bool`s unless Rust wrote them, and ends all staging.
+    pub fn give_back(self, bound: &mut BoundList<'_>, verdict: Option<&Verdict>, is_rust: bool) -> Result<()> {
+        drop(self);
+        for handle in bound.iter_mut().filter_map(Bound::written) {
+            if let Some(verdict) = verdict {
+                *handle = handle.reissued(handle.lane(), Doubts::of(verdict));
+            }
+            if handle.dtype() == DType::Bool && !is_rust && handle.len() > 0 {
+                *handle = handle.reinterpreted(DType::Bool, Layout::dense(handle.shape()))?;
+            }
+        }
+        let mut outcome = Ok(());
+        for argument in bound.drain(..) {
+            if let Bound::Staged(copy, take_back) = argument {
+                outcome = outcome.and(take_back(copy));
+            }
+        }
+        outcome
+    }
+}

@@ -1,0 +1,167 @@
+//! Tells what a device does: to `tracing`'s subscriber, on stderr for `OFFLOAD_DEBUG`, and to the timeline file.
+
+use std::fmt;
+use std::io::Write;
+use std::sync::LazyLock;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
+
+use tracing::Level;
+
+use super::trace::TRACE;
+use super::{Runtime, Timeline};
+use crate::backend::Grid;
+use crate::error::Result;
+
+/// 1 prints what should be rare, 2 everything, and 3 also arguments and sources.
+static DEBUG: LazyLock<u8> =
+    LazyLock::new(|| std::env::var("OFFLOAD_DEBUG").ok().and_then(|level| level.parse().ok()).unwrap_or(0));
+
+#[derive(Clone, Copy)]
+pub(crate) enum Activity<'a> {
+    Allocate {
+        bytes: usize,
+        is_pooled: bool,
+    },
+    Compile {
+        name: &'a str,
+        source: &'a str,
+        is_cached: bool,
+    },
+    Upload(usize),
+    Download(usize),
+    /// A kernel on the CPU has no grid.
+    Launch {
+        name: &'a str,
+        grid: Option<&'a Grid>,
+        arguments: &'a dyn Fn() -> String,
+    },
+}
+
+impl Activity<'_> {
+    fn kind(&self) -> &'static str {
+        match self {
+            Self::Allocate { .. } => "allocate",
+            Self::Compile { .. } => "compile",
+            Self::Upload(_) => "upload",
+            Self::Download(_) => "download",
+            Self::Launch { .. } => "launch",
+        }
+    }
+
+    /// What a timeline labels it with.
+    fn title(&self) -> &str {
+        if let Self::Launch { name, .. } = self { name } else { self.kind() }
+    }
+
+    fn is_rare(&self) -> bool {
+        matches!(self, Self::Compile { .. } | Self::Allocate { is_pooled: false, .. })
+    }
+
+    fn is_watched(&self) -> bool {
+        *DEBUG > 0 || TRACE.is_some() || tracing::enabled!(target: "offload_array", Level::DEBUG)
+    }
+}
+
+impl fmt::Display for Activity<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ", self.kind())?;
+        match *self {
+            Self::Allocate { bytes, is_pooled } => {
+                write!(f, "{bytes} bytes from the {}", if is_pooled { "pool" } else { "driver" })
+            }
+            Self::Compile { name, is_cached, .. } => {
+                write!(f, "{name}{}", if is_cached { " from the disk cache" } else { "" })
+            }
+            Self::Upload(bytes) | Self::Download(bytes) => write!(f, "{bytes} bytes"),
+            Self::Launch { name, grid: None, .. } => write!(f, "{name}"),
+            Self::Launch { name, grid: Some(&Grid { groups, items, rank, .. }), .. } => {
+                write!(f, "{name} in {:?} groups of {:?}", &groups[..rank], &items[..rank])
+            }
+        }
+    }
+}
+
+impl Runtime {
+    /// Counts and reports work on the host, which has just ended. A timeline shows it from `start` on.
+    pub fn note(&self, activity: Activity<'_>, start: Option<Instant>) {
+        self.count(activity);
+        if activity.is_watched() {
+            self.report(activity, None);
+            if let (Some(trace), Some(start)) = (&*TRACE, start) {
+                trace.add_host_span(activity.title(), &activity.to_string(), start);
+            }
+        }
+    }
+
+    /// Counts and reports the device's work that `queue` puts on a timeline.
+    #[inline]
+    pub fn observe(
+        &self,
+        timeline: &Timeline,
+        activity: Activity<'_>,
+        queue: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        let mut start = None;
+        if activity.is_watched() {
+            self.report(activity, Some(timeline.id));
+            start = TRACE.as_ref().and_then(|_| timeline.queue.record_time().ok());
+        }
+        queue()?;
+        self.count(activity);
+        if let Some(start) = start
+            && let (Some(trace), Ok(end)) = (&*TRACE, timeline.queue.record_time())
+        {
+            // A read may be the last thing that a program does.
+            if let Activity::Download(_) = activity {
+                end.wait()?;
+            }
+            trace.add_device_span(self, timeline.id, (activity.title(), &activity.to_string()), [start, end]);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn count(&self, activity: Activity<'_>) {
+        let (counter, amount) = match activity {
+            Activity::Allocate { .. } => return,
+            Activity::Compile { .. } => (&self.counters.compiles, 1),
+            Activity::Upload(bytes) => (&self.counters.bytes_up, bytes),
+            Activity::Download(bytes) => (&self.counters.bytes_down, bytes),
+            Activity::Launch { .. } => (&self.counters.launches, 1),
+        };
+        counter.fetch_add(amount as u64, Relaxed);
+    }
+
+    #[cold]
+    fn report(&self, activity: Activity<'_>, stream: Option<usize>) {
+        let (device, kind) = (tracing::field::display(&self.specs), activity.kind());
+        let (kernel, bytes) = match activity {
+            Activity::Compile { name, .. } | Activity::Launch { name, .. } => (Some(name), None),
+            Activity::Allocate { bytes, .. } | Activity::Upload(bytes) | Activity::Download(bytes) => {
+                (None, Some(bytes))
+            }
+        };
+        if activity.is_rare() {
+            tracing::debug!(target: "offload_array", device, stream, kind, kernel, bytes, "{activity}");
+        } else {
+            tracing::trace!(target: "offload_array", device, stream, kind, kernel, bytes, "{activity}");
+        }
+        if *DEBUG >= if activity.is_rare() { 1 } else { 2 } {
+            let stream = stream.map_or(String::new(), |stream| format!(", stream {stream}"));
+            let detail = match activity {
+                Activity::Launch { arguments, .. } if *DEBUG >= 3 => format!(" with ({})", arguments()),
+                Activity::Compile { source, .. } if *DEBUG >= 3 && !source.is_empty() => {
+                    format!("\n{}", source.trim_end())
+                }
+                _ => String::new(),
+            };
+            warn(&format!("{}{stream}: {activity}{detail}", self.specs));
+        }
+    }
+}
+
+/// Prints a line on stderr, which may be closed.
+pub(super) fn warn(line: &str) {
+    let _ = std::io::stderr().write_all(format!("offload: {line}\n").as_bytes());
+}
