@@ -36,6 +36,7 @@ mod observing;
 mod operands;
 mod patterns;
 mod process;
+mod programs;
 mod properties;
 mod raw;
 mod reductions;

@@ -1,0 +1,451 @@
+//! Long random programs over a pool of integer arrays of related shapes, against ndarray.
+//!
+//! A program is a few loops. Each repeats one random step with other scalars, so that its launches are replayed, while
+//! clones and views come and go. Some loops never start their work, so that it is cut.
+//! `OFFLOAD_TEST_PROGRAMS` is the number of programs of each test, or a range of them such as `17..18`.
+
+use std::fmt::Write;
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use ndarray::{ArcArray, ArrayD, ArrayView1, IxDyn, Slice, SliceInfoElem, Zip};
+use num_traits::{PrimInt, WrappingAdd, WrappingMul, WrappingSub};
+use offload_array::prelude::*;
+use offload_array::{Bits, Integer};
+
+use crate::samples::{Random, Sample};
+use crate::support::{Outcome, each_device};
+
+/// More operations than a stream leaves pending.
+const LONG_STRETCH: usize = 600;
+const MAX_KEPT: usize = 4;
+
+trait Word: Integer + Bits + Sample + PrimInt + WrappingAdd + WrappingSub + WrappingMul {}
+impl<T: Integer + Bits + Sample + PrimInt + WrappingAdd + WrappingSub + WrappingMul> Word for T {}
+
+/// An array, what it should hold, and how it was made.
+#[derive(Clone)]
+struct Value<T> {
+    array: OffloadArray<T>,
+    host: ArcArray<T, IxDyn>,
+    text: String,
+}
+
+fn show(cuts: &[SliceInfoElem]) -> String {
+    format!("[{}]", cuts.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "))
+}
+
+fn apply<T: Word>(sign: char, a: T, b: T) -> T {
+    match sign {
+        '=' => b,
+        '+' => a.wrapping_add(&b),
+        '-' => a.wrapping_sub(&b),
+        '*' => a.wrapping_mul(&b),
+        '^' => a ^ b,
+        '/' if b == T::small(0) => b,
+        '/' => a.checked_div(&b).unwrap_or(a),
+        _ => Ord::min(a, b),
+    }
+}
+
+impl<T: Word> Value<T> {
+    fn shape(&self) -> Vec<usize> {
+        self.host.shape().to_vec()
+    }
+
+    fn slice(self, cuts: &[SliceInfoElem]) -> Self {
+        Self { array: self.array.slice(cuts), host: self.host.slice_move(cuts), text: self.text + &show(cuts) }
+    }
+
+    fn permuted(self, axes: &[usize]) -> Self {
+        let text = if axes.is_sorted() { self.text } else { format!("{}.permuted({axes:?})", self.text) };
+        Self { array: self.array.permuted_axes(axes), host: self.host.permuted_axes(axes), text }
+    }
+
+    fn reshape(self, shape: &[usize]) -> Self {
+        let host = self.host.to_shape(shape).unwrap().into_owned().into();
+        Self { array: self.array.reshape(shape).unwrap(), host, text: format!("{}.reshape({shape:?})", self.text) }
+    }
+
+    fn broadcast(self, shape: &[usize]) -> Self {
+        if self.host.shape() == shape {
+            return self;
+        }
+        let host = self.host.broadcast(shape).unwrap().to_shared();
+        Self { array: self.array.broadcast(shape).unwrap(), host, text: format!("{}.broadcast({shape:?})", self.text) }
+    }
+
+    fn combine(self, sign: char, other: Self) -> Self {
+        let (a, b) = (self.array, other.array);
+        let array = match sign {
+            '+' => a + b,
+            '-' => a - b,
+            '*' => a * b,
+            '^' => a ^ b,
+            '/' => a / b,
+            _ => a.less(&b).if_else(&a, &b),
+        };
+        let host = Zip::from(&self.host).and(&other.host).map_collect(|&a, &b| apply(sign, a, b)).into();
+        Self { array, host, text: format!("({} {sign} {})", self.text, other.text) }
+    }
+
+    /// A one-to-one map, so that a wrong element stays wrong.
+    fn scrambled(self, scalar: T) -> Self {
+        let factor = scalar | T::small(1);
+        let host = self.host.mapv(|value| apply('+', apply('*', value, factor), scalar)).into();
+        Self { array: self.array * factor + scalar, host, text: format!("({} * k + k)", self.text) }
+    }
+
+    /// A folded axis is kept, with length 1.
+    fn reduce(self, name: &str, axis: Option<Axis>) -> Self {
+        let x = &self.array;
+        let array = match name {
+            "sum" => axis.map_or_else(|| x.sum(), |axis| x.sum_axis(axis)),
+            "max" => axis.map_or_else(|| x.max(), |axis| x.max_axis(axis)),
+            "argmin" => axis.map_or_else(|| x.argmin(), |axis| x.argmin_axis(axis)).cast(),
+            _ => axis.map_or_else(|| x.argmax(), |axis| x.argmax_axis(axis)).cast(),
+        };
+        let fold = |lane: ArrayView1<'_, T>| match name {
+            "sum" => lane.fold(T::small(0), |sum, &value| apply('+', sum, value)),
+            "max" => *lane.iter().max().unwrap(),
+            "argmin" => ((0..lane.len()).min_by_key(|&at| lane[at]).unwrap() as i64).convert(),
+            _ => ((0..lane.len()).rev().max_by_key(|&at| lane[at]).unwrap() as i64).convert(),
+        };
+        let (array, host) = match axis {
+            Some(axis) => (array.insert_axis(axis), self.host.map_axis(axis, fold).insert_axis(axis)),
+            None => (array, ndarray::arr0(fold(self.host.flatten().view())).into_dyn()),
+        };
+        Self { array, host: host.into(), text: format!("{}.{name}({axis:?})", self.text) }
+    }
+
+    fn check(&self) -> Outcome {
+        let actual = self.array.to_ndarray()?;
+        if actual == self.host {
+            return Ok(());
+        }
+        let wrong = actual.indexed_iter().find(|(at, value)| self.host.get(at) != Some(value));
+        let (at, value) = wrong.ok_or("a shape is wrong")?;
+        Err(format!("{} has {value:?} at {at:?}, not {:?}", self.text, self.host.get(&at)).into())
+    }
+}
+
+/// The sizes of a test's programs.
+#[derive(Clone, Copy)]
+struct Scale {
+    /// The rows and columns from which a program's shapes are made.
+    sides: fn(&mut Random) -> [usize; 2],
+    loops: usize,
+    /// The most statements in a step.
+    statements: usize,
+    /// The steps of a loop that starts its work.
+    steps: usize,
+    /// One loop in so many does not.
+    lazy_one_in: usize,
+}
+
+struct Machine<T> {
+    streams: [Stream; 2],
+    /// Each keeps its shape, so that a step can be repeated.
+    pool: Vec<Value<T>>,
+    /// Clones, views and pending values that live across steps.
+    kept: Vec<Value<T>>,
+    /// Draws what is the same in each step of a loop.
+    form: Random,
+    /// Draws what differs.
+    chance: Random,
+    /// Whether slices start elsewhere in each step.
+    slides: bool,
+    operations: usize,
+    /// The first step of each loop, for a person to read.
+    log: String,
+}
+
+impl<T: Word> Machine<T> {
+    fn one_in(&mut self, count: usize) -> bool {
+        self.form.below(count) == 0
+    }
+
+    fn scalar(&mut self) -> T {
+        (self.chance.bits() as i64).convert()
+    }
+
+    fn create(&mut self, shape: &[usize]) -> Value<T> {
+        let (on, kind, scalar) = (usize::from(self.one_in(8)), self.form.below(4), self.scalar());
+        let (stream, len) = (self.streams[on].clone(), shape.iter().product::<usize>() as i64);
+        let (name, host) = match kind {
+            0 => ("full", ArrayD::from_elem(shape, scalar)),
+            1 => ("arange", ArrayD::from_shape_vec(shape, (0..len).map(i64::convert).collect()).unwrap()),
+            _ => ("array", ArrayD::from_shape_simple_fn(shape, || self.scalar())),
+        };
+        let array = match kind {
+            0 => stream.full(shape, scalar),
+            1 => stream.arange(0, len, 1).and_then(|counts| counts.cast().reshape(shape)),
+            _ => stream.array(&host),
+        };
+        Value { array: array.unwrap(), host: host.into(), text: format!("stream{on}.{name}({shape:?})") }
+    }
+
+    /// Some `count` evenly spaced elements of an axis of length `len`.
+    fn window(&mut self, len: usize, count: usize) -> SliceInfoElem {
+        let step = Some(self.form.pick(&[1, 1, 2, 3])).filter(|step| step * (count - 1) < len).unwrap_or(1);
+        let (reach, sign) = (step * (count - 1) + 1, self.form.pick(&[1, 1, 1, 1, 1, -1]));
+        let start = if self.slides { &mut self.chance } else { &mut self.form }.below(len - reach + 1);
+        Slice::from(start..start + reach).step_by(sign * step as isize).into()
+    }
+
+    /// A region that is most of a shape, or any.
+    fn region(&mut self, shape: &[usize]) -> Vec<SliceInfoElem> {
+        let is_wide = self.one_in(2);
+        let cut = |&len: &usize| {
+            let count = match self.form.below(4) {
+                0 => len,
+                _ if is_wide => len - self.form.below(3).min(len / 4),
+                1 => 1,
+                _ => 1 + self.form.below(len),
+            };
+            self.window(len, count)
+        };
+        shape.iter().map(cut).collect()
+    }
+
+    fn turned(&mut self, value: Value<T>) -> Value<T> {
+        let mut axes: Vec<_> = (0..value.host.ndim()).collect();
+        if self.one_in(4) {
+            (1..axes.len()).for_each(|axis| axes.swap(axis, self.form.below(axis + 1)));
+        }
+        value.permuted(&axes)
+    }
+
+    /// A view that has the given shape.
+    fn fitted(&mut self, value: Value<T>, shape: &[usize]) -> Value<T> {
+        if value.host.shape() == shape && !self.one_in(3) {
+            return value;
+        }
+        let value = self.turned(value);
+        let (from, held, wanted) = (value.shape(), value.host.len(), shape.iter().product());
+        if held >= wanted && self.one_in(if from.len() == shape.len() { 8 } else { 2 }) {
+            return value.reshape(&[held]).slice(&[self.window(held, wanted)]).reshape(shape);
+        }
+        let cut = |(axis, &len): (usize, &usize)| match (axis + shape.len()).checked_sub(from.len()) {
+            Some(axis) if shape[axis] <= len && !self.one_in(12) => self.window(len, shape[axis]),
+            Some(_) => self.window(len, 1),
+            None => self.form.below(len).into(),
+        };
+        let cuts: Vec<_> = from.iter().enumerate().map(cut).collect();
+        value.slice(&cuts).broadcast(shape)
+    }
+
+    fn reduction(&mut self, value: Value<T>) -> Value<T> {
+        let axis = Some(Axis(self.form.below(value.host.ndim() + 1))).filter(|axis| axis.0 < value.host.ndim());
+        value.reduce(self.form.pick(&["sum", "sum", "sum", "max", "argmin", "argmax"]), axis)
+    }
+
+    /// A value of the given shape, which often reads array `near` of the pool.
+    fn expression(&mut self, shape: &[usize], near: usize, depth: usize) -> Value<T> {
+        let source = if self.one_in(2) { near } else { self.form.below(self.pool.len()) };
+        if depth == 0 {
+            return match self.form.below(16) {
+                0 => self.create(shape),
+                _ => self.fitted(self.pool[source].clone(), shape),
+            };
+        }
+        self.operations += 1;
+        let (depth, sign) = (self.form.below(depth), self.form.pick(&['+', '+', '-', '-', '^', '^', '*', '/', '?']));
+        match self.form.below(10) {
+            0..3 => self.expression(shape, near, depth).combine(sign, self.expression(shape, near, depth)),
+            3 | 4 => self.expression(shape, near, depth).scrambled(self.scalar()),
+            5 => {
+                let value = self.expression(shape, near, depth);
+                let folded = self.reduction(Value { text: "itself".into(), ..value.clone() }).broadcast(shape);
+                value.combine(sign, folded)
+            }
+            choice => {
+                let value = self.expression(&self.pool[source].shape(), source, depth);
+                let value = if choice == 6 { self.reduction(value) } else { value };
+                match choice {
+                    7 => self.fitted(value.clone(), shape).combine(sign, self.fitted(value, shape)),
+                    _ => self.fitted(value, shape),
+                }
+            }
+        }
+    }
+
+    fn write(&mut self, target: usize, depth: usize) -> String {
+        let (shape, sign) = (self.pool[target].shape(), self.form.pick(&['=', '=', '+', '-', '^']));
+        let cuts = if self.one_in(4) { vec![(..).into(); shape.len()] } else { self.region(&shape) };
+        let (cuts, part) = (&cuts[..], self.pool[target].host.slice(&cuts[..]).shape().to_vec());
+        self.operations += 1;
+        if self.one_in(10) {
+            let (scalar, Value { array, host, .. }) = (self.scalar(), &mut self.pool[target]);
+            array.slice_mut(cuts).fill(scalar);
+            host.slice_mut(cuts).fill(scalar);
+            return format!("#{target}{} = k", show(cuts));
+        }
+        let (right, Value { array, host, .. }) = (self.expression(&part, target, depth), &mut self.pool[target]);
+        host.slice_mut(cuts).zip_mut_with(&right.host, |a, &b| *a = apply(sign, *a, b));
+        match sign {
+            '=' => array.slice_assign(cuts, right.array),
+            '+' if part == shape && cuts.iter().all(|cut| *cut == (..).into()) => *array += right.array,
+            '+' => array.slice_add_assign(cuts, right.array),
+            '-' => array.slice_sub_assign(cuts, right.array),
+            _ => array.slice_mut(cuts).bitxor_assign(right.array),
+        }
+        format!("#{target}{} {sign}= {}", show(cuts), right.text)
+    }
+
+    /// Narrow writes are never replayed, so only some loops have `writes`.
+    fn statement(&mut self, target: usize, writes: bool) -> String {
+        let (shape, depth) = (self.pool[target].shape(), self.form.below(5));
+        if writes && self.one_in(2) {
+            return self.write(target, depth);
+        }
+        let mut value = self.expression(&shape, target, depth);
+        if !self.one_in(3) {
+            self.operations += 1;
+            value = self.pool[target].clone().combine(self.form.pick(&['+', '-', '^']), value);
+        }
+        if self.one_in(16) {
+            let on = self.form.below(2);
+            value.array = value.array.to_stream(&self.streams[on]).unwrap();
+            value.text += &format!(".to_stream({on})");
+        }
+        let text = std::mem::replace(&mut value.text, format!("#{target}"));
+        self.pool[target] = value;
+        format!("#{target} = {text}")
+    }
+
+    /// Keeps a clone, a view or a pending value alive, or lets one go. The step's form does not change.
+    fn meddle(&mut self, may_read: bool) -> Outcome {
+        if self.kept.len() > self.chance.below(MAX_KEPT) {
+            let value = self.kept.swap_remove(self.chance.below(self.kept.len()));
+            return if may_read { value.check() } else { Ok(()) };
+        }
+        let form = std::mem::replace(&mut self.form, Random(self.chance.bits()));
+        let mut value = self.pool[self.chance.below(self.pool.len())].clone();
+        if self.one_in(2) {
+            let cuts = self.region(&value.shape());
+            value = self.turned(value.slice(&cuts));
+        }
+        if self.one_in(4) {
+            value = value.scrambled(self.scalar());
+        }
+        self.kept.push(Value { text: format!("the kept {}", value.text), ..value });
+        self.form = form;
+        Ok(())
+    }
+
+    fn start(&mut self, target: usize) -> Outcome<String> {
+        let (choice, value) = (self.form.below(4), &self.pool[target]);
+        match choice {
+            0 => value.array.eval()?,
+            1 => value.check()?,
+            2 => value.array.stream().flush()?,
+            _ => self.streams.iter().try_for_each(Stream::flush)?,
+        }
+        Ok(format!("{} #{target}", ["eval", "read", "flush the stream of", "flush both streams after"][choice]))
+    }
+
+    fn run_loop(&mut self, scale: Scale) -> Outcome {
+        let (is_lazy, writes) = (self.one_in(scale.lazy_one_in), !self.one_in(3));
+        let (statements, meddling) = (1 + self.form.below(scale.statements), self.form.pick(&[0, 1, 4]));
+        self.slides = self.one_in(4);
+        writeln!(self.log, "loop (meddling {meddling}, slides {}):", self.slides)?;
+        let (seed, end) = (self.form.bits(), self.operations + LONG_STRETCH);
+        for step in 0..if is_lazy { LONG_STRETCH } else { scale.steps } {
+            self.form = Random(seed);
+            let mut target = 0;
+            for left in (0..statements).rev() {
+                target = if self.one_in(3) { target } else { self.form.below(self.pool.len()) };
+                let mut line = self.statement(target, writes);
+                if self.chance.below(4 * statements) < meddling {
+                    self.meddle(!is_lazy)?;
+                }
+                if !is_lazy && (left == 0 || self.one_in(8)) {
+                    line = line + "; " + &self.start(target)?;
+                }
+                if step == 0 {
+                    writeln!(self.log, "    {line}")?;
+                }
+            }
+            if is_lazy && self.operations > end {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn run(&mut self, scale: Scale) -> Outcome {
+        let [rows, columns] = (scale.sides)(&mut self.form);
+        let others: [&[usize]; 9] = [
+            &[rows, columns],
+            &[rows, columns],
+            &[columns, rows],
+            &[rows + 2, columns + 2],
+            &[rows * columns],
+            &[2, rows, columns],
+            &[rows, 1],
+            &[columns],
+            &[],
+        ];
+        for index in 0..2 + self.form.below(5) {
+            let shape = if index == 0 { others[0] } else { self.form.pick(&others) };
+            let value = self.create(shape);
+            writeln!(self.log, "#{index} = {}", value.text)?;
+            self.pool.push(Value { text: format!("#{index}"), ..value });
+        }
+        for _ in 0..scale.loops {
+            self.run_loop(scale)?;
+            // A later loop may overwrite what this one got wrong.
+            if self.one_in(2) {
+                self.pool.iter().try_for_each(Value::check)?;
+            }
+        }
+        self.pool.drain(..).chain(self.kept.drain(..)).try_for_each(|value| value.check())?;
+        Ok(self.streams.iter().try_for_each(Stream::sync)?)
+    }
+}
+
+fn chosen_programs() -> Outcome<Option<Range<u64>>> {
+    let Ok(text) = std::env::var("OFFLOAD_TEST_PROGRAMS") else { return Ok(None) };
+    let (start, end) = text.split_once("..").unwrap_or(("0", &text));
+    Ok(Some(start.parse()?..end.parse()?))
+}
+
+fn run<T: Word>(stream: &Stream, scale: Scale, seed: u64) -> Outcome {
+    let streams = [stream.device().new_stream()?, stream.device().new_stream()?];
+    let (form, chance, log) = (Random(seed), Random(!seed), String::new());
+    let mut machine =
+        Machine::<T> { streams, pool: Vec::new(), kept: Vec::new(), form, chance, slides: false, operations: 0, log };
+    let result = catch_unwind(AssertUnwindSafe(|| machine.run(scale))).unwrap_or_else(|_| Err("a panic".into()));
+    result.map_err(|error| format!("program {seed}, of {}: {error}, after:\n{}", T::DTYPE, machine.log).into())
+}
+
+/// `count` is for the CPU device. The others compile each kernel, so by default they get one short program.
+fn check(scale: Scale, count: u64) {
+    each_device(|stream| {
+        let (scale, programs) = match chosen_programs()? {
+            Some(programs) => (scale, programs),
+            None if stream.device().backend() == Backend::Cpu => (scale, 0..count),
+            None => (Scale { loops: 2, statements: 2, ..scale }, 0..1),
+        };
+        programs
+            .into_iter()
+            .try_for_each(|seed| [run::<i32>, run::<u8>, run::<i64>][seed as usize % 3](stream, scale, seed))
+    });
+}
+
+#[test]
+fn long_programs_on_small_arrays_agree_with_ndarray() {
+    let sides = |random: &mut Random| [0; 2].map(|_| random.pick(&[1, 2, 3, 4, 5, 8, 9, 12, 16, 17, 33]));
+    check(Scale { sides, loops: 4, statements: 8, steps: 12, lazy_one_in: 3 }, 200);
+}
+
+#[test]
+fn long_programs_on_large_arrays_agree_with_ndarray() {
+    let sides = |random: &mut Random| {
+        let sides = random.pick(&[[192, 192], [128, 256], [4, 8192], [8192, 4], [1024, 32], [24, 1400]]);
+        let odd = random.below(2);
+        sides.map(|len| len + odd * random.below(4))
+    };
+    check(Scale { sides, loops: 3, statements: 4, steps: 12, lazy_one_in: 6 }, 15);
+}
