@@ -71,3 +71,9 @@ pub mod prelude {
         Axis, Backend, Complex, Complex32, Complex64, Device, Launch, NewAxis, Null, OffloadArray, Source, Stream, s,
     };
 }
+
+/// The manual's code is compiled and run with the doctests.
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/kernels.md")]
+struct Manual;
