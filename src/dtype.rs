@@ -120,6 +120,16 @@ impl Scalar {
         Self { dtype, bits: [real, 0] }
     }
 
+    /// −0 in each floating-point part, and 0 for other types.
+    pub(crate) fn negative_zero(dtype: DType) -> Self {
+        let zeros = match dtype.real() {
+            DType::F32 => bytemuck::cast([-0.0_f32; 4]),
+            DType::F64 => bytemuck::cast([-0.0_f64; 2]),
+            _ => [0_u8; 16],
+        };
+        Self::from_bytes(dtype, &zeros[..dtype.size()])
+    }
+
     /// The real and imaginary parts of a floating-point or complex value.
     pub(crate) fn parts(&self) -> Option<[f64; 2]> {
         match self.dtype.real() {

@@ -1,22 +1,21 @@
 //! A lane's pending nodes, and when there are so many that they must be started.
 
 use super::Lane;
-use super::graph::{Graph, Stamp};
+use super::graph::{Graph, NodeId, Stamp};
 use super::plan::Cause;
 use super::schedule::Scheduler;
 
 /// With this many pending nodes a lane is cut at the same place in a loop's step as last time, so that the same
 /// kernels come out. With twice as many it is cut anywhere.
 const NODE_BUDGET: usize = 256;
-/// Pending work may keep this much memory alive, or `ORPHAN_FACTOR` times its largest array.
-const ORPHAN_BUDGET: usize = 256 << 20;
-const ORPHAN_FACTOR: usize = 4;
 
 #[derive(Default)]
 pub(super) struct Backlog {
     /// From the oldest to the youngest. Some may be pending no longer.
     stamps: Vec<Stamp>,
     pending: usize,
+    /// Other lanes' pending nodes whose arrays have moved to this one.
+    guests: Vec<Stamp>,
     /// How many of them the last cut left.
     left: usize,
     /// The latest operations, a byte each, and what they were at the last cut.
@@ -30,12 +29,21 @@ impl Backlog {
         self.pending += 1;
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.pending == 0 && self.guests.is_empty()
+    }
+
     pub fn forget_one(&mut self) {
         self.pending -= 1;
         self.left = self.left.min(self.pending);
         if self.pending == 0 {
             self.stamps.clear();
         }
+    }
+
+    /// Makes the next cuts independent of earlier work.
+    pub fn forget_history(&mut self) {
+        (self.history, self.history_at_cut) = (0, None);
     }
 
     /// Notes the next operation, and tells whether to cut before it.
@@ -52,6 +60,19 @@ impl Backlog {
 }
 
 impl Graph {
+    /// Lets a lane's flush start a node whose array has moved to it.
+    pub fn invite(&mut self, lane: &Lane, node: NodeId) {
+        if self[node].recipe().is_some_and(|recipe| recipe.lane != *lane) {
+            let mut guests = std::mem::take(&mut self.backlog(lane).guests);
+            if guests.len() == guests.capacity() {
+                guests.retain(|&guest| self.is_pending(guest) && guest.node != node);
+                guests.reserve(guests.len());
+            }
+            guests.push(self.stamp(node));
+            self.backlog(lane).guests = guests;
+        }
+    }
+
     /// Takes the nodes that are no longer pending out of a backlog.
     fn prune(&mut self, backlog: usize) {
         let mut stamps = std::mem::take(&mut self.backlogs[backlog].stamps);
@@ -63,20 +84,8 @@ impl Graph {
 impl Scheduler {
     /// Starts a lane's arrays that no pending node depends on.
     pub fn flush(&mut self, lane: &Lane) {
-        self.graph.backlog(lane);
+        self.graph.backlog(lane).forget_history();
         self.start_backlog(lane.timeline().id, Cause::Flush);
-    }
-
-    /// Starts the work of all lanes, which lets go of the memory that it holds.
-    pub fn free_memory(&mut self) {
-        (0..self.graph.backlogs.len()).for_each(|backlog| self.start_backlog(backlog, Cause::Flush));
-    }
-
-    pub fn bound_memory(&mut self) {
-        let Graph { orphaned_bytes, largest_orphan, .. } = self.graph;
-        if orphaned_bytes >= ORPHAN_BUDGET && orphaned_bytes / ORPHAN_FACTOR > largest_orphan {
-            self.free_memory();
-        }
     }
 
     /// Starts pending work if there is too much to add a node. `operation` tells kinds of nodes apart.
@@ -90,19 +99,23 @@ impl Scheduler {
         }
     }
 
-    fn start_backlog(&mut self, backlog: usize, cause: Cause) {
-        if self.graph.backlogs[backlog].pending == 0 {
+    pub fn start_backlog(&mut self, backlog: usize, cause: Cause) {
+        if self.graph.backlogs[backlog].is_empty() {
             return;
         }
         self.graph.prune(backlog);
+        let mut guests = std::mem::take(&mut self.graph.backlogs[backlog].guests);
+        guests.retain(|&guest| self.graph.is_pending(guest));
+        guests.sort_unstable_by_key(|guest| guest.birth);
+        guests.dedup_by_key(|guest| guest.birth);
         self.evaluate(cause, |graph, targets| {
             // A node that another lane depends on is started too: that lane's flush may never come.
             let is_last = |stamp: &&Stamp| {
                 let mut consumers = graph[stamp.node].views.iter().filter_map(|&view| graph[view].consumer);
                 consumers.all(|consumer| graph.recipe(consumer).lane.timeline().id != backlog)
             };
-            let is_wanted = |stamp: &&Stamp| graph[stamp.node].names > 0 || cause == Cause::Cut;
-            targets.extend(graph.backlogs[backlog].stamps.iter().filter(is_wanted).filter(is_last));
+            let is_wanted = |stamp: &&Stamp| graph[stamp.node].names > 0 || cause != Cause::Flush;
+            targets.extend(graph.backlogs[backlog].stamps.iter().chain(&guests).filter(is_wanted).filter(is_last));
         });
         let backlog = &mut self.graph.backlogs[backlog];
         backlog.left = backlog.pending;

@@ -17,6 +17,8 @@ const MAX_PARAMETER_BYTES: usize = 4000;
 pub(super) enum Obstacle {
     /// This node must be stored first.
     Needs(NodeId),
+    /// This node had better be stored first.
+    Wants(NodeId),
     /// Its shape is not the kernel's, or the kernel is full.
     Unfit,
     /// An operand has failed.

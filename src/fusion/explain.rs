@@ -106,7 +106,7 @@ impl Graph {
                         lane: lane.clone(),
                     })
                 }
-                State::Stored(_) => State::Stored(Arc::new(runtime.placeholder())),
+                State::Stored(allocation) => State::Stored(Arc::new(runtime.placeholder(allocation.bytes))),
                 State::Failed(error) => State::Failed(error.clone()),
                 State::Empty => State::Empty,
             };
@@ -141,6 +141,9 @@ impl Scheduler {
         });
         drop(new);
         passed.into_iter().for_each(|node| graph.note_computed(node));
-        draft.outputs.iter().for_each(|&node| graph.set_state(node, State::Stored(Arc::new(runtime.placeholder()))));
+        for &node in &draft.outputs {
+            let bytes = (graph[node].len() * graph[node].dtype.size()).min(runtime.specs.memory_bytes);
+            graph.set_state(node, State::Stored(Arc::new(runtime.placeholder(bytes))));
+        }
     }
 }

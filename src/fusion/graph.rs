@@ -141,6 +141,8 @@ pub(super) struct Graph {
     /// The memory that only pending work keeps alive, and its largest piece since there was none.
     pub orphaned_bytes: usize,
     pub largest_orphan: usize,
+    /// While work is scheduled, a power of two near the memory that no named array takes; else 0.
+    pub room: usize,
 }
 
 impl Index<NodeId> for Graph {

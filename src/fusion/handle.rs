@@ -98,6 +98,7 @@ impl Handle {
     }
 
     pub(crate) fn moved_to(&self, lane: &Lane) -> Self {
+        self.with(|Scheduler { graph, .. }| graph.invite(lane, graph[self.id()].node));
         self.reissued(lane, self.doubts().clone())
     }
 

@@ -35,8 +35,11 @@ impl PartialEq for Lane {
 
 impl Lane {
     pub(crate) fn new(engine: &'static Engine) -> Result<Self> {
-        let timeline = engine.settled().take_timeline()?;
-        Ok(Self(Arc::new(Shared { engine, timeline, failure: Mutex::default() })))
+        engine.with(|scheduler| scheduler.bound_lanes());
+        let timeline = engine.runtime.take_timeline()?;
+        let lane = Self(Arc::new(Shared { engine, timeline, failure: Mutex::default() }));
+        engine.with(|scheduler| scheduler.graph.backlog(&lane).forget_history());
+        Ok(lane)
     }
 
     pub(crate) fn engine(&self) -> &'static Engine {

@@ -16,6 +16,7 @@ mod lower;
 mod outputs;
 mod plan;
 mod record;
+mod relief;
 mod replay;
 mod schedule;
 mod tune;

@@ -72,7 +72,7 @@ impl Draft {
             (self.reduced != 0 && node.len() == self.kept_lens().product()).then(|| self.output_walk())
         };
         match self.visits_of(id).map(|visit| self.visits[visit]).find(|visit| Some(visit.walk) == whole) {
-            None if node.names > 0 || node.notes.computed > 1 => Err(Obstacle::Needs(id)),
+            None if node.names > 0 || node.notes.computed > 1 => Err(Obstacle::Wants(id)),
             visit => Ok(visit),
         }
     }

@@ -30,6 +30,8 @@ pub(super) enum Cause {
     Flush,
     /// Too much is pending.
     Cut,
+    /// Memory is short. Nothing fails for that: it stays pending.
+    Relief,
 }
 
 /// What it takes to compute a node inline.
@@ -69,6 +71,9 @@ enum Reading {
 #[derive(Clone, Copy, Default)]
 pub(super) struct Notes {
     pub is_root: bool,
+    /// Whether its consumers could also compute it inline, and whether they must, since it has not fitted in memory.
+    pub is_optional: bool,
+    pub is_too_large: bool,
     reading: Reading,
     weight: Weight,
     /// How often it has been computed without being stored.
@@ -112,10 +117,18 @@ impl Graph {
         node.len() >= LARGE && node.len() / FAR_LARGER >= node.notes.weight.largest_input
     }
 
+    /// Whether a weighed node that was to be inlined holds an unnamed array of about its own size.
+    pub fn would_free_memory(&self, id: NodeId) -> bool {
+        let Notes { is_root, is_too_large, weight, .. } = self[id].notes;
+        !is_root && !is_too_large && weight.largest_orphan >= self[id].len() / 2 && weight.largest_orphan > 0
+    }
+
     /// Whether a weighed node that a kernel computes on its way, and that is needed afterwards, should be stored.
     pub fn is_worth_storing(&self, id: NodeId, cause: Cause) -> bool {
         let Notes { weight, computed, .. } = self[id].notes;
-        if weight.is_generator() {
+        if self[id].notes.is_too_large {
+            false
+        } else if weight.is_generator() {
             // Only one that grows from step to step.
             weight.age >= PATIENCE && weight.age > computed
         } else if self.is_far_larger(id) {
@@ -126,23 +139,28 @@ impl Graph {
     }
 }
 
-/// Replaces the targets in `roots` by all the roots that they need, from the youngest to the oldest. `nodes` are the
-/// targets and all that they depend on.
-pub(super) fn plan(graph: &mut Graph, nodes: &[NodeId], roots: &mut Vec<Stamp>, cause: Cause) {
+/// Weighs the pending ones of some nodes, which include all their operands, and lists them from the oldest on.
+pub(super) fn weigh_all(graph: &mut Graph, nodes: &[NodeId]) -> Vec<Stamp> {
     let mut pending: Vec<Stamp> =
         nodes.iter().map(|&node| graph.stamp(node)).filter(|&stamp| graph.is_pending(stamp)).collect();
     pending.sort_unstable_by_key(|stamp| stamp.birth);
-    for &Stamp { node, .. } in &pending {
+    pending.iter().for_each(|stamp| graph.weigh(stamp.node));
+    pending
+}
+
+/// Replaces the targets in `roots` by all the roots that they need, from the youngest to the oldest. `nodes` are the
+/// targets and all that they depend on.
+pub(super) fn plan(graph: &mut Graph, nodes: &[NodeId], roots: &mut Vec<Stamp>, cause: Cause) {
+    for &node in nodes {
         graph[node].notes = Notes { computed: graph[node].notes.computed, ..Notes::default() };
-        graph.weigh(node);
     }
+    let pending = weigh_all(graph, nodes);
     roots.retain(|&target| graph.is_pending(target));
     for Stamp { node, .. } in roots.drain(..) {
         let is_map = matches!(graph.recipe(node).kind, Kind::Map(_) | Kind::Indices);
         let can_wait = is_map && graph.is_far_larger(node) && graph[node].notes.weight.depth <= SHALLOW;
-        if cause != Cause::Cut || !can_wait {
-            (graph[node].notes.is_root, graph[node].notes.reading) = (true, Reading::One(0));
-        }
+        let is_root = matches!(cause, Cause::Read | Cause::Flush) || !can_wait;
+        (graph[node].notes.is_root, graph[node].notes.reading) = (is_root, Reading::One(0));
     }
     for stamp in pending.into_iter().rev() {
         if graph[stamp.node].notes.reading != Reading::Unread && decide(graph, stamp.node) {

@@ -149,7 +149,8 @@ impl Handle {
         let (kept_shape, dtype) = (permute(shape, &kept), if reducer.locates() { DType::I64 } else { self.dtype() });
         checked_len("reduce to", &kept_shape, dtype)?;
         if self.len() == 0 {
-            let identity = [Input::Scalar(reducer.identity(dtype))];
+            let identity = if reducer == Reducer::Sum { Scalar::integer(dtype, 0) } else { reducer.identity(dtype) };
+            let identity = [Input::Scalar(identity)];
             return Ok(lane.elementwise(Op::Cast, &identity, &kept_shape, None, dtype));
         }
         if self.len() == kept_shape.iter().product() {

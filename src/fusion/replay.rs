@@ -48,7 +48,7 @@ impl Routines {
         self.nodes.clear();
         targets.for_each(|target| _ = self.place(target));
         self.key.clear();
-        self.key.push((self.nodes.len() as u64) << 8 | cause as u64);
+        self.key.push((self.nodes.len() as u64) << 16 | u64::from(graph.room.trailing_zeros()) << 8 | cause as u64);
         let mut next = 0;
         while let Some(&node) = self.nodes.get(next) {
             self.describe(graph, node);

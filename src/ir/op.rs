@@ -53,7 +53,8 @@ impl Reducer {
     /// The value that changes no fold of elements of `dtype`.
     pub fn identity(self, dtype: DType) -> Scalar {
         match self {
-            Self::Sum => Scalar::integer(dtype, 0),
+            // Adding +0 would turn a sum of −0 into +0.
+            Self::Sum => Scalar::negative_zero(dtype),
             Self::Product => Scalar::integer(dtype, 1),
             Self::Min | Self::ArgMin if dtype.is_float() => Scalar::float(dtype, f64::INFINITY),
             Self::Max | Self::ArgMax if dtype.is_float() => Scalar::float(dtype, f64::NEG_INFINITY),

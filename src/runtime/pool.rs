@@ -126,8 +126,8 @@ impl Runtime {
     }
 
     /// Stands for a buffer in work that is planned and never run.
-    pub fn placeholder(&'static self) -> Allocation {
-        Allocation { runtime: self, memory: Arc::new(Nowhere), bytes: 0, size: 0, uses: Mutex::default() }
+    pub fn placeholder(&'static self, bytes: usize) -> Allocation {
+        Allocation { runtime: self, memory: Arc::new(Nowhere), bytes, size: 0, uses: Mutex::default() }
     }
 
     fn new_block(&self, size: usize) -> Result<Block> {
@@ -170,6 +170,12 @@ impl Runtime {
         let freed = pool.shrink(limit.map_or(usize::MAX, |limit| limit.saturating_sub(held)), usize::MAX);
         drop(pool);
         drop(freed);
+    }
+
+    /// What arrays could still take, as far as this process knows.
+    pub fn free_bytes(&self) -> usize {
+        let pool = self.pool.lock();
+        pool.limit.unwrap_or(usize::MAX).min(self.specs.memory_bytes).saturating_sub(pool.in_use)
     }
 
     pub fn reset_peak(&self) {

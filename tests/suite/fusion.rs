@@ -4,7 +4,7 @@ use offload_array::prelude::*;
 use offload_array::{Float, Inexact};
 
 use crate::samples::{Random, Sample, assert_bits, assert_same, fractions, noise};
-use crate::support::{MIB, Outcome, cost_of, each_device, each_device_alone};
+use crate::support::{MIB, Outcome, cost_of, cpu_alone, each_device, each_device_alone};
 
 type Operation<T> = fn(&OffloadArray<T>, &OffloadArray<T>) -> OffloadArray<T>;
 
@@ -264,6 +264,45 @@ fn a_value_read_through_several_views_is_not_recomputed_for_each() {
         })?;
         assert!(cost.launches <= 30 && cost.compiles <= 4, "{cost:?}");
         assert_bits(&a, &[3_i64.pow(30); 40]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_loop_is_cut_even_where_each_cut_meets_a_large_broadcast() {
+    each_device_alone(|stream| {
+        let (mut u, v) = (stream.array(&[0_i32; 256])? + 1, stream.array(&[1_i32; 256])?);
+        let before = stream.device().stats().launches;
+        (0..1000).for_each(|_| u = (u.insert_axis(Axis(1)) * &v).max_axis(Axis(1)));
+        assert!(stream.device().stats().launches - before >= 40);
+        assert_bits(&u, &[1; 256]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_stream_for_each_step_does_not_pile_up_queues() {
+    cpu_alone(|stream| {
+        let (device, mut total) = (stream.device(), stream.array(&[0])?);
+        let before = device.stats().launches;
+        for _ in 0..500 {
+            total = device.new_stream()?.array(&[1])? + total;
+        }
+        assert!(device.stats().launches > before);
+        assert_bits(&total, &[500]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_flush_starts_an_array_that_has_moved_to_its_stream() {
+    each_device_alone(|stream| {
+        let other = stream.device().new_stream()?;
+        let moved = (stream.array(&[1, 2])? + 1).to_stream(&other)?;
+        let before = stream.device().stats().launches;
+        other.flush()?;
+        assert_eq!(stream.device().stats().launches, before + 1);
+        assert_bits(&moved, &[2, 3]);
         Ok(())
     });
 }

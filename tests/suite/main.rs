@@ -4,6 +4,7 @@
 //! |---|---|
 //! | `OFFLOAD_TEST_DEVICES` | the devices that each test runs on, such as `cpu,opencl,cuda`; `cpu` by default |
 //! | `PROPTEST_CASES`, `PROPTEST_RNG_SEED` | the number of random programs in `properties`, and their seed |
+//! | `OFFLOAD_TEST_PROGRAMS` | the number of long random programs in `programs`, or a range of their seeds |
 //!
 //! The binary needs no cargo and no data files, so it can be copied to another machine. `--ignored` runs the tests that
 //! need gigabytes. Each distinct kernel takes 0.1 to 0.3 s to compile on OpenCL and CUDA, so tests compute many results

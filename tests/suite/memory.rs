@@ -1,6 +1,6 @@
 //! The pool, the memory limit, and the memory that pending work holds.
 
-use offload_array::Error;
+use offload_array::{Axis, Error, s};
 
 use crate::samples::assert_bits;
 use crate::support::{MIB, allow_bytes, assert_refused, bytes_in_use, cost_of, each_device_alone};
@@ -113,6 +113,71 @@ fn pending_work_keeps_at_most_256_mib_alive() {
     });
 }
 
+#[test]
+fn the_temporaries_of_many_steps_are_not_all_stored_at_once() {
+    each_device_alone(|stream| {
+        const LEN: usize = 4 * MIB;
+        let x = stream.arange(0, LEN as i32, 1)?;
+        let y = x.reverse().contiguous();
+        let mut run = || {
+            let mut total = stream.zeros::<i32>(LEN - 1)?;
+            for step in 0..40 {
+                let temporary = &x * step + &y;
+                total += temporary.slice(s![1..]) - temporary.slice(s![..-1]);
+            }
+            assert_eq!(total.get([5])?, (0..40).sum::<i32>() - 40);
+            Ok(())
+        };
+        x.eval()?;
+        let cost = cost_of(stream, &mut run)?;
+        assert!(cost.extra_bytes <= (256 + 3 * 16) * MIB, "{cost:?}");
+        allow_bytes(stream, 80 * MIB)?;
+        run()
+    });
+}
+
+#[test]
+fn freeing_memory_spares_a_lazy_array_that_does_not_fit() {
+    each_device_alone(|stream| {
+        allow_bytes(stream, 16 * MIB)?;
+        let (side, bytes) = (stream.array(&vec![3_i32; 1 << 18])?, stream.array(&vec![1_u8; 3 * MIB])?);
+        let (table, wide) = (side.insert_axis(Axis(1)) * &side, bytes.cast::<i64>());
+        let mut total = stream.zeros::<u8>(2 * MIB)?;
+        (0..20).try_for_each(|_| total.try_add_assign(stream.array(&vec![1_u8; 2 * MIB])?))?;
+        assert_eq!((total.get([0])?, table.get([7, 7])?), (20, 9));
+        stream.device().set_memory_limit(None);
+        assert_eq!(wide.get([0])?, 1);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_store_that_only_saves_time_may_fail_unnoticed() {
+    each_device_alone(|stream| {
+        let side = stream.array(&[2_i32; 4096])?;
+        allow_bytes(stream, 16 * MIB)?;
+        let table = side.insert_axis(Axis(1)) * &side;
+        for row in 0..20 {
+            assert_eq!(table.slice(s![row, ..]).sum().item()?, 4 * 4096);
+        }
+        drop(table);
+        Ok(stream.sync()?)
+    });
+}
+
+#[test]
+fn other_pending_work_is_started_before_a_result_runs_out_of_memory() {
+    each_device_alone(|stream| {
+        let host = vec![1_i32; MIB];
+        allow_bytes(stream, 22 * MIB)?;
+        let x = stream.array(&host)?;
+        let sums = (0..4).map(|_| Ok(stream.array(&host)?.sum())).collect::<offload_array::Result<Vec<_>>>()?;
+        assert_eq!((&x + 1).get([0])?, 2);
+        sums.iter().for_each(|sum| assert_bits(sum, &[MIB as i32]));
+        Ok(())
+    });
+}
+
 #[cfg(target_os = "linux")]
 #[test]
 fn host_memory_stays_bounded_without_a_sync() {
@@ -128,7 +193,7 @@ fn host_memory_stays_bounded_without_a_sync() {
             let mut run = |steps: i32, flush: bool| {
                 for k in 1..=steps {
                     x.fill(k);
-                    y.slice_mut(offload_array::s![1..]).fill(k);
+                    y.slice_mut(s![1..]).fill(k);
                     if flush {
                         stream.flush().unwrap();
                     }

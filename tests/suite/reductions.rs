@@ -253,3 +253,12 @@ fn a_reduction_fuses_its_producer_and_stays_on_the_device() {
         Ok(())
     });
 }
+
+#[test]
+fn a_sum_of_negative_zeros_is_negative_and_of_nothing_positive() {
+    each_device(|stream| {
+        assert_bits(&stream.array(&[-0.0_f32; 3])?.sum(), &[-0.0]);
+        assert_bits(&stream.array(&[0.0_f32; 0])?.sum(), &[0.0]);
+        Ok(())
+    });
+}
