@@ -189,3 +189,16 @@ fn nvrtc_compiles_floating_point_kernels() -> Result<()> {
     assert!(stream.device().stats().compiles >= 4 * 8);
     Ok(())
 }
+
+#[test]
+#[ignore = "needs NVRTC on the library path"]
+fn nvrtc_compiles_the_shipped_header() -> Result<()> {
+    let text = "#include <offload/complex.h>
+        template <class C> __global__ void same(C *z) { *z = *z; }
+        __global__ void divide(complex32 *z, complex64 *w) { *z = complex32_div(*z, *z); *w = complex64_exp(*w); }";
+    let (device, source) = (stream()?.device(), Source::new().cuda(text).instantiate("same<complex64>"));
+    device.compile(&source)?;
+    let error = device.compile(&Source::new().cuda(text.replace("*z = *z", "*z = *q"))).unwrap_err();
+    assert!(error.to_string().contains("source.cu(2)"), "{error}");
+    Ok(())
+}

@@ -8,7 +8,7 @@ use std::time::Instant;
 use parking_lot::Mutex;
 
 use super::host::HostFunction;
-use super::source::Prepared;
+use super::source::{Prepared, renumbered};
 use super::{LaunchSizes, Source};
 use crate::backend::{Author, Function, Grid, Module, Profile};
 use crate::error::{Error, Result};
@@ -70,7 +70,9 @@ impl Device {
                 (Contents::Host { functions: (*functions).clone(), is_rust: true }, "closures", "")
             }
             Prepared::Text { name, text, build } => {
-                (Contents::Compiled(runtime.driver.compile(text, Author::User(build))?.into()), &**name, &**text)
+                let module =
+                    runtime.driver.compile(text, Author::User(build)).map_err(|error| renumbered(error, name, text))?;
+                (Contents::Compiled(module.into()), &**name, &**text)
             }
             Prepared::Built(code) => {
                 // SAFETY: it is PTX, or the caller of `Source::cubin` has vouched for it.

@@ -236,3 +236,17 @@ impl fmt::Debug for Source {
         fields.field("options", &self.options).field("defines", &self.defines).finish_non_exhaustive()
     }
 }
+
+/// NVIDIA's OpenCL ignores `#line`, and counts from the top of a `<kernel>`. This gives its log the user's own lines.
+pub(super) fn renumbered(error: Error, name: &str, text: &str) -> Error {
+    let Error::Build { device, log } = error else { return error };
+    let prelude = 1 + text.lines().take_while(|line| !line.starts_with("#line 1 ")).count();
+    let own_place = |rest: &str| {
+        let (line, rest) = rest.split_once(':')?;
+        Some(format!("{name}:{}:{rest}", line.parse::<usize>().ok()?.checked_sub(prelude)?))
+    };
+    let mut pieces = log.split("<kernel>:");
+    let start = pieces.next().unwrap_or_default().to_owned();
+    let log = pieces.fold(start, |log, rest| log + &own_place(rest).unwrap_or_else(|| format!("<kernel>:{rest}")));
+    Error::Build { device, log }
+}

@@ -193,7 +193,8 @@ fn a_trace_shows_a_streams_work_in_order() -> Outcome {
         let times: Vec<f64> = times.flat_map(|[start, length]| [start, start + length - 1e-6]).collect();
         assert!(times.is_sorted_by(|a, b| *a <= b + 1e-3) && times[7] > times[0], "{times:?}");
         assert!(times[7] < lifetime.as_secs_f64() * 1e6, "{times:?}");
-        assert!(events.iter().any(|event| event["args"]["name"] == Device::open(&device).unwrap().to_string()));
+        let label = events.iter().find(|event| event["name"] == "process_name" && event["pid"] == stream[0]["pid"]);
+        assert!(label.unwrap()["args"]["name"].as_str().unwrap().starts_with(&device));
     }
     let complaint = stderr_with("cpu", "OFFLOAD_TRACE", scratch.0.join("absent/trace.json"))?;
     assert_mentions(&complaint, &["cannot write the trace", "absent"]);

@@ -31,7 +31,9 @@ pub(super) fn slots(list: &str) -> Vec<Slot> {
 
 /// Reads a declaration such as `.param .u64 .ptr .align 1 name` or `.param .align 8 .b8 name[16]`.
 fn slot(declaration: &str) -> Slot {
-    let kind_and_bits = |word: &str| Some((word.chars().next()?, word.get(1..)?.trim_end().parse::<usize>().ok()?));
+    let kind_and_bits = |word: &str| {
+        Some((word.chars().next().filter(char::is_ascii_alphabetic)?, word.get(1..)?.trim_end().parse::<usize>().ok()?))
+    };
     let kind = declaration.split(['.', ' ', '\t', '\n']).skip_while(|word| *word != "param").find_map(kind_and_bits);
     let count = declaration.trim().strip_suffix(']').and_then(|rest| rest.rsplit_once('[')?.1.parse::<usize>().ok());
     let size = kind.map(|(_, bits)| (bits / 8).saturating_mul(count.unwrap_or(1)));
@@ -57,7 +59,7 @@ mod tests {
     fn entries_are_found_in_any_spacing_and_not_in_comments() {
         let text = stripped(
             "// .entry gone(.param .u32 a)\n.visible .entry\tfirst (\n.param .u64 .ptr .align 1 p, /* a, b */ \
-             .param .f32 b2,\n.param .align 8 .b8 z[16], .param.u64 n)\n{ ret; }\n.entry bare { call f, (x); }",
+             .param .f32 b2,\n.param .align 16 .b8 z[16], .param.u64 n)\n{ ret; }\n.entry bare { call f, (x); }",
         );
         let found: Vec<_> = entries(&text).map(|(symbol, list)| (symbol, slots(list))).collect();
         assert_eq!(
