@@ -33,8 +33,12 @@ struct Context(usize);
 impl Context {
     /// Makes it the calling thread's. Another library may have changed that since the last call.
     fn bind(self) -> Result<()> {
-        // SAFETY: the context is never released.
-        unsafe { call!(cuCtxSetCurrent(self.0 as _)) }
+        let mut current = null_mut();
+        // SAFETY: the pointer is to a live handle, and the context is never released.
+        unsafe {
+            call!(cuCtxGetCurrent(&mut current))?;
+            if current as usize == self.0 { Ok(()) } else { call!(cuCtxSetCurrent(self.0 as _)) }
+        }
     }
 
     /// Runs `release` once no queued work can use what it releases.
