@@ -5,6 +5,7 @@ mod kernels;
 mod observe;
 mod pinned;
 mod pool;
+mod staging;
 mod timeline;
 mod trace;
 mod transfer;
@@ -59,7 +60,7 @@ pub(crate) struct Runtime {
     pool: Mutex<pool::Pool>,
     kernels: Mutex<kernels::Kernels>,
     timelines: Mutex<timeline::Timelines>,
-    staging: Mutex<transfer::Ring>,
+    staging: staging::Rings,
     pinned: Mutex<pinned::Ranges>,
 }
 
@@ -73,7 +74,7 @@ impl Runtime {
             pool: Mutex::default(),
             kernels: Mutex::default(),
             timelines: Mutex::default(),
-            staging: Mutex::default(),
+            staging: staging::Rings::default(),
             pinned: Mutex::default(),
         }
     }

@@ -1,28 +1,13 @@
-//! Copies between the host and a device. Pageable memory goes through a ring of pinned chunks, which several threads
-//! fill or empty while other chunks travel.
+//! Copies between the host and a device: directly where the device can reach the host's memory, and else staged.
 //! Invariant: when a copy returns, the device no longer touches the caller's memory.
 
-use std::collections::VecDeque;
 use std::iter::once;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use super::{Activity, Allocation, Runtime, Timeline};
-use crate::backend::cpu::{advise_huge_pages, parallel};
-use crate::backend::{Backend, Memory, Queue, Signal};
+use crate::backend::cpu::advise_huge_pages;
+use crate::backend::{Backend, Memory, Queue};
 use crate::error::{Error, Result};
-
-const CHUNK: usize = 2 << 20;
-const MAX_CHUNKS: usize = 24;
-const MAX_THREADS: usize = 16;
-
-pub(super) struct Chunk {
-    memory: Arc<dyn Memory>,
-    /// Fires when the device has finished with the chunk.
-    in_flight: Option<Box<dyn Signal>>,
-}
-
-/// The chunks that no thread holds, oldest first.
-pub(super) type Ring = VecDeque<Chunk>;
 
 /// An empty vector with room for `len` elements, or an error where `Vec` would abort.
 pub(crate) fn fresh_host_memory<T>(len: usize) -> Result<Vec<T>> {
@@ -33,32 +18,6 @@ pub(crate) fn fresh_host_memory<T>(len: usize) -> Result<Vec<T>> {
 }
 
 impl Runtime {
-    fn take_chunk(&self) -> Result<Chunk> {
-        let mut ring = self.staging.lock();
-        let is_free = |chunk: &Chunk| chunk.in_flight.as_ref().is_none_or(|copy| copy.has_fired().unwrap_or(true));
-        let chosen = ring.iter().position(is_free).or((ring.len() >= MAX_CHUNKS).then_some(0));
-        let chunk = chosen.and_then(|position| ring.remove(position));
-        drop(ring);
-        match chunk {
-            Some(mut chunk) => chunk.in_flight.take().map_or(Ok(()), |copy| copy.wait()).map(|()| chunk),
-            None => Ok(Chunk { memory: self.driver.allocate_pinned(CHUNK)?, in_flight: None }),
-        }
-    }
-
-    /// Calls `copy` with a free chunk and the start and length of each piece of a range, on several threads.
-    fn staged(&self, bytes: usize, copy: impl Fn(&mut Chunk, usize, usize) -> Result<()> + Sync) -> Result<()> {
-        let failure = OnceLock::new();
-        parallel(bytes.div_ceil(CHUNK), MAX_THREADS, &|piece| {
-            let copied = self.take_chunk().and_then(|mut chunk| {
-                copy(&mut chunk, piece * CHUNK, CHUNK.min(bytes - piece * CHUNK))?;
-                self.staging.lock().push_back(chunk);
-                Ok(())
-            });
-            copied.unwrap_or_else(|error| drop(failure.set(error)));
-        });
-        failure.into_inner().map_or(Ok(()), Err)
-    }
-
     fn reaches_directly(&self, host: usize, bytes: usize) -> bool {
         self.specs.backend == Backend::Cpu || self.is_pinned(host, bytes)
     }
@@ -81,16 +40,8 @@ impl Runtime {
                 // SAFETY: the range fits the memory, and `from` stays borrowed until the copy has ended.
                 return unsafe { queue.upload(to, offset, from.as_ptr(), from.len()) }.and_then(|()| finish(queue));
             }
-            self.staged(from.len(), |chunk, start, len| {
-                let staging = chunk.memory.raw() as *mut u8;
-                // SAFETY: the piece fits the chunk and the memory, and the chunk is not reused before its signal.
-                unsafe {
-                    staging.copy_from_nonoverlapping(from[start..].as_ptr(), len);
-                    queue.upload(to, offset + start, staging, len)?;
-                }
-                chunk.in_flight = Some(queue.record()?);
-                Ok(())
-            })
+            // SAFETY: the caller vouches for the range.
+            unsafe { self.stage_up(queue, to, offset, from) }
         })
     }
 
@@ -129,20 +80,8 @@ impl Runtime {
                 // SAFETY: the range fits the buffer, and the copy ends before this call does.
                 return unsafe { queue.download(from, offset, to as _, bytes) }.and_then(|()| finish(queue));
             }
-            // Wait for the result on this thread alone, and not on all the pool's.
-            if bytes > CHUNK {
-                finish(queue)?;
-            }
-            self.staged(bytes, |chunk, start, len| {
-                let staging = chunk.memory.raw() as *mut u8;
-                // SAFETY: the piece fits the chunk, the buffer and the caller's range, and has arrived when it is read.
-                unsafe {
-                    queue.download(from, offset + start, staging, len)?;
-                    finish(queue)?;
-                    staging.copy_to_nonoverlapping((to + start) as *mut u8, len);
-                }
-                Ok(())
-            })
+            // SAFETY: the caller vouches for both ranges.
+            unsafe { self.stage_down(queue, (from, offset), to, bytes) }
         })
     }
 }

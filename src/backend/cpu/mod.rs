@@ -11,7 +11,7 @@ mod threads;
 
 use std::sync::Arc;
 
-pub(crate) use memory::advise_huge_pages;
+pub(crate) use memory::{advise_huge_pages, copy_past_cache};
 pub(crate) use program::Program;
 pub(crate) use queue::CpuQueue;
 pub(crate) use threads::{in_pool, is_pool_thread, parallel};
