@@ -1,13 +1,14 @@
-//! Inlines pending nodes into the body of one kernel.
+//! One kernel under construction: its points, its instructions, and the nodes that they stand for.
 
 use smallvec::SmallVec;
 
-use super::graph::{AxisSet, Fold, Graph, Kind, NodeId, Operand, State, ViewId};
+use super::graph::{AxisSet, Graph, Kind, NodeId};
+use super::inline::Frame;
 use super::write::is_wide;
 use crate::dtype::{DType, Scalar};
 use crate::error::Error;
-use crate::ir::{AxisWords, Expr, Guard, Inst, Op, Store, Value, header};
-use crate::layout::{Layout, Region, Shape, Strides, compose};
+use crate::ir::{AxisWords, Expr, Guard, Inst, Store, Value, header};
+use crate::layout::{Layout, Region, Shape, Strides};
 
 const MAX_INSTS: usize = 768;
 const MAX_BUFFERS: usize = 48;
@@ -62,17 +63,9 @@ pub(super) struct Visit {
     /// The node's visit before this one.
     pub earlier: Option<usize>,
     /// The number of instructions that it added.
-    size: usize,
+    pub size: usize,
     /// Of the first visit: whether the node is still needed, in its present state, after the kernel.
     pub stays: bool,
-}
-
-/// A visit whose operands are being visited.
-struct Frame {
-    node: NodeId,
-    walk: WalkId,
-    first_inst: usize,
-    values: SmallVec<[Value; 3]>,
 }
 
 /// A state that a draft can go back to.
@@ -107,12 +100,12 @@ pub(super) struct Draft {
     /// Kept for its capacity.
     pub chosen: Vec<Visit>,
     /// For each instruction, whether it needs the result of a reduction.
-    is_late: Vec<bool>,
+    pub is_late: Vec<bool>,
     /// Each node's last visit, by the node's index.
     latest: Vec<Option<usize>>,
     /// The oldest visit whose node the last root met again.
-    oldest_shared: usize,
-    stack: Vec<Frame>,
+    pub oldest_shared: usize,
+    pub stack: Vec<Frame>,
     max_words: usize,
 }
 
@@ -248,7 +241,7 @@ impl Draft {
         Layout { shape: self.shape.clone(), strides: strides.clone(), offset: *offset as usize }
     }
 
-    fn intern(&mut self, walk: Walk) -> WalkId {
+    pub fn intern(&mut self, walk: Walk) -> WalkId {
         self.walks.iter().position(|known| *known == walk).unwrap_or_else(|| {
             self.walks.push(walk);
             self.walks.len() - 1
@@ -261,185 +254,25 @@ impl Draft {
         self.intern(Walk { strides, offset: layout.offset as isize, guard: Guard::Always })
     }
 
-    fn emit(&mut self, expr: Expr, dtype: DType) -> Value {
+    pub fn emit(&mut self, expr: Expr, dtype: DType) -> Value {
         let is_late = matches!(expr, Expr::Reduce(..)) || expr.operands().iter().any(|&value| self.is_late[value]);
         self.is_late.push(is_late);
         self.insts.push(Inst { expr, dtype });
         self.insts.len() - 1
     }
 
-    fn argument(&mut self, source: (NodeId, usize), scalar: Scalar) -> Value {
+    pub fn argument(&mut self, source: (NodeId, usize), scalar: Scalar) -> Value {
         let word = header::LEN + self.scalar_words;
         self.scalars.push(source);
         self.scalar_words += scalar.words().len();
         self.emit(Expr::Argument(word), scalar.dtype)
     }
 
-    fn note_visit(&mut self, node: NodeId, walk: WalkId, value: Value, size: usize) {
+    pub fn note_visit(&mut self, node: NodeId, walk: WalkId, value: Value, size: usize) {
         if self.latest.len() <= node.index() {
             self.latest.resize(node.index() + 1, None);
         }
         let earlier = self.latest[node.index()].replace(self.visits.len());
         self.visits.push(Visit { node, walk, value, earlier, size, stays: true });
     }
-
-    fn enter(&mut self, node: NodeId, walk: WalkId) {
-        self.stack.push(Frame { node, walk, first_inst: self.insts.len(), values: SmallVec::new() });
-    }
-
-    /// Computes a root and everything pending below it, depth first.
-    fn inline(&mut self, graph: &Graph, root: NodeId, walk: WalkId) -> Result<(), Obstacle> {
-        self.roots.push(root);
-        self.enter(root, walk);
-        while let Some(frame) = self.stack.last() {
-            let value = match self.next_operand(graph, frame.node, frame.walk, frame.values.len())? {
-                Some(Next::Scalar(source, scalar)) => self.argument(source, scalar),
-                Some(Next::Node(node, walk)) => match self.reach(graph, node, walk)? {
-                    Some(value) => value,
-                    None => continue,
-                },
-                None => self.leave(graph),
-            };
-            match self.stack.last_mut() {
-                Some(frame) => frame.values.push(value),
-                None => self.is_resident |= walk == DENSE && self.is_late[value],
-            }
-            if !self.has_room(self.roots.len()) {
-                self.split(graph).map_or(Ok(()), Err)?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Where to cut a kernel that has grown too large, if it can be cut.
-    fn split(&self, graph: &Graph) -> Option<Obstacle> {
-        if self.roots.len() > 1 {
-            return Some(Obstacle::Unfit);
-        }
-        let inlined =
-            self.visits.iter().filter(|visit| graph[visit.node].recipe().is_some() && visit.node != self.roots[0]);
-        let largest = inlined.max_by_key(|visit| visit.size);
-        let middle = self.stack.get(1..).and_then(|frames| frames.get(frames.len() / 2)).map(|frame| frame.node);
-        let large = largest.filter(|visit| 4 * visit.size >= self.insts.len() || middle.is_none());
-        large.map(|visit| visit.node).or(middle).map(Obstacle::Needs)
-    }
-
-    /// The value of a node along a walk; `None` if its operands must be visited first.
-    fn reach(&mut self, graph: &Graph, node: NodeId, mut walk: WalkId) -> Result<Option<Value>, Obstacle> {
-        let Walk { strides, offset, guard } = &self.walks[walk];
-        let is_dense = || *offset == 0 && *strides == self.walks[DENSE].strides;
-        // A guard is not needed where every point has an element; it only spares loading most of an update's base.
-        if *guard != Guard::Always && is_dense() && graph[node].len() == self.shape.iter().product() {
-            let is_loaded = self.visits_of(node).any(|visit| self.visits[visit].walk == DENSE);
-            if matches!(guard, Guard::Inside(_)) || is_loaded || graph[node].recipe().is_some() {
-                walk = DENSE;
-            }
-        }
-        self.oldest_shared = self.visits_of(node).fold(self.oldest_shared, usize::min);
-        if let Some(visit) = self.visits_of(node).find(|&visit| self.visits[visit].walk == walk) {
-            return Ok(Some(self.visits[visit].value));
-        }
-        match &graph[node].state {
-            State::Pending(_) if graph[node].notes.is_root => Err(Obstacle::Needs(node)),
-            State::Pending(_) => {
-                self.enter(node, walk);
-                Ok(None)
-            }
-            State::Stored(_) => {
-                let buffer = self.buffer_of(node, graph[node].dtype);
-                let access = self.access(Some(buffer), walk);
-                let value = self.emit(Expr::Load(access), graph[node].dtype);
-                self.note_visit(node, walk, value, 1);
-                Ok(Some(value))
-            }
-            State::Failed(error) => Err(Obstacle::Inherited((**error).clone())),
-            State::Empty => unreachable!("no operand is empty"),
-        }
-    }
-
-    /// What a node needs after `done` of its operands. An update visits its new values before its base.
-    fn next_operand(&mut self, graph: &Graph, id: NodeId, walk: WalkId, done: usize) -> Result<Option<Next>, Obstacle> {
-        let (node, recipe) = (&graph[id], graph.recipe(id));
-        let (operand, guard) = match (&recipe.kind, done) {
-            (Kind::Update(region), 0) if is_wide(region, node) => (1, Guard::Inside(self.window(region))),
-            (Kind::Update(region), 1) if is_wide(region, node) => (0, Guard::Outside(self.window(region))),
-            (Kind::Update(_), 0) => (1, Guard::Always),
-            (Kind::Update(_), _) => return Ok(None),
-            _ => (done, Guard::Always),
-        };
-        let view = match recipe.operands.get(operand) {
-            Some(Operand::View(view)) => *view,
-            Some(Operand::Scalar(scalar)) => return Ok(Some(Next::Scalar((id, operand), *scalar))),
-            None => return Ok(None),
-        };
-        let layout = &graph[view].layout;
-        let walk = if matches!(recipe.kind, Kind::Map(_)) && (walk != DENSE || node.shape != self.shape) {
-            self.through(graph, walk, view).ok_or(Obstacle::Needs(id))?
-        } else {
-            let offset = layout.offset as isize - self.lead(guard, &layout.strides);
-            self.intern(Walk { strides: Strides::from_slice(&layout.strides), offset, guard })
-        };
-        Ok(Some(Next::Node(graph[view].node, walk)))
-    }
-
-    fn window(&mut self, region: &Region) -> usize {
-        self.windows.iter().position(|window| window == region).unwrap_or_else(|| {
-            self.windows.push(region.clone());
-            self.windows.len() - 1
-        })
-    }
-
-    /// How far strides lead from the first point to the first that a guard is sure to let through.
-    fn lead(&self, guard: Guard, strides: &[isize]) -> isize {
-        let Guard::Inside(window) = guard else { return 0 };
-        self.windows[window].0.iter().zip(strides).map(|(span, stride)| span.start as isize * stride).sum()
-    }
-
-    /// Continues a walk through a node into one of its operands, if fixed strides can.
-    fn through(&mut self, graph: &Graph, walk: WalkId, operand: ViewId) -> Option<WalkId> {
-        let Walk { ref strides, offset, guard } = self.walks[walk];
-        let shape: Shape = match guard {
-            Guard::Inside(window) => self.windows[window].0.iter().map(|span| span.len).collect(),
-            _ => Shape::from_slice(&self.shape),
-        };
-        let (strides, first) = compose(&shape, strides, offset + self.lead(guard, strides), &graph[operand].layout)?;
-        let offset = first - self.lead(guard, &strides);
-        Some(self.intern(Walk { strides, offset, guard }))
-    }
-
-    /// Ends the visit on top of the stack, whose operands are all known.
-    fn leave(&mut self, graph: &Graph) -> Value {
-        let Frame { node, walk, first_inst, values } = self.stack.pop().expect("a visit is open");
-        let dtype = graph[node].dtype;
-        let value = match &graph.recipe(node).kind {
-            Kind::Map(Op::Cast) if self.insts[values[0]].dtype == dtype => values[0],
-            Kind::Map(op) => self.emit(Expr::Apply(*op, std::array::from_fn(|k| *values.get(k).unwrap_or(&0))), dtype),
-            Kind::Indices => self.offsets(walk),
-            Kind::Reduce(fold) => {
-                let Fold { reducer, positions, .. } = &**fold;
-                self.is_resident |= self.is_late[values[0]];
-                let walk = || Walk { strides: positions.clone(), offset: 0, guard: Guard::Always };
-                let positions = reducer.locates().then(|| self.intern(walk())).map_or(0, |walk| self.offsets(walk));
-                self.emit(Expr::Reduce(*reducer, [values[0], positions]), dtype)
-            }
-            Kind::Update(_) if values.len() == 1 => values[0],
-            Kind::Update(region) => {
-                let window = self.window(region);
-                let inside = self.emit(Expr::Inside(window), DType::Bool);
-                self.emit(Expr::Apply(Op::Select, [inside, values[0], values[1]]), dtype)
-            }
-        };
-        self.note_visit(node, walk, value, self.insts.len() - first_inst);
-        value
-    }
-
-    fn offsets(&mut self, walk: WalkId) -> Value {
-        let access = self.access(None, walk);
-        self.emit(Expr::Offset(access), DType::I64)
-    }
-}
-
-enum Next {
-    Scalar((NodeId, usize), Scalar),
-    Node(NodeId, WalkId),
 }

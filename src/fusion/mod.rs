@@ -1,7 +1,7 @@
 //! Pending values, and how they become kernels.
 //!
 //! An operation only adds a node to its device's [`graph`]. When a result is wanted, [`plan`] picks the nodes that
-//! begin a kernel, [`schedule`] groups them, [`draft`] inlines everything else, and [`lower`] chooses the loops.
+//! begin a kernel, [`schedule`] groups them, [`inline`] takes in everything else, and [`lower`] chooses the loops.
 //! Work that has been seen before skips all that, through [`replay`].
 //! Invariant: nothing waits for the device under an engine's lock, and dropping an array never takes it.
 
@@ -10,6 +10,7 @@ mod draft;
 mod explain;
 mod graph;
 mod handle;
+mod inline;
 mod lane;
 mod launch;
 mod lower;

@@ -16,7 +16,9 @@ use crate::error::Result;
 const SMALL: (usize, usize) = (256 << 10, 64);
 const LARGE: (usize, usize) = (8 << 20, 6);
 const PIECES_PER_CHUNK: usize = 4;
-const MAX_THREADS: usize = 16;
+/// A download needs more threads, to fault in fresh pages.
+const UPLOAD_THREADS: usize = 12;
+const DOWNLOAD_THREADS: usize = 16;
 /// A download keeps so many chunks on their way beyond those that are being emptied.
 const LOOKAHEAD: usize = 2;
 
@@ -93,6 +95,7 @@ impl<'a> Journey<'a> {
     /// After a leg's last piece, `end` gets its chunk, which then goes back to the ring.
     fn travel(
         &self,
+        threads: usize,
         copy: impl Fn(usize, usize, usize) -> Result<()> + Sync,
         end: impl Fn(&Leg, &mut Chunk) -> Result<()> + Sync,
     ) -> Result<()> {
@@ -108,7 +111,7 @@ impl<'a> Journey<'a> {
             }
             Ok(())
         };
-        parallel(self.bytes.div_ceil(piece), MAX_THREADS, &|number| {
+        parallel(self.bytes.div_ceil(piece), threads, &|number| {
             if failure.get().is_none() {
                 carry(number * piece).unwrap_or_else(|error| drop(failure.set(error)));
             }
@@ -137,7 +140,7 @@ impl Runtime {
             unsafe { copy_past_cache(from[leg.start + start..].as_ptr(), chunk.add(start), len) };
             Ok(())
         };
-        journey.travel(fill, |leg, chunk| {
+        journey.travel(UPLOAD_THREADS, fill, |leg, chunk| {
             // SAFETY: the leg fits the memory, and the chunk is not reused before its signal.
             unsafe { queue.upload(to, offset + leg.start, chunk.memory.raw() as _, leg.len)? };
             queue.record().map(|copy| chunk.in_flight = Some(copy))
@@ -183,6 +186,6 @@ impl Runtime {
             };
             Ok(())
         };
-        journey.travel(empty, |_, _| Ok(()))
+        journey.travel(DOWNLOAD_THREADS, empty, |_, _| Ok(()))
     }
 }
