@@ -10,16 +10,19 @@ use smallvec::SmallVec;
 use super::Lane;
 use super::backlog::Backlog;
 use super::plan::Notes;
+use super::spans::Spans;
 use crate::dtype::{DType, Scalar};
 use crate::error::Error;
 use crate::ir::{Op, Reducer};
 use crate::layout::{Layout, Region, Shape, Strides};
 use crate::runtime::{Allocation, Timeline};
 
+const FEW_VIEWS: usize = 16;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct NodeId(u32);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct ViewId(u32);
 
 impl NodeId {
@@ -94,6 +97,8 @@ pub(super) struct Node {
     pub birth: u64,
     pub state: State,
     pub views: SmallVec<[ViewId; 4]>,
+    /// The same views by their offsets, once a write has had to search more than `FEW_VIEWS`.
+    spans: Option<Box<Spans>>,
     /// How many of its views are arrays of the user's.
     pub names: u32,
     pub notes: Notes,
@@ -202,7 +207,16 @@ impl Graph {
             (node.shape, node.dtype, node.birth, node.notes) = (shape, dtype, birth, notes);
             return id;
         }
-        self.nodes.push(Node { shape, dtype, birth, state: State::Empty, views: SmallVec::new(), names: 0, notes });
+        self.nodes.push(Node {
+            shape,
+            dtype,
+            birth,
+            state: State::Empty,
+            views: SmallVec::new(),
+            spans: None,
+            names: 0,
+            notes,
+        });
         NodeId(last_place(&self.nodes))
     }
 
@@ -228,11 +242,21 @@ impl Graph {
     /// Points a view at the same elements in another node.
     pub fn move_view(&mut self, view: ViewId, node: NodeId, layout: Option<Layout>) {
         self.detach(view);
-        self.attach(view, node);
         if let Some(layout) = layout {
             self.views[view.0 as usize].layout = layout;
         }
+        self.attach(view, node);
         self.remove_views(|_| ());
+    }
+
+    /// A node's views, without most of those whose offsets lie outside some bounds.
+    pub fn views_near(&mut self, id: NodeId, bounds: (usize, usize)) -> SmallVec<[ViewId; 4]> {
+        let Node { views, spans, .. } = &mut self.nodes[id.index()];
+        if spans.is_none() && views.len() > FEW_VIEWS {
+            let spans = spans.insert(Box::default());
+            views.iter().for_each(|&view| spans.insert(view, &self.views[view.0 as usize].layout));
+        }
+        spans.as_ref().map_or_else(|| views.clone(), |spans| spans.near(bounds).collect())
     }
 
     /// Removes the views that `choose` lists, and all that only they kept alive.
@@ -261,6 +285,9 @@ impl Graph {
         let view = &mut self.views[id.0 as usize];
         (view.node, view.place) = (node, place);
         let named = u32::from(view.consumer.is_none());
+        if let Some(spans) = &mut self.nodes[node.index()].spans {
+            spans.insert(id, &view.layout);
+        }
         self.change(node, |node| {
             node.views.push(id);
             node.names += named;
@@ -269,6 +296,9 @@ impl Graph {
 
     fn detach(&mut self, id: ViewId) {
         let View { node, consumer, place, .. } = self[id];
+        if let Some(spans) = &mut self.nodes[node.index()].spans {
+            spans.remove(id, &self.views[id.0 as usize].layout);
+        }
         self.change(node, |node| {
             node.views.swap_remove(place);
             node.names -= u32::from(consumer.is_none());
@@ -277,6 +307,7 @@ impl Graph {
             self.views[moved.0 as usize].place = place;
         } else if place == 0 {
             self.replace_state(node, State::Empty);
+            self[node].spans = None;
             self.free_nodes.push(node);
         }
     }

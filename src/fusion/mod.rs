@@ -20,6 +20,7 @@ mod record;
 mod relief;
 mod replay;
 mod schedule;
+mod spans;
 mod tune;
 mod verdict;
 mod write;

@@ -3,8 +3,6 @@
 
 use std::sync::Arc;
 
-use smallvec::SmallVec;
-
 use super::draft::Obstacle;
 use super::graph::{Graph, Kind, Node, NodeId, State, ViewId};
 use super::outputs::Extras;
@@ -47,8 +45,8 @@ impl Scheduler {
         let Self { graph, draft, .. } = self;
         let target = draft.layout_of(draft.visits[draft.visits.len() - 1].walk);
         let bounds = target.bounds().expect("a region is not empty");
-        let is_in_way = |&view: &ViewId| draft.outlives(graph, view) && graph.meets(view, update, bounds);
-        let readers: SmallVec<[ViewId; 4]> = graph[owner].views.iter().copied().filter(is_in_way).collect();
+        let mut readers = graph.views_near(owner, bounds);
+        readers.retain(|&mut view| draft.outlives(graph, view) && graph.meets(view, update, bounds));
         let readers_len =
             readers.iter().fold(0, |len: usize, &view| len.saturating_add(graph[view].layout.distinct().len()));
         if is_lent || readers_len >= graph[owner].len() {
@@ -70,8 +68,9 @@ impl Scheduler {
 
         draft.add_stores(graph, outputs, Some(owner));
         self.launch().map_err(Obstacle::Failure)?;
-        while let Some(&view) = self.graph[owner].views.last() {
-            self.graph.move_view(view, update, None);
+        // Views of other parts may remain on the base, and one allocation has one node.
+        while let (Some(&view), false) = (self.graph[update].views.last(), self.graph[owner].views.is_empty()) {
+            self.graph.move_view(view, owner, None);
         }
         Ok(())
     }

@@ -257,3 +257,31 @@ fn thousands_of_live_rows_keep_their_values_while_others_are_written() {
         Ok(())
     });
 }
+
+#[test]
+fn a_write_finds_its_readers_among_many_live_views() {
+    each_device(|stream| {
+        let (mut random, mut host) = (crate::samples::Random(5), (0..4000).collect::<Vec<i32>>());
+        let (mut array, mut kept) = (stream.array(&host)?, Vec::new());
+        for step in 0..300 {
+            let mut range = |most: usize| {
+                let (start, len) = (random.below(3900), random.below(most));
+                start..start + len
+            };
+            let (read, written) = (range(if step % 7 == 0 { 100 } else { 9 }), range(20));
+            kept.push((array.slice(s![read.clone();-1]), host[read].iter().rev().copied().collect::<Vec<_>>()));
+            array.slice_mut(s![written.clone()]).fill(-step);
+            host[written].fill(-step);
+            array.eval()?;
+            if step % 5 == 4 {
+                let (view, expected) = kept.swap_remove(random.below(kept.len()));
+                assert_eq!(view.to_vec()?, expected);
+            }
+        }
+        assert_eq!(array.to_vec()?, host);
+        for (view, expected) in kept {
+            assert_eq!(view.to_vec()?, expected);
+        }
+        Ok(())
+    });
+}
