@@ -98,6 +98,8 @@ pub(crate) struct Build {
     pub include_dirs: Vec<String>,
     /// C++ name expressions.
     pub instances: Vec<String>,
+    /// Whether `complex32` and `complex64` are the shipped header's types, and not the user's own.
+    pub has_complex_header: bool,
 }
 
 /// Who wrote a source.

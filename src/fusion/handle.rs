@@ -129,16 +129,23 @@ impl Handle {
         }
     }
 
+    /// Whether it had better be computed alone than with all of its node.
+    fn is_sparse(&self, graph: &Graph) -> bool {
+        let node = &graph[graph[self.id()].node];
+        node.recipe().is_some() && node.len() / SPARSE > self.len()
+    }
+
     /// The memory that holds the elements in C order, and the offset of the first, if `accept` takes that offset.
     /// Nothing overwrites memory while a caller holds it.
     fn pin(&self, accept: fn(usize) -> bool) -> Result<Option<(Arc<Allocation>, usize)>> {
         if self.len() == 0 {
-            return self.eval().map(|()| None);
+            // It needs nothing of a pending node.
+            let is_pending = self.with(|Scheduler { graph, .. }| graph[graph[self.id()].node].recipe().is_some());
+            return if is_pending { Ok(None) } else { self.eval().map(|()| None) };
         }
         let fits = |layout: &Layout| layout.is_contiguous() && accept(layout.offset);
         let pinned = self.with(|scheduler| {
-            let node = &scheduler.graph[scheduler.graph[self.id()].node];
-            if node.recipe().is_some() && node.len() / SPARSE > self.len() {
+            if self.is_sparse(&scheduler.graph) {
                 return Ok(None);
             }
             let allocation = self.store(scheduler)?.cloned();
@@ -186,6 +193,9 @@ impl Handle {
     pub(crate) fn lend_mut(&mut self) -> Result<Option<Arc<Allocation>>> {
         let is_only_clone = Arc::get_mut(&mut self.0).is_some();
         let own = self.with(|scheduler| {
+            if self.is_sparse(&scheduler.graph) {
+                return Ok(None);
+            }
             let allocation = self.store(scheduler)?.filter(|allocation| Arc::strong_count(allocation) == 1).cloned();
             let (graph, view) = (&scheduler.graph, &scheduler.graph[self.id()]);
             let is_alone = is_only_clone && graph[view.node].views.len() == 1;

@@ -3,7 +3,8 @@
 //! An operation only adds a node to its device's [`graph`]. When a result is wanted, [`plan`] picks the nodes that
 //! begin a kernel, [`schedule`] groups them, [`inline`] takes in everything else, and [`lower`] chooses the loops.
 //! Work that has been seen before skips all that, through [`replay`].
-//! Invariant: nothing waits for the device under an engine's lock, and dropping an array never takes it.
+//! Invariant: dropping an array never takes an engine's lock, and nothing waits for the device under it, except a
+//! driver that is given idle memory back.
 
 mod backlog;
 mod draft;

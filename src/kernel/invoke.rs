@@ -16,11 +16,11 @@ use crate::runtime::Activity;
 use crate::stream::Stream;
 
 impl Stream {
-    /// Queues a kernel with a tuple of [`Argument`](crate::Argument)s. It waits only if host memory is borrowed
-    /// with `&mut`.
+    /// Queues a kernel with a tuple of [`Argument`](crate::Argument)s. It waits for the kernel only if host memory is
+    /// borrowed with `&mut`. Copying other host memory in may wait for earlier work.
     ///
     /// The kernel sees each array dense, in C order, from offset 0. An array that is borrowed with `&mut` is unshared
-    /// first, so it aliases no other argument. After an error nothing has run.
+    /// first, so it aliases no other argument. A launch that is refused changes nothing.
     ///
     /// ```
     /// # use offload_array::prelude::*;

@@ -7,6 +7,7 @@ use ndarray::s;
 
 use crate::array::{Element, IntoShape, Number, OffloadArray, as_bytes, lengths_and_order};
 use crate::error::{Error, Result};
+use crate::fusion::Doubts;
 use crate::layout::{Layout, checked_len};
 use crate::stream::Stream;
 
@@ -55,6 +56,13 @@ impl RawBuffer {
         self.range("write raw memory", offset, size_of_val(from))?;
         let lane = self.bytes.handle.lane().clone();
         lane.engine().runtime.check_can_wait()?;
+        if size_of_val(from) == self.len() {
+            // As for an array, that clears a failure.
+            self.bytes = match self.bytes.eval() {
+                Ok(()) => OffloadArray::new(self.bytes.handle.reissued(&lane, Doubts::default())),
+                Err(_) => self.stream().empty(self.len())?,
+            };
+        }
         match self.bytes.handle.lend_mut()? {
             Some(allocation) if !from.is_empty() => {
                 lane.engine().runtime.upload(lane.timeline(), &allocation, offset, as_bytes(from))

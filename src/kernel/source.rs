@@ -161,12 +161,12 @@ impl Source {
             Some(Origin::File(path)) => (path.display().to_string(), read(path)?, path.parent()),
         };
         let prepared =
-            self.build(specs.backend, folder).and_then(|build| Ok((self.with_prelude(&name, &text)?, build)));
+            self.build(specs.backend, folder, &text).and_then(|build| Ok((self.with_prelude(&name, &text)?, build)));
         let (text, build) = prepared.map_err(|reason| specs.build_error(reason))?;
         Ok(Prepared::Text { name, text, build })
     }
 
-    fn build(&self, backend: Backend, own_folder: Option<&Path>) -> Result<Build, String> {
+    fn build(&self, backend: Backend, own_folder: Option<&Path>, text: &str) -> Result<Build, String> {
         let spell = |folder: &Path| {
             // Some drivers compile in another folder.
             let whole = std::path::absolute(Path::new(".").join(folder)).ok().filter(|whole| whole.is_dir());
@@ -180,6 +180,7 @@ impl Source {
             include_dirs: folders.map(spell).collect::<Result<_, _>>()?,
             options: options.map(|(_, option)| option.clone()).collect(),
             instances: self.instances.clone(),
+            has_complex_header: lines(text).any(includes_complex_header),
         };
         match build.options.iter().chain(&build.instances).find(|text| text.contains('\0')) {
             Some(text) => Err(format!("{text:?} contains a zero byte")),
@@ -192,7 +193,8 @@ impl Source {
         if text.contains('\0') {
             return Err("the source contains a zero byte".into());
         }
-        let mut prelude = String::new();
+        // OpenCL 1.2's plain build takes no header from memory, so its line is blanked, and it comes before all macros.
+        let mut prelude = String::from(if lines(text).any(includes_complex_header) { COMPLEX_HEADER } else { "" });
         for (name, value) in &self.defines {
             let is_identifier = !name.starts_with(|c: char| c.is_ascii_digit())
                 && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
@@ -204,16 +206,15 @@ impl Source {
             }
             prelude += &format!("#define {name} {value}\n");
         }
-        // OpenCL 1.2's plain build takes no header from memory, so the line is blanked and the header put first.
-        let lines = || text.trim_start_matches('\u{feff}').lines();
-        if lines().any(includes_complex_header) {
-            prelude += COMPLEX_HEADER;
-        }
         let body: String =
-            lines().flat_map(|line| [if includes_complex_header(line) { "" } else { line }, "\n"]).collect();
+            lines(text).flat_map(|line| [if includes_complex_header(line) { "" } else { line }, "\n"]).collect();
         let name = name.replace('\\', "/").replace(|c: char| c == '"' || c == '?' || c.is_control(), "_");
         Ok(format!("{prelude}#line 1 \"{name}\"\n{body}"))
     }
+}
+
+fn lines(text: &str) -> std::str::Lines<'_> {
+    text.trim_start_matches('\u{feff}').lines()
 }
 
 fn includes_complex_header(line: &str) -> bool {

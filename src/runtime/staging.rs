@@ -15,7 +15,8 @@ use crate::error::Result;
 /// The size of a chunk, and how many of them travel before a caller waits: for a small copy, and for any other.
 const SMALL: (usize, usize) = (256 << 10, 64);
 const LARGE: (usize, usize) = (8 << 20, 6);
-const PIECES_PER_CHUNK: usize = 4;
+/// A thread takes at most a huge page at a time, and less of a copy that would leave other threads idle.
+const MAX_PIECE: usize = 2 << 20;
 /// A download needs more threads, to fault in fresh pages.
 const UPLOAD_THREADS: usize = 12;
 const DOWNLOAD_THREADS: usize = 16;
@@ -55,8 +56,8 @@ struct Journey<'a> {
 impl<'a> Journey<'a> {
     fn new(runtime: &'a Runtime, bytes: usize) -> Self {
         let (ring, class) = if bytes <= SMALL.0 { (0, SMALL) } else { (1, LARGE) };
-        // A copy of middling size uses a part of each chunk, so that it too has several on their way.
-        let stride = (bytes / 8).next_power_of_two().clamp(PIECES_PER_CHUNK * SMALL.0, LARGE.0);
+        // A copy of middling size uses half of each chunk, so that it too has several on their way.
+        let stride = (bytes / 8).next_power_of_two().clamp(LARGE.0 / 2, LARGE.0);
         let leg = |start: usize| {
             let (len, taken, arrived) = (stride.min(bytes - start), OnceLock::new(), OnceLock::new());
             Leg { start, len, chunk: Mutex::new(None), taken, arrived, bytes_left: AtomicUsize::new(len) }
@@ -78,7 +79,7 @@ impl<'a> Journey<'a> {
                 |chunk: &Chunk| chunk.in_flight.as_ref().is_none_or(|copy| copy.has_fired().unwrap_or(true));
             // Another stream's chunk may be held up behind a long kernel, so the oldest is not always the first free.
             let is_full = ring.len() >= self.class.1;
-            let chosen = ring.iter().take(LARGE.1).position(has_landed).or(is_full.then_some(0));
+            let chosen = ring.iter().position(has_landed).or(is_full.then_some(0));
             let chunk = chosen.and_then(|position| ring.remove(position));
             drop(ring);
             let mut chunk = match chunk {
@@ -100,7 +101,8 @@ impl<'a> Journey<'a> {
         end: impl Fn(&Leg, &mut Chunk) -> Result<()> + Sync,
     ) -> Result<()> {
         let Some(stride) = self.legs.first().map(|leg| leg.len.next_power_of_two()) else { return Ok(()) };
-        let (piece, failure) = ((stride / PIECES_PER_CHUNK).max(SMALL.0), OnceLock::new());
+        let piece = (self.bytes / (2 * threads)).next_power_of_two().clamp(SMALL.0, MAX_PIECE);
+        let failure = OnceLock::new();
         let carry = |start: usize| {
             let (leg, len) = (&self.legs[start / stride], piece.min(self.bytes - start));
             copy(start / stride, start - leg.start, len)?;

@@ -140,8 +140,13 @@ impl Timeline {
         }
         if mark.ticket.is_multiple_of(CHECKPOINT_INTERVAL) {
             let checkpoint = self.checkpoint()?;
-            self.checkpoints.lock().push_back(checkpoint);
-            self.open_checkpoints.fetch_add(1, Ordering::Relaxed);
+            let mut checkpoints = self.checkpoints.lock();
+            // Copies are never throttled, and a later checkpoint stands for an earlier one.
+            if checkpoints.len() > MAX_CHECKPOINTS {
+                checkpoints.pop_front();
+            }
+            checkpoints.push_back(checkpoint);
+            self.open_checkpoints.store(checkpoints.len(), Ordering::Relaxed);
         }
         queued
     }
@@ -162,8 +167,10 @@ impl Timeline {
     /// Waits while too much work is queued, which bounds the memory that a loop's queue takes.
     pub fn throttle(&self) {
         while self.open_checkpoints.load(Ordering::Relaxed) > MAX_CHECKPOINTS {
-            let Some(oldest) = self.checkpoints.lock().pop_front() else { return };
-            self.open_checkpoints.fetch_sub(1, Ordering::Relaxed);
+            let mut checkpoints = self.checkpoints.lock();
+            let Some(oldest) = checkpoints.pop_front() else { return };
+            self.open_checkpoints.store(checkpoints.len(), Ordering::Relaxed);
+            drop(checkpoints);
             // A lost device reports itself again at the next read.
             let _ = oldest.wait();
         }

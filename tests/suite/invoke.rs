@@ -408,3 +408,16 @@ fn a_rust_kernel_that_waits_for_its_own_device_gets_an_error() {
         Ok(())
     });
 }
+
+#[test]
+fn a_small_part_of_a_huge_lazy_array_is_computed_alone() {
+    each_device(|stream| {
+        let (add, huge) = (kernel(stream, "add_reversed")?, stream.ones::<i32>(1 << 40)?);
+        let mut part = huge.slice(s![..2]);
+        add_reversed!(stream, add, &mut part, &huge.slice(s![5..7]), 2)?;
+        assert_bits(&part, &[2, 2]);
+        assert_bits(&huge.slice(s![..0]), &[]);
+        assert_bits(&huge.slice(s![..2]), &[1, 1]);
+        Ok(())
+    });
+}

@@ -5,7 +5,7 @@ use offload_array::prelude::*;
 
 use crate::invoke::kernel;
 use crate::samples::{Random, assert_bits};
-use crate::support::{assert_refused, cost_of, each_device, each_device_alone, foreign_stream};
+use crate::support::{assert_refused, cost_of, cpu_alone, each_device, each_device_alone, foreign_stream};
 
 #[test]
 fn copies_at_any_offsets_agree_with_a_vector() {
@@ -93,6 +93,24 @@ fn any_bytes_become_valid_bools_and_no_bytes_an_empty_array() {
         let mut nothing = stream.allocate(0)?;
         nothing.write::<f32>(0, &[])?;
         assert_eq!(nothing.into_array::<f32>([0, 5])?.shape(), [0, 5]);
+        Ok(())
+    });
+}
+
+#[test]
+fn writing_a_whole_block_clears_its_failure() {
+    cpu_alone(|stream| {
+        let (add, mut block, mut read) = (kernel(stream, "add_reversed")?, stream.allocate(8)?, [0; 2]);
+        for wait in [false, true] {
+            // SAFETY: the kernel is safe Rust, and panics at the third element.
+            unsafe { stream.invoke(&add, Launch::global([1]), (&mut block, Null, 3))? };
+            if wait {
+                assert_refused(block.read(0, &mut read), &["out of bounds"]);
+            }
+            block.write(0, &[5, 6])?;
+            block.read(0, &mut read)?;
+            assert_eq!(read, [5, 6]);
+        }
         Ok(())
     });
 }

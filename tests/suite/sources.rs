@@ -227,3 +227,27 @@ fn a_prebuilt_cubin_is_loaded() {
         Ok(())
     });
 }
+
+#[test]
+fn a_source_without_kernels_lists_none() {
+    each_compiler(|stream| {
+        assert_eq!(stream.device().compile(&plain("typedef int nothing;"))?.names(), [""; 0]);
+        Ok(())
+    });
+}
+
+#[test]
+fn the_shipped_header_does_not_clash_with_the_users_own_names() {
+    each_compiler(|stream| {
+        let text = format!("#include <offload/complex.h>\n{PLAIN}");
+        assert_eq!(answer(stream, &plain(&text).define("size", 4).define("ANSWER", "size"))?, 4);
+
+        // As in NumPy, this one has 64 bits in all.
+        let own = both_dialects("typedef float2 complex64; KERNEL swap(GLOBAL complex64 *z) { z[0].x = z[0].y; }");
+        let (swap, mut z) = (stream.device().compile(&own)?.kernel("swap")?, [Complex32::new(1.0, 2.0)]);
+        // SAFETY: the kernel touches one element.
+        unsafe { stream.invoke(&swap, Launch::grid([1]).block([1]), (&mut z,))? };
+        assert_eq!(z, [Complex32::new(2.0, 2.0)]);
+        Ok(())
+    });
+}

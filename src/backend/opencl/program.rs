@@ -17,6 +17,7 @@ struct ClModule {
     program: Object,
     device: Device,
     is_users: bool,
+    has_complex_header: bool,
 }
 
 pub(super) struct ClFunction {
@@ -41,7 +42,11 @@ impl OpenCl {
 
     pub(super) fn build(&self, raw: *mut c_void, author: Author<'_>) -> Result<Box<dyn Module>> {
         let program = Object { raw, release: program::release_program };
-        let module = ClModule { program, device: self.device, is_users: matches!(author, Author::User(_)) };
+        let (is_users, has_complex_header) = match author {
+            Author::Generator => (false, false),
+            Author::User(build) => (true, build.has_complex_header),
+        };
+        let module = ClModule { program, device: self.device, is_users, has_complex_header };
         let options = CString::new(self.options(author)).unwrap_or_default();
         if let Err(code) = program::build_program(raw, &[self.device.id()], &options, None, null_mut()) {
             let log = program::get_program_build_info(raw, self.device.id(), program::CL_PROGRAM_BUILD_LOG);
@@ -53,8 +58,12 @@ impl OpenCl {
 }
 
 /// The element type and the length of a built-in type such as `float4`, or of one of the shipped header's.
-fn vector_type(name: &str) -> Option<(DType, usize)> {
-    let name = name.replace("unsigned ", "u").replace("complex32", "float2").replace("complex64", "double2");
+fn vector_type(name: &str, has_complex_header: bool) -> Option<(DType, usize)> {
+    let name = match name {
+        "complex32" if has_complex_header => "float2".into(),
+        "complex64" if has_complex_header => "double2".into(),
+        _ => name.replace("unsigned ", "u"),
+    };
     let (base, width) = name.split_at(name.find(|c: char| c.is_ascii_digit()).unwrap_or(name.len()));
     let element = match base {
         "char" | "uchar" => DType::I8,
@@ -70,7 +79,7 @@ fn vector_type(name: &str) -> Option<(DType, usize)> {
     widths.into_iter().find(|known| known.0 == width).map(|(_, width)| (element, width))
 }
 
-fn slot(raw: *mut c_void, index: u32) -> Slot {
+fn slot(raw: *mut c_void, index: u32, has_complex_header: bool) -> Slot {
     let info = |name| kernel::get_kernel_arg_info(raw, index, name).ok();
     let declared = info(kernel::CL_KERNEL_ARG_TYPE_NAME).map(String::from);
     let is_opaque = |name: &str| name == "sampler_t" || (name.starts_with("image") && name.ends_with("_t"));
@@ -80,7 +89,8 @@ fn slot(raw: *mut c_void, index: u32) -> Slot {
         kernel::CL_KERNEL_ARG_ADDRESS_LOCAL => Passing::Local,
         _ => Passing::Pointer,
     });
-    let vector = declared.as_deref().and_then(|name| vector_type(name.trim_end_matches(['*', ' '])));
+    let vector =
+        declared.as_deref().and_then(|name| vector_type(name.trim_end_matches(['*', ' ']), has_complex_header));
     let size = vector.map(|(element, width)| element.size() * width);
     Slot { passing, size, element: vector.map(|(element, _)| element), declared }
 }
@@ -92,6 +102,11 @@ impl Module for ClModule {
     }
 
     fn names(&self) -> Result<Option<Vec<String>>> {
+        // PoCL leaves the list of no names unwritten.
+        let count = program::get_program_info(self.program.raw, program::CL_PROGRAM_NUM_KERNELS);
+        if count.map_err(failure("clGetProgramInfo"))?.to_size() == 0 {
+            return Ok(Some(Vec::new()));
+        }
         let names = program::get_program_info(self.program.raw, program::CL_PROGRAM_KERNEL_NAMES);
         let names = String::from(names.map_err(failure("clGetProgramInfo"))?);
         Ok(Some(names.split(';').filter(|name| !name.is_empty()).map(String::from).collect()))
@@ -113,7 +128,9 @@ impl Module for ClModule {
             multiple: info(kernel::CL_KERNEL_PREFERRED_WORK_GROUP_SIZE_MULTIPLE)?.to_size().max(1),
             local_bytes: info(kernel::CL_KERNEL_LOCAL_MEM_SIZE)?.to_ulong() as usize,
             required_items: required.ok().filter(|items| !items.contains(&0)),
-            slots: self.is_users.then(|| (0..count.to_uint()).map(|index| slot(object.raw, index)).collect()),
+            slots: self
+                .is_users
+                .then(|| (0..count.to_uint()).map(|index| slot(object.raw, index, self.has_complex_header)).collect()),
         };
         Ok(Arc::new(ClFunction { kernel: Mutex::new(object), profile }))
     }
