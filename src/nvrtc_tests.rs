@@ -198,7 +198,7 @@ fn nvrtc_compiles_the_shipped_header() -> Result<()> {
         __global__ void divide(complex32 *z, complex64 *w) { *z = complex32_div(*z, *z); *w = complex64_exp(*w); }";
     let (device, source) = (stream()?.device(), Source::new().cuda(text).instantiate("same<complex64>"));
     device.compile(&source)?;
-    let error = device.compile(&Source::new().cuda(text.replace("*z = *z", "*z = *q"))).unwrap_err();
+    let error = device.compile(&source.cuda(text.replace("*z = *z", "*z = *q"))).unwrap_err();
     assert!(error.to_string().contains("source.cu(2)"), "{error}");
     Ok(())
 }
