@@ -211,6 +211,13 @@ pub(crate) enum Arg<'a> {
     Local(usize),
 }
 
+impl Arg<'_> {
+    /// The driver's handle of a buffer, and 0 for anything else.
+    pub fn raw(&self) -> usize {
+        if let Self::Buffer(memory) = self { memory.raw() } else { 0 }
+    }
+}
+
 /// The number of groups, and of work-items in each, along x, y and z.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Grid {
@@ -222,7 +229,7 @@ pub(crate) struct Grid {
     pub local_bytes: usize,
 }
 
-/// Runs work in order. No call waits for the device.
+/// Runs work in order. No call but [`finish`](Self::finish) waits for the device.
 pub(crate) trait Queue: Any + Send + Sync {
     /// # Safety
     /// Both ranges must be in bounds, and `from` must stay unchanged until a later signal has fired.
@@ -242,6 +249,11 @@ pub(crate) trait Queue: Any + Send + Sync {
     /// As [`record`](Self::record), for a signal that also notes when it fires.
     fn record_time(&self) -> Result<Box<dyn Signal>> {
         self.record()
+    }
+
+    /// Waits until all work queued so far has ended.
+    fn finish(&self) -> Result<()> {
+        self.record()?.wait()
     }
 
     /// The driver's handles of the queue and of its context, which it makes the calling thread's.

@@ -97,8 +97,6 @@ pub(super) struct Draft {
     /// Operands come before their consumers.
     pub visits: Vec<Visit>,
     pub roots: Vec<NodeId>,
-    /// Kept for its capacity.
-    pub chosen: Vec<Visit>,
     /// For each instruction, whether it needs the result of a reduction.
     pub is_late: Vec<bool>,
     /// Each node's last visit, by the node's index.

@@ -135,14 +135,14 @@ impl Scheduler {
                 .filter(|buffer| graph[buffer.node].recipe().is_none() && draft.visits_of(buffer.node).next().is_some())
                 .count(),
             outputs: draft.outputs.len(),
-            new_bytes: new.iter().fold(0, |bytes: usize, node| bytes.saturating_add(node.len() * node.dtype.size())),
+            new_bytes: new.iter().fold(0, |bytes: usize, node| bytes.saturating_add(node.bytes())),
             launches: 1 + usize::from(finish == Finish::Relaunch),
             source: runtime.source(&lowered.kernel),
         });
         drop(new);
         passed.into_iter().for_each(|node| graph.note_computed(node));
         for &node in &draft.outputs {
-            let bytes = (graph[node].len() * graph[node].dtype.size()).min(runtime.specs.memory_bytes);
+            let bytes = graph[node].bytes().min(runtime.specs.memory_bytes);
             graph.set_state(node, State::Stored(Arc::new(runtime.placeholder(bytes))));
         }
     }

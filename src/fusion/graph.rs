@@ -109,6 +109,11 @@ impl Node {
         self.shape.iter().product()
     }
 
+    /// The size of its elements, whether or not they are stored.
+    pub fn bytes(&self) -> usize {
+        self.len() * self.dtype.size()
+    }
+
     pub fn recipe(&self) -> Option<&Recipe> {
         if let State::Pending(recipe) = &self.state { Some(recipe) } else { None }
     }

@@ -50,7 +50,7 @@ impl Scheduler {
         let room = graph.recipe(draft.roots[0]).lane.engine().runtime.specs.memory_bytes / 2;
         let staying =
             draft.visits.iter().filter(|visit| visit.earlier.is_none() && visit.stays).map(|visit| visit.node);
-        staying.filter(|&id| graph[id].recipe().is_some() && graph[id].len() * graph[id].dtype.size() <= room).collect()
+        staying.filter(|&id| graph[id].recipe().is_some() && graph[id].bytes() <= room).collect()
     }
 
     /// Launches the finished draft.
@@ -88,37 +88,18 @@ impl<N: Copy> Step<N> {
         for owner in self.buffers.iter().map(|&(owner, _)| &graph[node(owner)]) {
             buffers.push(match &owner.state {
                 State::Stored(allocation) => allocation.clone(),
-                _ => Arc::new(runtime.allocate(owner.len() * owner.dtype.size(), timeline)?),
+                _ => Arc::new(runtime.allocate(owner.bytes(), timeline)?),
             });
         }
         if self.geometry.finish != Finish::Alone {
             buffers.push(Arc::new(runtime.allocate(self.geometry.scratch_bytes, timeline)?));
         }
-        let (sources, source_graph) = (&self.scalars, &*graph);
-        let scalars = || {
-            let operands = sources.iter().map(|&(source, operand)| source_graph.recipe(node(source)).operands[operand]);
-            operands.filter_map(|operand| if let Operand::Scalar(scalar) = operand { Some(scalar) } else { None })
-        };
-        for (word, bits) in self.words[header::LEN..].iter_mut().zip(scalars().flat_map(Scalar::into_words)) {
+        let mut words = std::mem::take(&mut self.words);
+        for (word, bits) in words[header::LEN..].iter_mut().zip(self.scalars(graph, &node).flat_map(Scalar::into_words))
+        {
             *word = bits;
         }
-        let buffer = |(k, buffer): (usize, &Arc<Allocation>)| {
-            format!(
-                "{}{} bytes",
-                if self.buffers.get(k).is_none_or(|buffer| buffer.1) { "&mut " } else { "&" },
-                buffer.bytes
-            )
-        };
-        let arguments = || {
-            buffers
-                .iter()
-                .enumerate()
-                .map(buffer)
-                .chain(scalars().map(|scalar| scalar.to_string()))
-                .collect::<Vec<_>>()
-                .join(", ")
-        };
-        let mut words = std::mem::take(&mut self.words);
+        let arguments = || self.describe(&buffers, self.scalars(graph, &node));
         let queued = self.enqueue(lane, &buffers, &mut words, &arguments);
         self.words = words;
         queued?;
@@ -133,6 +114,23 @@ impl<N: Copy> Step<N> {
         Ok(())
     }
 
+    fn scalars(&self, graph: &Graph, node: &impl Fn(N) -> NodeId) -> impl Iterator<Item = Scalar> {
+        let operands = self.scalars.iter().map(|&(source, operand)| graph.recipe(node(source)).operands[operand]);
+        operands.filter_map(|operand| if let Operand::Scalar(scalar) = operand { Some(scalar) } else { None })
+    }
+
+    /// The scratch buffer comes after those of the nodes, and is written.
+    fn is_written(&self, buffer: usize) -> bool {
+        self.buffers.get(buffer).is_none_or(|&(_, written)| written)
+    }
+
+    /// The arguments as a log shows them.
+    fn describe(&self, buffers: &[Arc<Allocation>], scalars: impl Iterator<Item = Scalar>) -> String {
+        let borrow = |buffer: usize| if self.is_written(buffer) { "&mut " } else { "&" };
+        let buffers = buffers.iter().enumerate().map(|(k, buffer)| format!("{}{} bytes", borrow(k), buffer.bytes));
+        buffers.chain(scalars.map(|scalar| scalar.to_string())).collect::<Vec<_>>().join(", ")
+    }
+
     fn enqueue(
         &self,
         lane: &Lane,
@@ -143,8 +141,7 @@ impl<N: Copy> Step<N> {
         let (runtime, timeline) = (&lane.engine().runtime, lane.timeline());
         let Geometry { groups, items, finish, blocks, .. } = self.geometry;
         let tickets = if finish == Finish::LastGroup { Some(runtime.tickets(timeline)?) } else { None };
-        let is_written = |buffer: usize| self.buffers.get(buffer).is_none_or(|&(_, written)| written);
-        timeline.enqueue(buffers.iter().enumerate().map(|(k, buffer)| (&**buffer, is_written(k))), |queue| {
+        timeline.enqueue(buffers.iter().enumerate().map(|(k, buffer)| (&**buffer, self.is_written(k))), |queue| {
             for (finishing, &groups) in (0..).zip(&[groups, blocks][..1 + usize::from(finish == Finish::Relaunch)]) {
                 words[header::FINISHING] = finishing;
                 let mut args: SmallVec<[Arg<'_>; 10]> = SmallVec::new();

@@ -26,8 +26,7 @@ impl Draft {
 
     /// Decides the fate of every node, and returns the visits to store, youngest first.
     pub fn choose_outputs(&mut self, graph: &mut Graph, extras: Extras) -> Result<Vec<Visit>, Obstacle> {
-        let mut chosen = std::mem::take(&mut self.chosen);
-        chosen.clear();
+        let mut chosen = Vec::new();
         let mut is_weighed = false;
         for index in (0..self.visits.len()).rev() {
             let visit @ Visit { node, earlier: None, .. } = self.visits[index] else { continue };
@@ -79,7 +78,7 @@ impl Draft {
 
     /// Adds the stores. Each goes to new memory, to that of an input which is not needed afterwards, or for the
     /// first root to `target`.
-    pub fn add_stores(&mut self, graph: &Graph, chosen: Vec<Visit>, target: Option<NodeId>) {
+    pub fn add_stores(&mut self, graph: &Graph, chosen: &[Visit], target: Option<NodeId>) {
         for &Visit { node, walk, value, .. } in chosen.iter().rev() {
             let target = target.filter(|_| node == self.roots[0]);
             let donor =
@@ -87,7 +86,6 @@ impl Draft {
             let owner = target.or_else(|| donor().map(|buffer| self.buffers[buffer].node)).unwrap_or(node);
             self.add_store(owner, graph, node, walk, value);
         }
-        self.chosen = chosen;
     }
 
     fn add_store(&mut self, owner: NodeId, graph: &Graph, node: NodeId, walk: usize, value: Value) {

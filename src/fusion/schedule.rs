@@ -33,7 +33,7 @@ pub(super) struct Scheduler {
 }
 
 impl Scheduler {
-    /// Leaves the pending nodes that `choose` lists stored or failed.
+    /// Leaves the pending nodes that `choose` lists stored or failed, except what [`Cause::Relief`] cannot fit.
     pub fn evaluate(&mut self, cause: Cause, choose: impl FnOnce(&Graph, &mut Vec<Stamp>)) {
         self.roots.clear();
         choose(&self.graph, &mut self.roots);
@@ -128,15 +128,14 @@ impl Scheduler {
             self.find_company(root);
         }
         let outputs = self.draft.choose_outputs(&mut self.graph, extras)?;
-        self.draft.add_stores(&self.graph, outputs, None);
+        self.draft.add_stores(&self.graph, &outputs, None);
         self.launch().map_err(Obstacle::Failure)
     }
 
     /// Adds the next roots that have the same points, and read something that the kernel has at hand.
     fn find_company(&mut self, first: NodeId) {
         let Self { graph, draft, roots, .. } = self;
-        let unnamed_bytes =
-            |id: NodeId| if graph[id].names == 0 { graph[id].len() * graph[id].dtype.size() } else { 0 };
+        let unnamed_bytes = |id: NodeId| if graph[id].names == 0 { graph[id].bytes() } else { 0 };
         let (lane, mut misses, mut temporaries) = (&graph.recipe(first).lane, 0, unnamed_bytes(first));
         for root in roots.iter().rev().skip(1).take(2 * MAX_ROOTS).filter(|&&root| graph.is_pending(root)) {
             let (mark, bytes) = (draft.mark(), unnamed_bytes(root.node));

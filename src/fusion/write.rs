@@ -66,7 +66,7 @@ impl Scheduler {
         }
         drop(loads);
 
-        draft.add_stores(graph, outputs, Some(owner));
+        draft.add_stores(graph, &outputs, Some(owner));
         self.launch().map_err(Obstacle::Failure)?;
         // Views of other parts may remain on the base, and one allocation has one node.
         while let (Some(&view), false) = (self.graph[update].views.last(), self.graph[owner].views.is_empty()) {

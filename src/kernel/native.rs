@@ -6,7 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use super::Arguments;
 use super::argument::{Bound, BoundList};
 use super::loan::Loans;
-use crate::backend::{Arg, Backend};
+use crate::backend::Backend;
 use crate::error::{Error, Result};
 use crate::stream::Stream;
 
@@ -65,11 +65,11 @@ impl Stream {
         runtime.check_can_wait()?;
         let loans = Loans::take(&mut bound)?;
         Loans::doubts(&bound).wait()?;
-        let address = |arg| if let Arg::Buffer(memory) = arg { memory.raw() } else { 0 } as *mut c_void;
-        let (buffers, mut outcome): (Vec<_>, _) = (loans.for_driver(&bound).map(address).collect(), None);
+        let (buffers, mut outcome): (Vec<_>, _) =
+            (loans.for_driver(&bound).map(|arg| arg.raw() as *mut c_void).collect(), None);
         timeline.enqueue(loans.uses(), |queue| {
             if runtime.specs.backend == Backend::Cpu {
-                queue.record()?.wait()?;
+                queue.finish()?;
             }
             let [queue, context] = queue.native()?.map(|handle| handle as *mut c_void);
             // What was queued before a panic must still be ordered.

@@ -162,7 +162,7 @@ impl Runtime {
     ) -> Result<()> {
         // Wait for the result on this thread alone, and not on all the pool's.
         if bytes > SMALL.0 {
-            queue.record()?.wait()?;
+            queue.finish()?;
         }
         let journey = Journey::new(self, bytes);
         let request = |leg: &Leg| {

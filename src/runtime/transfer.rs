@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::{Activity, Allocation, Runtime, Timeline};
 use crate::backend::cpu::advise_huge_pages;
-use crate::backend::{Backend, Memory, Queue};
+use crate::backend::{Backend, Memory};
 use crate::error::{Error, Result};
 
 /// An empty vector with room for `len` elements, or an error where `Vec` would abort.
@@ -38,7 +38,7 @@ impl Runtime {
         self.observe(timeline, Activity::Upload(from.len()), || {
             if self.reaches_directly(from.as_ptr() as usize, from.len()) {
                 // SAFETY: the range fits the memory, and `from` stays borrowed until the copy has ended.
-                return unsafe { queue.upload(to, offset, from.as_ptr(), from.len()) }.and_then(|()| finish(queue));
+                return unsafe { queue.upload(to, offset, from.as_ptr(), from.len()) }.and_then(|()| queue.finish());
             }
             // SAFETY: the caller vouches for the range.
             unsafe { self.stage_up(queue, to, offset, from) }
@@ -78,14 +78,10 @@ impl Runtime {
         self.observe(timeline, Activity::Download(bytes), || {
             if self.reaches_directly(to, bytes) {
                 // SAFETY: the range fits the buffer, and the copy ends before this call does.
-                return unsafe { queue.download(from, offset, to as _, bytes) }.and_then(|()| finish(queue));
+                return unsafe { queue.download(from, offset, to as _, bytes) }.and_then(|()| queue.finish());
             }
             // SAFETY: the caller vouches for both ranges.
             unsafe { self.stage_down(queue, (from, offset), to, bytes) }
         })
     }
-}
-
-fn finish(queue: &dyn Queue) -> Result<()> {
-    queue.record()?.wait()
 }

@@ -55,7 +55,7 @@ impl Queue for CudaQueue {
 
     unsafe fn launch(&self, function: &Arc<dyn Function>, grid: &Grid, args: &[Arg<'_>]) -> Result<()> {
         let mut addresses: SmallVec<[usize; 16]> = SmallVec::new();
-        args.iter().for_each(|arg| addresses.push(if let Arg::Buffer(memory) = arg { memory.raw() } else { 0 }));
+        args.iter().for_each(|arg| addresses.push(arg.raw()));
         let mut pointers: SmallVec<[*mut c_void; 16]> = SmallVec::new();
         for (arg, address) in std::iter::zip(args, &addresses) {
             pointers.push(if let Arg::Bytes(bytes) = arg { bytes.as_ptr() as _ } else { &raw const *address as _ });

@@ -44,7 +44,7 @@ impl Queue for ClQueue {
     unsafe fn launch(&self, function: &Arc<dyn Function>, grid: &Grid, args: &[Arg<'_>]) -> Result<()> {
         let kernel = own::<ClFunction>(&**function).kernel.lock();
         for (index, arg) in args.iter().enumerate() {
-            let handle = if let Arg::Buffer(memory) = arg { memory.raw() } else { 0 };
+            let handle = arg.raw();
             let (size, value) = match arg {
                 Arg::Bytes(bytes) => (bytes.len(), bytes.as_ptr().cast()),
                 Arg::Local(bytes) => (*bytes, null()),
