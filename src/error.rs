@@ -1,5 +1,6 @@
 //! The one error type.
 
+use std::panic::Location;
 use std::path::PathBuf;
 
 use crate::dtype::DType;
@@ -115,7 +116,29 @@ pub enum Error {
         /// What is wrong.
         reason: String,
     },
-    /// A kernel written in Rust panicked or gave up.
+    /// A portable kernel was refused when it was made.
+    #[error("cannot make `{kernel}`: {place}: {reason}")]
+    #[non_exhaustive]
+    Misuse {
+        /// The kernel's name.
+        kernel: String,
+        /// The call in its closure that is at fault.
+        place: &'static Location<'static>,
+        /// What is wrong.
+        reason: String,
+    },
+    /// A kernel met an index that its array does not have.
+    #[error("index {index} is out of range for {target}, of length {len}")]
+    #[non_exhaustive]
+    OutOfRange {
+        /// The array or the axis, and the call that indexes it.
+        target: String,
+        /// One of the indices that are out of range.
+        index: i64,
+        /// The number of valid indices.
+        len: usize,
+    },
+    /// A kernel written in Rust panicked or gave up, or a portable one has a race.
     #[error("kernel `{kernel}` failed: {message}")]
     #[non_exhaustive]
     Kernel {

@@ -53,6 +53,7 @@ pub use error::{Error, Result};
 pub use fusion::{Explanation, PlannedKernel};
 #[cfg(feature = "npy")]
 pub use interop::{Npy, Npz};
+pub use kernel::portable;
 pub use kernel::{
     Args, Argument, Arguments, Kernel, KernelLimits, Launch, LaunchSizes, Library, Local, NativeHandles, Null,
     Parameter, Parameters, RawBuffer, Source,
@@ -76,4 +77,5 @@ pub mod prelude {
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/kernels.md")]
+#[doc = include_str!("../docs/portable.md")]
 struct Manual;

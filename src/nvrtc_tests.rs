@@ -8,6 +8,7 @@ use std::time::Duration;
 use crate::backend::cuda::nvrtc;
 use crate::backend::{Arg, Author, Driver, Function, Grid, Memory, Module, Profile, Queue, Signal, Specs};
 use crate::fusion::Engine;
+use crate::portable::{Atomic, BufMut, Portable};
 use crate::prelude::*;
 use crate::{Element, Float, Integer, Number, Real, Result};
 
@@ -25,8 +26,8 @@ impl Driver for Compiler {
         Ok(Arc::new(Idle))
     }
 
-    fn allocate_pinned(&self, _: usize) -> Result<Arc<dyn Memory>> {
-        unreachable!("the test copies nothing")
+    fn allocate_pinned(&self, bytes: usize) -> Result<Arc<dyn Memory>> {
+        Backend::Cpu.discover().expect("there is a CPU")[0].allocate(bytes)
     }
 
     fn new_queue(&self) -> Result<Box<dyn Queue>> {
@@ -122,7 +123,7 @@ fn stream() -> Result<Stream> {
         memory_bytes: usize::MAX,
         compute_units: 132,
         max_items: 1024,
-        local_bytes: 48 << 10,
+        local_bytes: 227 << 10,
         parameter_bytes: 4096,
         ..Device::cpu().engine.runtime.specs.clone()
     };
@@ -200,5 +201,27 @@ fn nvrtc_compiles_the_shipped_header() -> Result<()> {
     device.compile(&source)?;
     let error = device.compile(&source.cuda(text.replace("*z = *z", "*z = *q"))).unwrap_err();
     assert!(error.to_string().contains("source.cu(2)"), "{error}");
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs NVRTC on the library path"]
+fn nvrtc_compiles_portable_kernels() -> Result<()> {
+    fn atomics<T: Atomic>(stream: &Stream) -> Result<()> {
+        let kernel = Portable::new("atomics", |k, (a, z): (BufMut<T>, BufMut<Complex64>)| {
+            let (i, large, own) = (k.global_id(0), k.local::<T>(10_000), k.private::<Complex64>(3));
+            for array in [a, large] {
+                array.atomic_max(i, array.atomic_min(i, array.atomic_add(i, a.get(0))));
+            }
+            own.set(i, z.get(i).pow(z.get(0)));
+            k.global_barrier();
+            k.while_loop(|| a.get(i).less(large.get(i)), || z.set(i, own.get(i)));
+        })?;
+        stream.run(&kernel, Launch::global([64]).local([32]), (&mut stream.empty::<T>(9)?, &mut stream.empty(9)?))
+    }
+    let stream = stream()?;
+    let builds = [atomics::<i32>, atomics::<u32>, atomics::<i64>, atomics::<u64>, atomics::<f32>, atomics::<f64>];
+    builds.iter().try_for_each(|build| build(&stream))?;
+    assert!(stream.device().stats().compiles >= 6 * 2);
     Ok(())
 }

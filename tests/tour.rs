@@ -3,6 +3,7 @@
 use std::sync::{Mutex, PoisonError};
 
 use offload_array::ndarray::array;
+use offload_array::portable::{BufMut, Portable, Val};
 use offload_array::prelude::*;
 use offload_array::{Float, Result};
 
@@ -151,6 +152,36 @@ fn reductions_stay_on_the_device_until_read() -> Result<()> {
         assert_eq!(x.argmax_axis(Axis(0)).to_vec()?, [1_i64, 1, 1]);
         assert_eq!(logistic(&x, 3.0).min().item()?, 0.5);
         assert!((softmax(&x).sum().item()? - 2.0).abs() < 1e-12);
+        Ok(())
+    })
+}
+
+#[test]
+fn portable_kernels_split_at_global_barriers() -> Result<()> {
+    let rotate = Portable::new("rotate", |k, (a, by): (BufMut<f32>, Val<i64>)| {
+        let i = k.global_id(0);
+        let mine = a.get(i); // saved across the barrier
+        k.global_barrier();
+        a.set((i + by).rem_floor(a.len()), mine);
+    })?;
+    let smooth = Portable::new("smooth", |k, (u, steps): (BufMut<f32>, Val<i64>)| {
+        let (i, l, tile) = (k.global_id(0), k.local_id(0), k.local::<f32>(66));
+        k.for_range(0, steps, |_| {
+            tile.set(l + 1, u.get(i));
+            k.when(l.equal(0), || tile.set(0, u.get((i - 1).maximum(0))));
+            k.when(l.equal(63), || tile.set(65, u.get((i + 1).minimum(u.len() - 1))));
+            k.local_barrier();
+            let next = 0.5 * (tile.get(l) + tile.get(l + 2));
+            k.global_barrier();
+            u.set(i, next);
+            k.global_barrier();
+        });
+    })?;
+    each_device(|stream| {
+        let mut a = stream.arange(0.0_f32, 128.0, 1.0)?;
+        stream.run(&rotate, Launch::global([128]), (&mut a, 1))?;
+        stream.run(&smooth, Launch::global([128]).local([64]), (&mut a, 2))?;
+        assert_eq!(a.to_vec()?[..3], [63.75, 32.25, 33.0]);
         Ok(())
     })
 }

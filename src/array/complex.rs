@@ -1,46 +1,53 @@
-//! Between real and complex arrays.
+//! Between real and complex numbers. Like `maths`, the file is a module of both arrays and portable kernels.
 
 use num_complex::Complex;
 
-use super::{Float, OffloadArray, Operand};
+use super::{Operand, Subject};
+use crate::array::Float;
 use crate::ir::Op;
 
-impl<F: Float> OffloadArray<F> {
+impl<F: Float> Subject<F> {
     /// The complex numbers with these real parts and the imaginary parts `im`.
     #[track_caller]
-    pub fn to_complex(&self, im: impl Operand<F>) -> OffloadArray<Complex<F>> {
+    pub fn to_complex(&self, im: impl Operand<F>) -> Subject<Complex<F>> {
         self.binary("make complex numbers of", Op::Complex, im)
     }
 
     /// The points at these angles on the unit circle: `cos x + i sin x`.
-    pub fn cis(&self) -> OffloadArray<Complex<F>> {
+    #[track_caller]
+    pub fn cis(&self) -> Subject<Complex<F>> {
         self.cos().to_complex(self.sin())
     }
 }
 
-impl<F: Float> OffloadArray<Complex<F>> {
+impl<F: Float> Subject<Complex<F>> {
     /// The real parts.
-    pub fn re(&self) -> OffloadArray<F> {
+    #[track_caller]
+    pub fn re(&self) -> Subject<F> {
         self.unary("re", Op::Re)
     }
 
     /// The imaginary parts.
-    pub fn im(&self) -> OffloadArray<F> {
+    #[track_caller]
+    pub fn im(&self) -> Subject<F> {
         self.unary("im", Op::Im)
     }
 
     /// The complex conjugates.
+    #[track_caller]
     pub fn conj(&self) -> Self {
         self.unary("conj", Op::Conj)
     }
 
     /// The angles, from −π to π.
-    pub fn arg(&self) -> OffloadArray<F> {
+    #[track_caller]
+    pub fn arg(&self) -> Subject<F> {
         self.unary("arg", Op::Arg)
     }
 
     /// `re² + im²`.
-    pub fn norm_sqr(&self) -> OffloadArray<F> {
+    #[track_caller]
+    pub fn norm_sqr(&self) -> Subject<F> {
         let (re, im) = (self.re(), self.im());
         &re * &re + &im * &im
     }

@@ -1,12 +1,13 @@
-//! Elementwise functions.
+//! Elementwise functions. The file is a module of both arrays and portable kernels: `Subject` is an array or a `Val`.
 
-use super::{Element, Float, Inexact, Number, OffloadArray, Operand, Real};
-use crate::error::{OrPanic, Result};
+use super::{Operand, Subject};
+use crate::array::{Element, Float, Inexact, Number, Real};
 use crate::ir::Op;
 
 macro_rules! unary {
     ($($(#[$doc:meta])* $method:ident $op:ident;)*) => {$(
         $(#[$doc])*
+        #[track_caller]
         pub fn $method(&self) -> Self {
             self.unary(stringify!($method), Op::$op)
         }
@@ -17,13 +18,13 @@ macro_rules! binary {
     ($($(#[$doc:meta])* $method:ident $form:ident $op:ident -> $result:ty;)*) => {$(
         $(#[$doc])*
         #[track_caller]
-        pub fn $method(&self, other: impl Operand<T>) -> OffloadArray<$result> {
+        pub fn $method(&self, other: impl Operand<T>) -> Subject<$result> {
             self.$form(concat!("apply `", stringify!($method), "` to"), Op::$op, other)
         }
     )*};
 }
 
-impl<T: Element> OffloadArray<T> {
+impl<T: Element> Subject<T> {
     binary! {
         /// Where `self == other`.
         equal binary Equal -> bool;
@@ -32,53 +33,21 @@ impl<T: Element> OffloadArray<T> {
     }
 }
 
-impl OffloadArray<bool> {
-    /// `then` where this mask is true and `otherwise` where it is false. All three broadcast.
-    ///
-    /// ```
-    /// # use offload_array::prelude::*;
-    /// let x = Device::best()?.new_stream()?.array(&[-1.0, 2.0])?;
-    /// assert_eq!(x.greater(0.0).if_else(&x, 0.0).to_vec()?, [0.0, 2.0]);
-    /// # Ok::<(), offload_array::Error>(())
-    /// ```
+impl<T: Number> Subject<T> {
+    /// The absolute value, which for a complex number is real.
     #[track_caller]
-    pub fn if_else<T: Element>(&self, then: impl Operand<T>, otherwise: impl Operand<T>) -> OffloadArray<T> {
-        self.ternary("choose between", Op::Select, then, otherwise).or_panic()
-    }
-}
-
-impl<T: Element> OffloadArray<T> {
-    fn ternary<U: Element>(
-        &self,
-        name: &'static str,
-        op: Op,
-        second: impl Operand<U>,
-        third: impl Operand<U>,
-    ) -> Result<OffloadArray<U>> {
-        let lane = self.handle.lane();
-        self.apply(name, op, &[self.input(), second.to_input(lane)?, third.to_input(lane)?])
-    }
-}
-
-impl<T: Number> OffloadArray<T> {
-    /// The absolute value, which for a complex array is real.
-    pub fn abs(&self) -> OffloadArray<T::Magnitude> {
+    pub fn abs(&self) -> Subject<T::Magnitude> {
         self.unary("abs", Op::Abs)
     }
 
     /// Raises to a power. Integer powers are exact and wrap; a scalar exponent of 2 gives `x * x`.
     #[track_caller]
     pub fn pow(&self, exponent: impl Operand<T>) -> Self {
-        self.try_pow(exponent).or_panic()
-    }
-
-    /// [`pow`](Self::pow), with an error in place of a panic.
-    pub fn try_pow(&self, exponent: impl Operand<T>) -> Result<Self> {
-        self.try_binary("take the power of", Op::Pow, &exponent)
+        self.binary("take the power of", Op::Pow, exponent)
     }
 }
 
-impl<T: Real> OffloadArray<T> {
+impl<T: Real> Subject<T> {
     unary! {
         /// The sign, as Rust's `signum`: for floats ±1 (also for ±0) or NaN, for integers −1, 0 or 1.
         signum Signum;
@@ -114,7 +83,7 @@ impl<T: Real> OffloadArray<T> {
     }
 }
 
-impl<T: Inexact> OffloadArray<T> {
+impl<T: Inexact> Subject<T> {
     unary! {
         /// The square root.
         sqrt Sqrt;
@@ -155,19 +124,20 @@ impl<T: Inexact> OffloadArray<T> {
     }
 
     /// `1 / x`.
+    #[track_caller]
     pub fn recip(&self) -> Self {
-        T::one() / self
+        self.reflected("divide", Op::Div, T::one())
     }
 
     /// The logarithm to `base`.
     #[track_caller]
     pub fn log(&self, base: impl Operand<T>) -> Self {
         let name = "apply `log` to";
-        let base = base.to_input(self.handle.lane()).and_then(|base| self.apply::<T>(name, Op::Ln, &[base]));
-        self.ln().binary(name, Op::Div, base.or_panic())
+        self.ln().binary(name, Op::Div, self.unary_of(name, Op::Ln, base))
     }
 
     /// Raises to an integer power.
+    #[track_caller]
     pub fn powi(&self, exponent: i32) -> Self {
         if !T::DTYPE.is_complex() {
             // Past 2²⁴ an `f32` loses the exponent's parity, which decides the sign.
@@ -187,22 +157,25 @@ impl<T: Inexact> OffloadArray<T> {
     }
 
     /// Where an element, or either part of a complex one, is NaN.
-    pub fn is_nan(&self) -> OffloadArray<bool> {
+    #[track_caller]
+    pub fn is_nan(&self) -> Subject<bool> {
         self.not_equal(self)
     }
 
     /// Where an element, or both parts of a complex one, is neither infinite nor NaN.
-    pub fn is_finite(&self) -> OffloadArray<bool> {
+    #[track_caller]
+    pub fn is_finite(&self) -> Subject<bool> {
         !self.binary::<T>("is_finite", Op::Sub, self).is_nan()
     }
 
     /// Where an element is neither finite nor NaN.
-    pub fn is_infinite(&self) -> OffloadArray<bool> {
+    #[track_caller]
+    pub fn is_infinite(&self) -> Subject<bool> {
         !(self.is_finite() | self.is_nan())
     }
 }
 
-impl<T: Float> OffloadArray<T> {
+impl<T: Float> Subject<T> {
     unary! {
         /// Rounds down.
         floor Floor;
@@ -238,36 +211,42 @@ impl<T: Float> OffloadArray<T> {
     /// `self * factor + addend`, rounded once.
     #[track_caller]
     pub fn mul_add(&self, factor: impl Operand<T>, addend: impl Operand<T>) -> Self {
-        self.ternary("apply `mul_add` to", Op::MulAdd, factor, addend).or_panic()
+        self.ternary("apply `mul_add` to", Op::MulAdd, factor, addend)
     }
 
     /// The fractional part, `x - x.trunc()`.
+    #[track_caller]
     pub fn fract(&self) -> Self {
         self - self.trunc()
     }
 
     /// The sine and the cosine.
+    #[track_caller]
     pub fn sin_cos(&self) -> (Self, Self) {
         (self.sin(), self.cos())
     }
 
     /// Converts radians to degrees.
+    #[track_caller]
     pub fn to_degrees(&self) -> Self {
         self * T::one().to_degrees()
     }
 
     /// Converts degrees to radians.
+    #[track_caller]
     pub fn to_radians(&self) -> Self {
         self * T::one().to_radians()
     }
 
     /// Where the sign bit is set, as it is for −0.
-    pub fn is_sign_negative(&self) -> OffloadArray<bool> {
+    #[track_caller]
+    pub fn is_sign_negative(&self) -> Subject<bool> {
         self.reflected::<T>("is_sign_negative", Op::CopySign, T::one()).less(T::zero())
     }
 
     /// Where the sign bit is clear.
-    pub fn is_sign_positive(&self) -> OffloadArray<bool> {
+    #[track_caller]
+    pub fn is_sign_positive(&self) -> Subject<bool> {
         !self.is_sign_negative()
     }
 }

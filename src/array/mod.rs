@@ -24,11 +24,13 @@ pub(crate) use host::upload;
 pub use host::{HostData, HostDataMut};
 pub use mirror::Mirror;
 pub use operand::{Factor, Operand};
+pub(crate) use operators::for_scalars_on_the_left;
 pub use pinned::PinnedBuffer;
 pub(crate) use shapes::lengths_and_order;
 pub use shapes::{IntoShape, IntoSlice};
 pub use write::ViewMut;
 
+use self::OffloadArray as Subject;
 use crate::dtype::{DType, Scalar};
 use crate::error::{OrPanic, Result};
 use crate::fusion::{Explanation, Handle, Input};
@@ -146,6 +148,25 @@ impl<T: Element> OffloadArray<T> {
     #[track_caller]
     fn unary<U: Element>(&self, name: &'static str, op: Op) -> OffloadArray<U> {
         self.apply(name, op, &[self.input()]).or_panic()
+    }
+
+    /// `op operand`, on this array's stream.
+    #[track_caller]
+    fn unary_of(&self, name: &'static str, op: Op, operand: impl Operand<T>) -> Self {
+        operand.to_input(self.handle.lane()).and_then(|operand| self.apply(name, op, &[operand])).or_panic()
+    }
+
+    #[track_caller]
+    fn ternary<U: Element>(
+        &self,
+        name: &'static str,
+        op: Op,
+        second: impl Operand<U>,
+        third: impl Operand<U>,
+    ) -> OffloadArray<U> {
+        let lane = self.handle.lane();
+        self.apply(name, op, &[self.input(), second.to_input(lane).or_panic(), third.to_input(lane).or_panic()])
+            .or_panic()
     }
 
     fn try_binary<U: Element>(&self, name: &'static str, op: Op, right: &impl Factor<T>) -> Result<OffloadArray<U>> {

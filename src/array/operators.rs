@@ -8,7 +8,7 @@ use std::ops::{
 use num_complex::Complex;
 use num_traits::Pow;
 
-use super::{Bits, Factor, Float, Integer, IntoSlice, Mirror, Number, OffloadArray, Operand, Real, ViewMut};
+use super::{Bits, Element, Factor, Float, Integer, IntoSlice, Mirror, Number, OffloadArray, Operand, Real, ViewMut};
 use crate::error::{OrPanic, Result};
 use crate::ir::Op;
 
@@ -104,6 +104,28 @@ operators! {
 }
 array_on_the_left!(Pow pow "take the power of" Pow Number Operand);
 
+impl<T: Number> OffloadArray<T> {
+    /// [`pow`](Self::pow), with an error in place of a panic.
+    pub fn try_pow(&self, exponent: impl Operand<T>) -> Result<Self> {
+        self.try_binary("take the power of", Op::Pow, &exponent)
+    }
+}
+
+impl OffloadArray<bool> {
+    /// `then` where this mask is true and `otherwise` where it is false. All three broadcast.
+    ///
+    /// ```
+    /// # use offload_array::prelude::*;
+    /// let x = Device::best()?.new_stream()?.array(&[-1.0, 2.0])?;
+    /// assert_eq!(x.greater(0.0).if_else(&x, 0.0).to_vec()?, [0.0, 2.0]);
+    /// # Ok::<(), offload_array::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn if_else<T: Element>(&self, then: impl Operand<T>, otherwise: impl Operand<T>) -> OffloadArray<T> {
+        self.ternary("choose between", Op::Select, then, otherwise)
+    }
+}
+
 /// `left op array`, where the left side is a scalar.
 macro_rules! scalar_on_the_left {
     ([$($generics:tt)*] $left:ty, $element:ty: $trait:ident $method:ident $op:ident) => {
@@ -121,19 +143,30 @@ macro_rules! scalar_on_the_left {
             }
         }
     };
-    ($($type:ty),*: $operators:tt) => {$(scalar_on_the_left!(@each [] $type, $type: $operators);)*};
-    (@each $generics:tt $left:ty, $element:ty: [$($trait:ident $method:ident $op:ident),*]) => {
-        $(scalar_on_the_left!($generics $left, $element: $trait $method $op);)*
+}
+
+/// Calls `$each` with the generics, the scalar, the element and the operator of each case where a scalar may stand on
+/// the left.
+macro_rules! for_scalars_on_the_left {
+    ($each:ident) => {
+        for_scalars_on_the_left!($each: i8, i16, i32, i64, u8, u16, u32, u64, f32, f64:
+            [Add add Add, Sub sub Sub, Mul mul Mul, Div div Div, Rem rem Rem, Pow pow Pow]);
+        for_scalars_on_the_left!($each: i8, i16, i32, i64, u8, u16, u32, u64: [Shl shl Shl, Shr shr Shr]);
+        for_scalars_on_the_left!($each: bool, i8, i16, i32, i64, u8, u16, u32, u64:
+            [BitAnd bitand And, BitOr bitor Or, BitXor bitxor Xor]);
+        for_scalars_on_the_left!(@ $each [F: Float] Complex<F>, Complex<F>:
+            [Add add Add, Sub sub Sub, Mul mul Mul, Div div Div, Pow pow Pow]);
+        for_scalars_on_the_left!(@ $each [] f32, Complex<f32>: [Mul mul Mul, Div div Div]);
+        for_scalars_on_the_left!(@ $each [] f64, Complex<f64>: [Mul mul Mul, Div div Div]);
+    };
+    ($each:ident: $($type:ty),*: $operators:tt) => {$(for_scalars_on_the_left!(@ $each [] $type, $type: $operators);)*};
+    (@ $each:ident $generics:tt $left:ty, $element:ty: [$($trait:ident $method:ident $op:ident),*]) => {
+        $($each!($generics $left, $element: $trait $method $op);)*
     };
 }
-scalar_on_the_left!(i8, i16, i32, i64, u8, u16, u32, u64, f32, f64:
-    [Add add Add, Sub sub Sub, Mul mul Mul, Div div Div, Rem rem Rem, Pow pow Pow]);
-scalar_on_the_left!(i8, i16, i32, i64, u8, u16, u32, u64: [Shl shl Shl, Shr shr Shr]);
-scalar_on_the_left!(bool, i8, i16, i32, i64, u8, u16, u32, u64: [BitAnd bitand And, BitOr bitor Or, BitXor bitxor Xor]);
-scalar_on_the_left!(@each [F: Float] Complex<F>, Complex<F>:
-    [Add add Add, Sub sub Sub, Mul mul Mul, Div div Div, Pow pow Pow]);
-scalar_on_the_left!(@each [] f32, Complex<f32>: [Mul mul Mul, Div div Div]);
-scalar_on_the_left!(@each [] f64, Complex<f64>: [Mul mul Mul, Div div Div]);
+pub(crate) use for_scalars_on_the_left;
+
+for_scalars_on_the_left!(scalar_on_the_left);
 
 macro_rules! unary_operators {
     ($([$($generics:tt)*] $array:ty),*) => {$(

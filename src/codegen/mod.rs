@@ -5,15 +5,18 @@
 //! a mask with one bit a lane keeps them out of memory and out of reductions.
 
 mod access;
+mod atomic;
 mod map;
+mod procedure;
 mod reduction;
 mod scalar;
 mod scope;
 
+pub(crate) use procedure::generate_procedure;
 use scalar::memory_type;
 
 use crate::dtype::DType;
-use crate::ir::{Expr, Finish, Kernel, Level, Nest, Op, Stage};
+use crate::ir::{Expr, Finish, Kernel, Level, Nest, Op, Procedure, Stage};
 
 /// What differs between the dialects, beyond the macros of their headers.
 pub(crate) struct Dialect {
@@ -22,29 +25,76 @@ pub(crate) struct Dialect {
     vector: fn(&str, &str) -> String,
     /// What a maths function's name ends in for `f32`.
     single_suffix: &'static str,
+    /// The function that makes an atomic change to an element, if there is one.
+    atomic: fn(Op, DType) -> Option<&'static str>,
+    /// The most local memory that a kernel can declare. One that needs more gets it at its launch.
+    static_local_bytes: usize,
 }
 
 pub(crate) const OPENCL: Dialect = Dialect {
     header: include_str!("../../device-kernels/opencl.h"),
     vector: |name, parts| format!("(({name})({parts}))"),
     single_suffix: "",
+    atomic: |op, dtype| match (op, dtype.size()) {
+        _ if dtype.is_float() => None,
+        (Op::Add, 8) => Some("atom_add"),
+        (_, 8) => None,
+        (Op::Add, _) => Some("atomic_add"),
+        _ => Some(if op == Op::Minimum { "atomic_min" } else { "atomic_max" }),
+    },
+    static_local_bytes: usize::MAX,
 };
 
 pub(crate) const CUDA: Dialect = Dialect {
     header: include_str!("../../device-kernels/cuda.h"),
     vector: |name, parts| format!("({name}{{{parts}}})"),
     single_suffix: "f",
+    atomic: |op, dtype| match op {
+        Op::Add => Some("atomicAdd"),
+        _ if dtype.is_float() => None,
+        _ => Some(if op == Op::Minimum { "atomicMin" } else { "atomicMax" }),
+    },
+    static_local_bytes: 48 << 10,
 };
 
 const INTEGER_HEADER: &str = include_str!("../../device-kernels/integer.h");
+const FAULTS_HEADER: &str = include_str!("../../device-kernels/faults.h");
 const POWER_HEADER: &str = include_str!("../../device-kernels/power.h");
+
+impl Dialect {
+    /// The local memory that a procedure's launch must ask for.
+    pub fn dynamic_local_bytes(&self, procedure: &Procedure) -> usize {
+        Some(procedure.local_bytes()).filter(|&bytes| bytes > self.static_local_bytes).unwrap_or(0)
+    }
+
+    /// The headers, with unsigned offsets of so many bits, so that negative strides and masked points wrap.
+    fn begin(&self, bits: u32, has_power: bool) -> Text {
+        let mut text = Text { lines: self.header.into(), depth: 0 };
+        emit!(text, "typedef u{bits} count;\ntypedef i{bits} offset;\n\n{INTEGER_HEADER}");
+        text.lines.push_str(if has_power { POWER_HEADER } else { "" });
+        text
+    }
+}
+
+/// Source that is indented by its braces.
+struct Text {
+    lines: String,
+    depth: usize,
+}
+
+impl Text {
+    fn line(&mut self, line: &str) {
+        self.depth -= usize::from(line.starts_with('}'));
+        self.lines.extend([&"    ".repeat(self.depth), line, "\n"]);
+        self.depth += usize::from(line.ends_with('{'));
+    }
+}
 
 struct Writer<'a> {
     kernel: &'a Kernel,
     dialect: &'a Dialect,
     stages: Vec<Stage>,
-    text: String,
-    depth: usize,
+    text: Text,
 }
 
 /// Appends one formatted line.
@@ -58,9 +108,7 @@ use emit;
 
 impl Writer<'_> {
     fn line(&mut self, line: &str) {
-        self.depth -= usize::from(line.starts_with('}'));
-        self.text.extend([&"    ".repeat(self.depth), line, "\n"]);
-        self.depth += usize::from(line.ends_with('{'));
+        self.text.line(line);
     }
 
     /// A loop of `variable` over `0..count` that the compiler unrolls.
@@ -97,13 +145,10 @@ fn word(word: usize) -> String {
 /// The source of a kernel, whose function has the kernel's [name](Kernel::name).
 pub(crate) fn generate(kernel: &Kernel, dialect: &Dialect) -> String {
     let (name, kernel) = (kernel.name(), &kernel.expanded());
-    let mut writer = Writer { kernel, dialect, stages: kernel.stages(), text: dialect.header.into(), depth: 0 };
-    // Unsigned, so that negative strides and the offsets of masked points wrap.
-    let bits = if kernel.tuning.narrow { 32 } else { 64 };
-    emit!(writer, "typedef u{bits} count;\ntypedef i{bits} offset;\n\n{INTEGER_HEADER}");
-    if kernel.insts.iter().any(|inst| matches!(inst.expr, Expr::Apply(Op::Pow, _)) && inst.dtype == DType::F64) {
-        writer.text.push_str(POWER_HEADER);
-    }
+    let has_power =
+        kernel.insts.iter().any(|inst| matches!(inst.expr, Expr::Apply(Op::Pow, _)) && inst.dtype == DType::F64);
+    let text = dialect.begin(if kernel.tuning.narrow { 32 } else { 64 }, has_power);
+    let mut writer = Writer { kernel, dialect, stages: kernel.stages(), text };
     writer.folds();
     writer.signature(&name);
     writer.section(Level::Launch, 0);
@@ -113,5 +158,5 @@ pub(crate) fn generate(kernel: &Kernel, dialect: &Dialect) -> String {
         Nest::Rows | Nest::Columns => writer.reduction(),
     }
     writer.line("}");
-    writer.text
+    writer.text.lines
 }

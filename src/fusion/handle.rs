@@ -110,6 +110,16 @@ impl Handle {
         })
     }
 
+    pub(crate) fn set_doubts(&mut self, doubts: &Doubts) {
+        if doubts.is_empty() && self.doubts().is_empty() {
+            return;
+        }
+        match Arc::get_mut(&mut self.0) {
+            Some(own) => own.doubts.clone_from(doubts),
+            None => *self = self.reissued(self.lane(), doubts.clone()),
+        }
+    }
+
     pub(crate) fn eval(&self) -> Result<()> {
         self.with(|scheduler| self.store(scheduler).map(drop))?;
         self.doubts().known()

@@ -5,17 +5,28 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::graph::State;
-use super::{Doubts, Engine, Handle};
+use super::verdict::Docket;
+use super::{Doubts, Engine, Handle, Verdict};
 use crate::dtype::{DType, Scalar};
 use crate::error::{Error, Result};
 use crate::layout::{Layout, Shape, checked_len};
 use crate::runtime::{Allocation, Timeline};
 
+/// A stream's first failure since its last sync.
+#[derive(Default)]
+pub(super) struct Failure(Mutex<Option<Error>>);
+
+impl Failure {
+    pub fn report(&self, error: &Error) {
+        self.0.lock().get_or_insert_with(|| error.clone());
+    }
+}
+
 struct Shared {
     engine: &'static Engine,
     timeline: &'static Timeline,
-    /// The first failure since the last sync.
-    failure: Mutex<Option<Error>>,
+    failure: Arc<Failure>,
+    docket: Docket,
 }
 
 impl Drop for Shared {
@@ -37,7 +48,7 @@ impl Lane {
     pub(crate) fn new(engine: &'static Engine) -> Result<Self> {
         engine.with(|scheduler| scheduler.bound_lanes());
         let timeline = engine.runtime.take_timeline()?;
-        let lane = Self(Arc::new(Shared { engine, timeline, failure: Mutex::default() }));
+        let lane = Self(Arc::new(Shared { engine, timeline, failure: Arc::default(), docket: Docket::default() }));
         engine.with(|scheduler| scheduler.graph.backlog(&lane).forget_history());
         Ok(lane)
     }
@@ -56,7 +67,11 @@ impl Lane {
 
     /// Keeps a failure for the next sync.
     pub(crate) fn report(&self, error: &Error) {
-        self.0.failure.lock().get_or_insert_with(|| error.clone());
+        self.0.failure.report(error);
+    }
+
+    pub(crate) fn verdict(&self) -> Verdict {
+        self.0.docket.issue(&self.0.failure)
     }
 
     pub(crate) fn flush(&self) {
@@ -66,8 +81,11 @@ impl Lane {
     pub(crate) fn sync(&self) -> Result<()> {
         self.engine().runtime.check_can_wait()?;
         self.flush();
+        let receipt = self.timeline().receipt();
+        receipt.request();
         self.timeline().checkpoint()?.wait()?;
-        self.0.failure.lock().take().map_or(Ok(()), Err)
+        receipt.settle();
+        self.0.failure.0.lock().take().map_or(Ok(()), Err)
     }
 
     /// A buffer of unspecified bytes. If memory is short, pending work is started to free some.

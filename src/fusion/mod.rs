@@ -33,7 +33,7 @@ pub use explain::{Explanation, PlannedKernel};
 pub use handle::{Handle, Input};
 pub use lane::Lane;
 use parking_lot::Mutex;
-pub(crate) use verdict::{Doubts, Verdict};
+pub(crate) use verdict::{Doubts, Venue, Verdict};
 
 use crate::backend::Driver;
 use crate::error::{Error, Result};

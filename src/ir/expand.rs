@@ -186,6 +186,19 @@ fn expand_real<'a>(op: Op, terms: &[Term<'a>], dtype: DType) -> Term<'a> {
     }
 }
 
+fn expand<'a>(op: Op, operands: &[Term<'a>], dtype: DType) -> Term<'a> {
+    let is_complex = dtype.is_complex() || operands.iter().any(|term| term.dtype.is_complex());
+    if is_complex { complex::expand(op, operands, dtype) } else { expand_real(op, operands, dtype) }
+}
+
+/// One operation in those that back ends implement, and the number of its result. Argument `k` stands for operand `k`.
+pub(crate) fn expansion(op: Op, operands: &[DType], dtype: DType) -> (Vec<Inst>, Value) {
+    let body = Body::default();
+    let terms: Vec<_> = operands.iter().enumerate().map(|(k, &dtype)| body.push(Expr::Argument(k), dtype)).collect();
+    let result = expand(op, &terms, dtype).value;
+    (body.insts.take(), result)
+}
+
 impl Kernel {
     /// The same kernel in the operations that back ends implement.
     pub fn expanded(&self) -> Self {
@@ -193,10 +206,8 @@ impl Kernel {
         let mut terms: Vec<Term<'_>> = Vec::new();
         for &Inst { expr, dtype } in &self.insts {
             let operands: Vec<_> = expr.operands().iter().map(|&value| terms[value]).collect();
-            let is_complex = dtype.is_complex() || operands.iter().any(|term| term.dtype.is_complex());
             terms.push(match expr {
-                Expr::Apply(op, _) if is_complex => complex::expand(op, &operands, dtype),
-                Expr::Apply(op, _) => expand_real(op, &operands, dtype),
+                Expr::Apply(op, _) => expand(op, &operands, dtype),
                 other => body.push(other.map_operands(|value| terms[value].value), dtype),
             });
         }

@@ -6,9 +6,12 @@ mod analysis;
 mod complex;
 mod expand;
 mod op;
+pub(crate) mod procedure;
 
 pub(crate) use analysis::{Level, Stage};
+pub(crate) use expand::expansion;
 pub(crate) use op::{Op, Reducer};
+pub(crate) use procedure::{Fault, Procedure};
 
 use crate::dtype::{DType, Scalar};
 

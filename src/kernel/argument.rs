@@ -42,6 +42,10 @@ impl Bound<'_> {
         }
     }
 
+    pub(super) fn scalar(&self) -> Option<Scalar> {
+        if let Self::Scalar(scalar) = self { Some(*scalar) } else { None }
+    }
+
     pub(super) fn written(&mut self) -> Option<&mut Handle> {
         match self {
             Self::Exclusive(handle, _) => Some(handle),

@@ -4,14 +4,14 @@ use smallvec::SmallVec;
 
 use super::argument::{Bound, BoundList};
 use super::check::check;
-use super::host::{self, HostFunction};
+use super::host::{self, HostFunction, Passed};
 use super::library::Code;
 use super::loan::Loans;
 use super::{Arguments, Kernel, Launch};
 use crate::backend::cpu::CpuQueue;
 use crate::backend::{Arg, Backend, Passing, Queue};
 use crate::error::Result;
-use crate::fusion::Verdict;
+use crate::fusion::{Doubts, Venue};
 use crate::runtime::Activity;
 use crate::stream::Stream;
 
@@ -73,7 +73,7 @@ impl Stream {
         }
         grid.local_bytes = shared_bytes;
 
-        let (loans, mut verdict) = (Loans::take(bound)?, None);
+        let (loans, mut doubts) = (Loans::take(bound)?, Loans::doubts(bound));
         let arguments = || bound.iter().map(Bound::to_string).collect::<Vec<_>>().join(", ");
         let has_grid = matches!(kernel.0.code, Code::Compiled(_));
         let activity = Activity::Launch { name: &profile.name, grid: has_grid.then_some(&grid), arguments: &arguments };
@@ -86,32 +86,31 @@ impl Stream {
                     unsafe { queue.launch(function, &grid, &args) }
                 }
                 Code::Host { function, .. } => {
-                    self.queue_on_host(queue, kernel, function, bound, &loans).map(|queued| verdict = Some(queued))
+                    self.queue_on_host(queue, kernel, function, loans.for_host(bound), &mut doubts)
                 }
             })
         })?;
         kernel.note_launch(&grid, local_bytes);
         runtime.submit(timeline);
-        loans.give_back(bound, verdict.as_ref(), matches!(kernel.0.code, Code::Host { is_rust: true, .. }))
+        loans.give_back(bound, &doubts, matches!(kernel.0.code, Code::Host { is_rust: true, .. }))
     }
 
+    /// The kernel runs only if its arguments' `doubts` are cleared, which then become its own verdict.
     fn queue_on_host(
         &self,
         queue: &dyn Queue,
         kernel: &Kernel,
         function: &HostFunction,
-        bound: &[Bound<'_>],
-        loans: &Loans,
-    ) -> Result<Verdict> {
-        let (doubts, passed) = (Loans::doubts(bound), loans.for_host(bound));
-        let (kernel, function, lane, verdict) =
-            (kernel.clone(), function.clone(), self.lane.clone(), Verdict::default());
-        let decided = verdict.clone();
-        CpuQueue::of(queue).push(move || {
-            let run = || host::run(kernel.name(), &function, &passed).inspect_err(|error| lane.report(error));
-            decided.get_or_init(|| doubts.wait().and_then(|()| run()));
-        })?;
-        Ok(verdict)
+        passed: Vec<Passed>,
+        doubts: &mut Doubts,
+    ) -> Result<()> {
+        let (kernel, function, verdict) = (kernel.clone(), function.clone(), self.lane.verdict());
+        let inherited = std::mem::replace(doubts, verdict.doubts()).requested();
+        verdict.start(Venue::Host);
+        CpuQueue::of(queue).push(move || match inherited.wait() {
+            Ok(()) => host::run(kernel.name(), &function, &passed).unwrap_or_else(|error| verdict.fail(error)),
+            Err(error) => verdict.inherit(error),
+        })
     }
 }
 

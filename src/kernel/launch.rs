@@ -13,7 +13,8 @@ enum Extent {
 
 /// The work-items of a launch, along 1 to 3 axes. Axis 0 is x.
 ///
-/// Their number is rounded up to whole groups, so a kernel must check its index. A launch of none does nothing.
+/// Their number is rounded up to whole groups, so an invoked kernel must check its index. A portable one runs
+/// exactly those asked for. A launch of none does nothing.
 ///
 /// ```
 /// # use offload_array::Launch;
@@ -85,6 +86,18 @@ impl Launch {
 
     pub(super) fn dynamic_bytes(&self) -> usize {
         self.local_bytes
+    }
+
+    pub(super) fn group(&self) -> Option<[usize; 3]> {
+        self.local
+    }
+
+    /// The work-items that were asked for, given those of a group.
+    pub(super) fn items(&self, group: [usize; 3]) -> [usize; 3] {
+        match self.extent {
+            Extent::Items(items) => items,
+            Extent::Groups(groups) => std::array::from_fn(|axis| groups[axis].saturating_mul(group[axis])),
+        }
     }
 
     /// The groups of a kernel, or why there can be none.

@@ -9,7 +9,7 @@ use super::host::Passed;
 use crate::backend::Arg;
 use crate::dtype::DType;
 use crate::error::Result;
-use crate::fusion::{Doubts, Verdict};
+use crate::fusion::Doubts;
 use crate::layout::Layout;
 use crate::runtime::Allocation;
 
@@ -36,6 +36,11 @@ impl Loans {
         let mut doubts = Doubts::default();
         bound.iter().filter_map(Bound::handle).for_each(|handle| doubts.add(handle.doubts()));
         doubts
+    }
+
+    /// The memory of the argument with a number, if it has elements.
+    pub fn of(&self, number: usize) -> Option<&Allocation> {
+        self.0[number].as_ref().map(|(allocation, _)| &**allocation)
     }
 
     pub fn uses(&self) -> impl Iterator<Item = (&Allocation, bool)> + Clone {
@@ -65,14 +70,12 @@ impl Loans {
         passed.collect()
     }
 
-    /// Makes what was written depend on a verdict, mends its `bool`s unless Rust wrote them, and ends all staging.
-    pub fn give_back(self, bound: &mut BoundList<'_>, verdict: Option<&Verdict>, is_rust: bool) -> Result<()> {
+    /// Gives what was written its doubts, mends its `bool`s unless safe code wrote them, and ends all staging.
+    pub fn give_back(self, bound: &mut BoundList<'_>, doubts: &Doubts, is_safe: bool) -> Result<()> {
         drop(self);
         for handle in bound.iter_mut().filter_map(Bound::written) {
-            if let Some(verdict) = verdict {
-                *handle = handle.reissued(handle.lane(), Doubts::of(verdict));
-            }
-            if handle.dtype() == DType::Bool && !is_rust && handle.len() > 0 {
+            handle.set_doubts(doubts);
+            if handle.dtype() == DType::Bool && !is_safe && handle.len() > 0 {
                 *handle = handle.reinterpreted(DType::Bool, Layout::dense(handle.shape()))?;
             }
         }

@@ -8,6 +8,7 @@ use super::argument::{Bound, BoundList};
 use super::loan::Loans;
 use crate::backend::Backend;
 use crate::error::{Error, Result};
+use crate::fusion::Doubts;
 use crate::stream::Stream;
 
 /// The driver's handles for a stream and some arrays, inside [`Stream::with_native`].
@@ -78,7 +79,7 @@ impl Stream {
             Ok(())
         })?;
         runtime.submit(timeline);
-        let returned = loans.give_back(&mut bound, None, false);
+        let returned = loans.give_back(&mut bound, &Doubts::default(), false);
         let result = outcome.expect("the work has been called").unwrap_or_else(|panic| resume_unwind(panic));
         returned.map(|()| result)
     }

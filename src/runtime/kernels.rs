@@ -1,48 +1,116 @@
 //! Finds the compiled form of a generated kernel: in memory by its structure, else on disk by its text, else anew.
 
+use std::hash::Hash;
 use std::sync::Arc;
 use std::time::Instant;
 
 use rustc_hash::FxHashMap;
 
 use super::{Activity, Runtime, disk};
-use crate::backend::{Author, Backend, Function, Specs, cpu};
-use crate::codegen;
+use crate::backend::cpu::{self, CpuFunction};
+use crate::backend::{Author, Backend, Function, Specs};
+use crate::codegen::{self, Dialect};
+use crate::dtype::DType;
 use crate::error::Result;
-use crate::ir::Kernel;
+use crate::ir::{Kernel, Procedure};
 
 /// A program that makes more kernels than this starts afresh, so that they take bounded memory.
 const MAX_KERNELS: usize = 1 << 14;
 
-pub(super) type Kernels = FxHashMap<Kernel, Arc<dyn Function>>;
+type Functions<K> = FxHashMap<K, Arc<dyn Function>>;
+
+#[derive(Default)]
+pub(crate) struct Kernels {
+    fused: Functions<Kernel>,
+    procedures: Functions<Procedure>,
+}
+
+/// A kernel that is its own key, and that every device can build.
+pub(crate) trait Buildable: Clone + Eq + Hash {
+    fn name(&self) -> String;
+    fn types(&self) -> Vec<DType>;
+    fn text(&self, dialect: &Dialect) -> String;
+    fn for_cpu(&self) -> CpuFunction;
+    fn shelf(kernels: &mut Kernels) -> &mut Functions<Self>;
+}
+
+impl Buildable for Kernel {
+    fn name(&self) -> String {
+        self.name()
+    }
+
+    fn types(&self) -> Vec<DType> {
+        self.insts.iter().map(|inst| inst.dtype).collect()
+    }
+
+    fn text(&self, dialect: &Dialect) -> String {
+        codegen::generate(self, dialect)
+    }
+
+    fn for_cpu(&self) -> CpuFunction {
+        cpu::Program::compile(self)
+    }
+
+    fn shelf(kernels: &mut Kernels) -> &mut Functions<Self> {
+        &mut kernels.fused
+    }
+}
+
+impl Buildable for Procedure {
+    fn name(&self) -> String {
+        self.name.clone()
+    }
+
+    fn types(&self) -> Vec<DType> {
+        self.types.to_vec()
+    }
+
+    fn text(&self, dialect: &Dialect) -> String {
+        codegen::generate_procedure(self, dialect)
+    }
+
+    fn for_cpu(&self) -> CpuFunction {
+        cpu::Lockstep::compile(self)
+    }
+
+    fn shelf(kernels: &mut Kernels) -> &mut Functions<Self> {
+        &mut kernels.procedures
+    }
+}
+
+/// What a back end compiles, if it compiles text.
+pub(crate) fn dialect(backend: Backend) -> Option<&'static Dialect> {
+    match backend {
+        Backend::Cpu => None,
+        Backend::OpenCl => Some(&codegen::OPENCL),
+        Backend::Cuda => Some(&codegen::CUDA),
+    }
+}
 
 impl Runtime {
-    pub fn function(&self, kernel: &Kernel) -> Result<Arc<dyn Function>> {
-        let mut kernels = self.kernels.lock();
-        if let Some(function) = kernels.get(kernel) {
+    pub fn function<K: Buildable>(&self, kernel: &K) -> Result<Arc<dyn Function>> {
+        if let Some(function) = K::shelf(&mut self.kernels.lock()).get(kernel) {
             return Ok(function.clone());
         }
-        kernel.insts.iter().try_for_each(|inst| self.check_type(inst.dtype))?;
+        kernel.types().into_iter().try_for_each(|dtype| self.check_type(dtype))?;
         let (start, name, source) = (Instant::now(), kernel.name(), self.source(kernel));
         let (function, is_cached) = match &source {
             Some(source) => self.build(&name, source)?,
-            None => (Arc::new(cpu::Program::new(kernel)) as _, false),
+            None => (Arc::new(kernel.for_cpu()) as _, false),
         };
         self.note(Activity::Compile { name: &name, source: source.as_deref().unwrap_or(""), is_cached }, Some(start));
-        if kernels.len() >= MAX_KERNELS {
-            kernels.clear();
+        let mut kernels = self.kernels.lock();
+        let shelf = K::shelf(&mut kernels);
+        if shelf.len() >= MAX_KERNELS {
+            shelf.clear();
         }
-        kernels.insert(kernel.clone(), function.clone());
+        shelf.insert(kernel.clone(), function.clone());
         Ok(function)
     }
 
     /// A kernel's text, on a device that compiles one.
-    pub fn source(&self, kernel: &Kernel) -> Option<String> {
-        match self.specs.backend {
-            Backend::Cpu => None,
-            Backend::OpenCl => Some(codegen::generate(kernel, &codegen::OPENCL)),
-            Backend::Cuda => Some(codegen::generate(kernel, &codegen::CUDA)),
-        }
+    pub fn source(&self, kernel: &impl Buildable) -> Option<String> {
+        dialect(self.specs.backend).map(|dialect| kernel.text(dialect))
     }
 
     /// The function, and whether it came from the disk.

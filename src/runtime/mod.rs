@@ -1,6 +1,7 @@
 //! A device's private state: its queues, memory, transfers, compiled kernels and counters.
 
 mod disk;
+mod faults;
 mod kernels;
 mod observe;
 mod pinned;
@@ -13,6 +14,8 @@ mod transfer;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
+pub(crate) use faults::{Judge, Receipt};
+pub(crate) use kernels::{Buildable, dialect};
 pub(crate) use observe::Activity;
 use parking_lot::Mutex;
 pub(crate) use pinned::Pinned;

@@ -9,6 +9,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
+use super::faults::Ledger;
 use super::trace::TRACE;
 use super::{Allocation, Runtime};
 use crate::backend::{Memory, Queue, Signal};
@@ -35,6 +36,7 @@ pub(crate) struct Timeline {
     checkpoints: Mutex<VecDeque<Checkpoint>>,
     open_checkpoints: AtomicUsize,
     tickets: OnceLock<Arc<dyn Memory>>,
+    pub(super) ledger: Mutex<Ledger>,
 }
 
 /// The moment when a timeline's work up to a ticket has ended.
@@ -205,6 +207,7 @@ impl Runtime {
             checkpoints: Mutex::default(),
             open_checkpoints: AtomicUsize::new(0),
             tickets: OnceLock::new(),
+            ledger: Mutex::default(),
         };
         timelines.count += 1;
         self.origin.get_or_init(|| TRACE.as_ref()?.origin(&timeline));

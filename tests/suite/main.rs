@@ -5,6 +5,7 @@
 //! | `OFFLOAD_TEST_DEVICES` | the devices that each test runs on, such as `cpu,opencl,cuda`; `cpu` by default |
 //! | `PROPTEST_CASES`, `PROPTEST_RNG_SEED` | the number of random programs in `properties`, and their seed |
 //! | `OFFLOAD_TEST_PROGRAMS` | the number of long random programs in `programs`, or a range of their seeds |
+//! | `OFFLOAD_TEST_KERNELS` | the same for the random kernels in `portable` |
 //!
 //! The binary needs no cargo and no data files, so it can be copied to another machine. `--ignored` runs the tests that
 //! need gigabytes. Each distinct kernel takes 0.1 to 0.3 s to compile on OpenCL and CUDA, so tests compute many results
@@ -36,6 +37,7 @@ mod npy;
 mod observing;
 mod operands;
 mod patterns;
+mod portable;
 mod process;
 mod programs;
 mod properties;

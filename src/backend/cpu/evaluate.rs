@@ -1,55 +1,40 @@
 //! Runs a program over all blocks of a launch.
 //! Invariant: how a reduction is cut into parts depends on sizes alone, so its result is the same on any number of threads.
 
-use std::cell::Cell;
 use std::ops::Range;
 
 use parking_lot::Mutex;
+use smallvec::{SmallVec, smallvec};
 
+use super::Task;
 use super::block::{Blocks, Walk, copy};
 use super::fold::{Folder, folder};
 use super::program::{Pass, Program, Step};
-use super::routines::{GROUP, Source};
-use super::threads::parallel;
-use crate::ir::{Expr, Guard, Value};
+use super::routines::{GROUP, Source, splat};
+use super::scratch::Scratch;
+use super::threads::{in_shares, parallel, share, tasks_for};
+use crate::ir::{Expr, Guard, Value, header};
 
-/// A task is worth at least this many additions.
-const TASK_WORK: usize = 1 << 17;
-const MAX_TASKS: usize = 512;
 /// With fewer blocks of outputs than this, each is cut into parts that threads can share.
 const ENOUGH_TASKS: usize = 128;
 const CONSTANT_BYTES: usize = GROUP * 16;
 const UNIFORM: Walk = Walk { first: 0, row: 0, column: 0 };
 
-#[derive(Clone, Copy)]
-#[repr(align(64))]
-struct CacheLine(#[allow(dead_code, reason = "it is reached through pointers")] [u8; 64]);
+impl Task for Program {
+    fn work(&self, words: &[u64]) -> usize {
+        (words[header::KEPT].saturating_mul(words[header::REDUCED]) as usize).saturating_mul(self.cost)
+    }
 
-thread_local! {
-    /// Registers and sources, kept from one launch to the next.
-    static SCRATCH: Cell<(Vec<CacheLine>, Vec<Source>)> = const { Cell::new((Vec::new(), Vec::new())) };
-}
-
-/// The `index`-th of `count` nearly equal shares of `0..total`.
-fn share(total: usize, index: usize, count: usize) -> Range<usize> {
-    let bound = |index: usize| total / count * index + index.min(total % count);
-    bound(index)..bound(index + 1)
-}
-
-impl Program {
-    /// # Safety
-    /// `buffers` and `words` must be what lowering made for this kernel, and nothing else may use the buffers that it writes.
-    pub(super) unsafe fn run(&self, buffers: &[usize], words: &[u64]) {
+    unsafe fn run(&self, buffers: &[usize], words: &[u64]) {
         let (kernel, blocks) = (&self.kernel, Blocks::new(&self.kernel, words, self.capacity));
         let (outputs, points) = (blocks.count(0..kernel.kept), blocks.count(kernel.kept..kernel.rank));
-        let tasks = (self.work(words) / TASK_WORK).clamp(1, MAX_TASKS);
+        let tasks = tasks_for(self.work(words));
         let evaluator = || Evaluator::new(self, buffers, words, blocks.clone());
         let parts = (tasks.min(ENOUGH_TASKS) / outputs).min(points);
         if parts < 2 || self.point_passes.len() != 1 {
-            let tasks = tasks.min(outputs);
-            return parallel(tasks, usize::MAX, &|task| {
+            return in_shares(outputs, tasks, &|outputs| {
                 let mut evaluator = evaluator();
-                for output in share(outputs, task, tasks) {
+                for output in outputs {
                     for pass in &self.point_passes {
                         evaluator.visit(pass, output, 0..points);
                         evaluator.finish_folds(pass);
@@ -83,31 +68,19 @@ struct Evaluator<'a> {
     words: &'a [u64],
     blocks: Blocks<'a>,
     /// The registers, then each reduction's results, then the constants.
-    memory: Vec<CacheLine>,
-    start: *mut u8,
-    sources: Vec<Source>,
+    scratch: Scratch,
+    sources: SmallVec<[Source; 16]>,
     folders: Vec<Box<dyn Folder>>,
-}
-
-impl Drop for Evaluator<'_> {
-    fn drop(&mut self) {
-        // This fails only while the thread ends.
-        let _ =
-            SCRATCH.try_with(|kept| kept.set((std::mem::take(&mut self.memory), std::mem::take(&mut self.sources))));
-    }
 }
 
 impl<'a> Evaluator<'a> {
     fn new(program: &'a Program, buffers: &'a [usize], words: &'a [u64], blocks: Blocks<'a>) -> Self {
-        let (mut memory, mut sources) = SCRATCH.try_with(Cell::take).unwrap_or_default();
         let registers = program.registers + program.reductions.len();
         let bytes = registers * program.capacity * program.element_bytes + program.constants.len() * CONSTANT_BYTES;
-        memory.resize(memory.len().max(bytes / size_of::<CacheLine>() + 1), CacheLine([0; 64]));
-        let start = memory.as_mut_ptr().cast::<u8>();
-        sources.clear();
-        sources.resize(program.kernel.insts.len(), Source { start, mask: 0 });
+        let scratch = Scratch::new(bytes);
+        let sources = smallvec![Source { start: scratch.start, mask: 0 }; program.kernel.insts.len()];
         let folders = program.kernel.reductions().map(|(_, reducer, dtype)| folder(reducer, dtype)).collect();
-        let mut evaluator = Self { program, buffers, words, blocks, memory, start, sources, folders };
+        let mut evaluator = Self { program, buffers, words, blocks, scratch, sources, folders };
         for step in &program.constants {
             let register = evaluator.register(registers).wrapping_add(step.register * CONSTANT_BYTES);
             evaluator.sources[step.value] = evaluator.compute(step, register, false);
@@ -116,7 +89,7 @@ impl<'a> Evaluator<'a> {
     }
 
     fn register(&self, index: usize) -> *mut u8 {
-        self.start.wrapping_add(index * self.program.capacity * self.program.element_bytes)
+        self.scratch.start.wrapping_add(index * self.program.capacity * self.program.element_bytes)
     }
 
     fn results(&self, reduction: usize) -> *mut u8 {
@@ -273,13 +246,4 @@ impl<'a> Evaluator<'a> {
         unsafe { copy(size, from, (register, Walk::dense(columns)), 0..rows, 0..columns) };
         Source { start: register, mask: usize::MAX }
     }
-}
-
-/// Fills one group of a register with the element at `from`.
-fn splat(size: usize, from: *const u8, register: *mut u8) -> Source {
-    super::routines::with_bits!(size, T => {
-        // SAFETY: callers pass one element of this size, and every register holds at least a group.
-        unsafe { register.cast::<[T; GROUP]>().write([from.cast::<T>().read_unaligned(); GROUP]) }
-    });
-    Source { start: register, mask: 0 }
 }

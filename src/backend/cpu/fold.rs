@@ -50,13 +50,6 @@ struct Plain<T>(T);
 #[derive(Clone, Copy)]
 struct Located<T>(T, i64);
 
-/// # Safety
-/// The source must hold a `T` at `index`.
-unsafe fn element<T: Copy>(source: Source, index: usize) -> T {
-    // SAFETY: the caller vouches for it.
-    unsafe { source.start.cast::<T>().add(index & source.mask).read() }
-}
-
 impl<T: Copy + Send + 'static> Partial for Plain<T> {
     unsafe fn view(values: Source, _: Source, len: usize, buffer: &mut Vec<Self>) -> &[Self] {
         if values.mask != 0 {
@@ -65,7 +58,7 @@ impl<T: Copy + Send + 'static> Partial for Plain<T> {
         }
         buffer.clear();
         // SAFETY: the source holds one element.
-        buffer.resize(len, unsafe { element(values, 0) });
+        buffer.resize(len, unsafe { values.element(0) });
         buffer
     }
 
@@ -79,7 +72,7 @@ impl<T: Copy + Send + 'static> Partial for Located<T> {
     unsafe fn view(values: Source, positions: Source, len: usize, buffer: &mut Vec<Self>) -> &[Self] {
         buffer.clear();
         // SAFETY: both sources hold `len` elements.
-        buffer.extend((0..len).map(|index| unsafe { Self(element(values, index), element(positions, index)) }));
+        buffer.extend((0..len).map(|index| unsafe { Self(values.element(index), positions.element(index)) }));
         buffer
     }
 

@@ -3,21 +3,52 @@
 mod block;
 mod evaluate;
 mod fold;
+mod lockstep;
 mod memory;
 mod program;
 mod queue;
 mod routines;
+mod scratch;
 mod threads;
 
 use std::sync::Arc;
 
+pub(crate) use lockstep::Lockstep;
 pub(crate) use memory::{advise_huge_pages, copy_past_cache};
 pub(crate) use program::Program;
 pub(crate) use queue::CpuQueue;
+pub(crate) use routines::apply;
 pub(crate) use threads::{in_pool, is_pool_thread, parallel};
 
-use super::{Author, Backend, Driver, Memory, Module, Queue, Specs};
+use super::{Author, Backend, Driver, Function, Memory, Module, Profile, Queue, Specs};
 use crate::error::Result;
+
+/// A kernel of the library's own. Its parameters are buffers, and then words.
+pub(crate) trait Task: Send + Sync + 'static {
+    /// Roughly how many additions a launch is worth.
+    fn work(&self, words: &[u64]) -> usize;
+
+    /// # Safety
+    /// The buffers' addresses and the words must be what the kernel takes. Nothing else may use those that it writes.
+    unsafe fn run(&self, buffers: &[usize], words: &[u64]);
+}
+
+pub(crate) struct CpuFunction {
+    profile: Profile,
+    task: Box<dyn Task>,
+}
+
+impl CpuFunction {
+    pub fn new(name: String, task: impl Task) -> Self {
+        Self { profile: Profile::unlimited(name), task: Box::new(task) }
+    }
+}
+
+impl Function for CpuFunction {
+    fn profile(&self) -> &Profile {
+        &self.profile
+    }
+}
 
 pub(super) struct Cpu(Specs);
 

@@ -1,8 +1,8 @@
 //! Turns a kernel into straight-line passes over a block, with its temporaries in as few registers as can hold them.
 
+use super::CpuFunction;
 use super::routines::{Routine, routine};
-use crate::backend::{Function, Profile};
-use crate::ir::{Expr, Kernel, Level, Store, Value, header};
+use crate::ir::{Expr, Kernel, Level, Store, Value};
 
 /// The registers of a pass should fit the first-level cache.
 const CACHE_BYTES: usize = 24 << 10;
@@ -35,8 +35,7 @@ pub(crate) struct Program {
     /// The most elements in a block, and the size of the widest.
     pub(super) capacity: usize,
     pub(super) element_bytes: usize,
-    cost: usize,
-    profile: Profile,
+    pub(super) cost: usize,
 }
 
 fn step(kernel: &Kernel, value: Value, register: usize) -> Step {
@@ -49,8 +48,8 @@ fn step(kernel: &Kernel, value: Value, register: usize) -> Step {
 }
 
 impl Program {
-    pub fn new(kernel: &Kernel) -> Self {
-        let (profile, kernel) = (Profile::unlimited(kernel.name()), kernel.expanded());
+    pub fn compile(kernel: &Kernel) -> CpuFunction {
+        let (name, kernel) = (kernel.name(), kernel.expanded());
         let stages = kernel.stages();
         let reductions: Vec<Value> = kernel.reductions().map(|(value, ..)| value).collect();
         let is_constant = |value: Value| stages[value].level == Level::Launch;
@@ -77,23 +76,9 @@ impl Program {
         let element_bytes = kernel.insts.iter().map(|inst| inst.dtype.size()).max().unwrap_or(1);
         let capacity = (1 << (CACHE_BYTES / (registers.max(1) * element_bytes)).max(1).ilog2()).clamp(256, 2048);
         let cost = kernel.cost() + 1;
-        Self {
-            kernel,
-            reductions,
-            constants,
-            point_passes,
-            output_pass,
-            registers,
-            capacity,
-            element_bytes,
-            cost,
-            profile,
-        }
-    }
-
-    /// Roughly how many additions a launch is worth.
-    pub(super) fn work(&self, words: &[u64]) -> usize {
-        (words[header::KEPT].saturating_mul(words[header::REDUCED]) as usize).saturating_mul(self.cost)
+        let program =
+            Self { kernel, reductions, constants, point_passes, output_pass, registers, capacity, element_bytes, cost };
+        CpuFunction::new(name, program)
     }
 }
 
@@ -125,11 +110,5 @@ impl Pass {
             self.steps.push(step(kernel, value, register));
         }
         holders.len()
-    }
-}
-
-impl Function for Program {
-    fn profile(&self) -> &Profile {
-        &self.profile
     }
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use smallvec::SmallVec;
 
-use super::{Program, parallel};
+use super::{CpuFunction, parallel};
 use crate::backend::{Arg, Function, Grid, Memory, Queue, Signal, own};
 use crate::error::{Error, Result};
 
@@ -115,18 +115,20 @@ impl Queue for CpuQueue {
 
     unsafe fn launch(&self, function: &Arc<dyn Function>, _: &Grid, args: &[Arg<'_>]) -> Result<()> {
         let buffers = || args.iter().filter_map(|arg| if let Arg::Buffer(memory) = arg { Some(*memory) } else { None });
-        let addresses: SmallVec<[usize; 8]> = buffers().map(|memory| memory.raw()).collect();
-        let Some(Arg::Bytes(words)) = args.last() else { unreachable!("a generated kernel ends with its words") };
-        let (program, words): (&Program, &[u64]) = (own(&**function), bytemuck::cast_slice(words));
-        if program.work(words) <= INLINE_WORK && self.is_idle() {
+        let Some((Arg::Bytes(words), pointers)) = args.split_last() else {
+            unreachable!("a kernel ends with its words")
+        };
+        let addresses: SmallVec<[usize; 8]> = pointers.iter().map(Arg::raw).collect();
+        let (task, words): (_, &[u64]) = (&own::<CpuFunction>(&**function).task, bytemuck::cast_slice(words));
+        if task.work(words) <= INLINE_WORK && self.is_idle() {
             // SAFETY: the caller vouches for the arguments, and no earlier job can still use them.
-            unsafe { program.run(&addresses, words) };
+            unsafe { task.run(&addresses, words) };
             return Ok(());
         }
         let (function, words, held) = (function.clone(), words.to_vec(), buffers().cloned().collect::<Vec<_>>());
         self.push(move || {
             // SAFETY: the caller vouches for the arguments, and `held` keeps their buffers alive.
-            unsafe { own::<Program>(&*function).run(&addresses, &words) };
+            unsafe { own::<CpuFunction>(&*function).task.run(&addresses, &words) };
             drop(held);
         })
     }

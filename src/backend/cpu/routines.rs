@@ -1,7 +1,9 @@
 //! One loop for each scalar operation and type, compiled for each SIMD level that `pulp` picks from at run time.
 //! Invariant: a routine works on whole groups of [`GROUP`] elements, so there is no tail that could round differently.
 
-use crate::dtype::DType;
+use num_traits::Float;
+
+use crate::dtype::{DType, Scalar};
 use crate::ir::Op;
 
 pub(super) const GROUP: usize = 16;
@@ -12,6 +14,25 @@ pub(super) struct Source {
     pub start: *const u8,
     /// All ones for a row, and 0 for a single value.
     pub mask: usize,
+}
+
+impl Source {
+    /// # Safety
+    /// It must hold a `T` at `index`.
+    #[inline(always)]
+    pub unsafe fn element<T: Copy>(self, index: usize) -> T {
+        // SAFETY: the caller vouches for it.
+        unsafe { self.start.cast::<T>().add(index & self.mask).read() }
+    }
+}
+
+/// Fills one group of a register with the element at `from`.
+pub(super) fn splat(size: usize, from: *const u8, register: *mut u8) -> Source {
+    self::with_bits!(size, T => {
+        // SAFETY: callers pass one element of this size, and every register holds at least a group.
+        unsafe { register.cast::<[T; GROUP]>().write([from.cast::<T>().read_unaligned(); GROUP]) }
+    });
+    Source { start: register, mask: 0 }
 }
 
 /// Computes `len` results, rounded up to whole groups. The output may be an operand, but not overlap one otherwise.
@@ -85,6 +106,16 @@ macro_rules! with_bits {
 }
 pub(super) use with_bits;
 
+#[inline(always)]
+pub(super) fn minimum<F: Float>(a: F, b: F) -> F {
+    if (a < b) | a.is_nan() | (a == b) & a.is_sign_negative() { a } else { b }
+}
+
+#[inline(always)]
+pub(super) fn maximum<F: Float>(a: F, b: F) -> F {
+    if (a > b) | a.is_nan() | (a == b) & a.is_sign_positive() { a } else { b }
+}
+
 macro_rules! float_routine {
     ($op:expr, $F:ty) => {
         match $op {
@@ -128,8 +159,8 @@ macro_rules! float_routine {
             Op::Atan2 => routine!(call |a: $F, b: $F| a.atan2(b)),
             Op::Hypot => routine!(call |a: $F, b: $F| a.hypot(b)),
             Op::CopySign => routine!(|a: $F, b: $F| a.copysign(b)),
-            Op::Minimum => routine!(|a: $F, b: $F| if (a < b) | a.is_nan() | (a == b) & a.is_sign_negative() { a } else { b }),
-            Op::Maximum => routine!(|a: $F, b: $F| if (a > b) | a.is_nan() | (a == b) & a.is_sign_positive() { a } else { b }),
+            Op::Minimum => routine!(|a: $F, b: $F| minimum(a, b)),
+            Op::Maximum => routine!(|a: $F, b: $F| maximum(a, b)),
             Op::MulAdd => routine!(|a: $F, b: $F, c: $F| a.mul_add(b, c)),
             Op::Complex => routine!(|a: $F, b: $F| [a, b]),
             Op::Re => routine!(|z: [$F; 2]| z[0]),
@@ -206,4 +237,14 @@ pub(super) fn routine(op: Op, from: DType, to: DType) -> Routine {
         (_, DType::U64) => integer_routine!(op, u64, u64),
         _ => integer_routine!(op, u8, u8),
     }
+}
+
+/// One operation that back ends implement, on single values.
+pub(crate) fn apply(op: Op, operands: [Scalar; 3], to: DType) -> Scalar {
+    let mut groups = [[0_u128; GROUP]; 4];
+    let [sources @ .., result] = groups.each_mut().map(|group| group.as_mut_ptr().cast::<u8>());
+    let source = |k: usize| splat(operands[k].dtype.size(), operands[k].words().as_ptr().cast(), sources[k]);
+    // SAFETY: each holds a group of the widest type.
+    unsafe { routine(op, operands[0].dtype, to)(GROUP, std::array::from_fn(source), result) };
+    Scalar::from_bytes(to, &bytemuck::bytes_of(&groups[3])[..to.size()])
 }

@@ -1,12 +1,17 @@
 //! The private pool of threads. A caller never joins rayon's work stealing, so it may hold a lock, and may itself be
 //! a worker of the user's pool.
 
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::{Condvar, Mutex};
 use rayon::{ThreadPool, ThreadPoolBuilder};
+
+/// A task is worth at least this many additions.
+const TASK_WORK: usize = 1 << 17;
+const MAX_TASKS: usize = 512;
 
 static POOL: OnceLock<Option<ThreadPool>> = OnceLock::new();
 
@@ -86,4 +91,21 @@ pub(crate) fn parallel(count: usize, max_threads: usize, task: &(dyn Fn(usize) +
     batch.work();
     batch.finished.wait_while(&mut batch.unfinished.lock(), |unfinished| *unfinished > 0);
     assert!(!batch.panicked.load(Ordering::Relaxed), "a task of the CPU device panicked");
+}
+
+/// How many tasks work of so many additions is cut into.
+pub(crate) fn tasks_for(work: usize) -> usize {
+    (work / TASK_WORK).clamp(1, MAX_TASKS)
+}
+
+/// The `index`-th of `count` nearly equal shares of `0..total`.
+pub(crate) fn share(total: usize, index: usize, count: usize) -> Range<usize> {
+    let bound = |index: usize| total / count * index + index.min(total % count);
+    bound(index)..bound(index + 1)
+}
+
+/// Calls `task` on all threads with each of up to `count` shares of `0..total`.
+pub(crate) fn in_shares(total: usize, count: usize, task: &(dyn Fn(Range<usize>) + Sync)) {
+    let count = count.min(total);
+    parallel(count, usize::MAX, &|index| task(share(total, index, count)));
 }

@@ -1,0 +1,140 @@
+//! The host's side of one run: it follows the control flow around the global barriers, and queues the sub-kernels.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::faults::Hearing;
+use super::lower::{Memory, Part};
+use super::split::Stage;
+use crate::backend::{Arg, Function, Grid, cpu};
+use crate::dtype::{DType, Scalar};
+use crate::error::Result;
+use crate::fusion::{Lane, Venue};
+use crate::ir::Value;
+use crate::ir::procedure::{Formula, Id, Statement, preamble};
+use crate::kernel::argument::Bound;
+use crate::kernel::loan::Loans;
+use crate::runtime::{Activity, Allocation, Judge, dialect};
+
+/// A host loop hands its launches to the device, and lets that catch up, after so many.
+const BATCH: usize = 64;
+
+pub(super) type Functions = Arc<[Arc<dyn Function>]>;
+
+pub(super) fn index(number: usize) -> Scalar {
+    Scalar::integer(DType::I64, number as i128)
+}
+
+pub(super) struct Host<'a, 'b> {
+    pub lane: &'a Lane,
+    pub hearing: Arc<Hearing>,
+    pub grid: Grid,
+    pub functions: Functions,
+    pub bound: &'a [Bound<'b>],
+    pub loans: &'a Loans,
+    pub shelves: Vec<Allocation>,
+    /// By value; only those that the host keeps are set.
+    pub values: Vec<Scalar>,
+    pub launches: usize,
+}
+
+impl Host<'_, '_> {
+    fn holds(&self, condition: Value) -> bool {
+        self.values[condition].bytes() != [0]
+    }
+
+    pub fn follow(&mut self, stages: &[Stage]) -> Result<()> {
+        for stage in stages {
+            match stage {
+                Stage::Run { part, host } => {
+                    part.map_or(Ok(()), |part| self.launch(part))?;
+                    self.compute(host);
+                }
+                Stage::Branch { condition, then, otherwise, .. } => {
+                    self.follow(if self.holds(*condition) { then } else { otherwise })?;
+                }
+                Stage::Repeat { head, condition, body, .. } => {
+                    while self.follow(head).map(|()| self.holds(*condition))? {
+                        self.follow(body)?;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn compute(&mut self, block: &[Statement]) {
+        for statement in block {
+            match *statement {
+                Statement::Let(value, formula) => self.values[value] = self.evaluate(formula, value),
+                Statement::Assign(variable, value) => self.values[variable] = self.values[value],
+                Statement::If { condition, ref then, ref otherwise } => {
+                    self.compute(if self.holds(condition) { then } else { otherwise });
+                }
+                Statement::Loop { ref head, condition, ref body, .. } => loop {
+                    self.compute(head);
+                    if !self.holds(condition) {
+                        break;
+                    }
+                    self.compute(body);
+                },
+                _ => unreachable!("the host keeps no array"),
+            }
+        }
+    }
+
+    fn evaluate(&self, formula: Formula, value: Value) -> Scalar {
+        match formula {
+            Formula::Apply(op, operands) => {
+                cpu::apply(op, operands.map(|operand| self.values[operand]), self.hearing.plan.trace.types[value])
+            }
+            Formula::Literal(scalar) => scalar,
+            Formula::Copy(original) => self.values[original],
+            Formula::Id(Id::GlobalSize, axis) => index(self.hearing.global[axis]),
+            Formula::Id(Id::LocalSize, axis) => index(self.grid.items[axis]),
+            Formula::Id(Id::GroupCount, axis) => index(self.grid.groups[axis]),
+            _ => unreachable!("the host keeps only what it can compute"),
+        }
+    }
+
+    fn launch(&mut self, number: usize) -> Result<()> {
+        let (runtime, timeline) = (&self.lane.engine().runtime, self.lane.timeline());
+        let Part { procedure, buffers, passed, .. } = &self.hearing.plan.parts[number];
+        let allocation = |memory: Memory| match memory {
+            Memory::Parameter(number) => self.loans.of(number),
+            Memory::Shelf(shelf) => Some(&self.shelves[shelf]),
+        };
+        let mut words: SmallVec<[u64; 24]> = SmallVec::new();
+        [0].iter().chain(&self.hearing.global).chain(&self.grid.items).for_each(|&size| words.push(size as u64));
+        passed.iter().for_each(|&value| words.extend_from_slice(self.values[value].words()));
+        let dialect = dialect(runtime.specs.backend);
+        let grid =
+            Grid { local_bytes: dialect.map_or(0, |dialect| dialect.dynamic_local_bytes(procedure)), ..self.grid };
+        let arguments = || self.bound.iter().map(Bound::to_string).collect::<Vec<_>>().join(", ");
+        let activity = Activity::Launch { name: &procedure.name, grid: Some(&grid), arguments: &arguments };
+        let uses = buffers.iter().filter_map(|&(memory, written)| Some((allocation(memory)?, written)));
+        timeline.enqueue(uses, |queue| {
+            let judge = [Some(self.hearing.clone() as Arc<dyn Judge>)].into_iter();
+            let receipt = runtime.with_fault_records(timeline, judge, |page, record| {
+                words[preamble::RECORD] = record as u64;
+                let mut args: SmallVec<[Arg<'_>; 10]> = SmallVec::new();
+                for &(memory, _) in buffers {
+                    args.push(allocation(memory).map_or(Arg::Null, |allocation| Arg::Buffer(&allocation.memory)));
+                }
+                args.push(Arg::Buffer(page));
+                args.push(Arg::Bytes(bytemuck::cast_slice(&words)));
+                // SAFETY: these are the procedure's parameters. It checks each index of an argument against the length
+                // that it is passed, and the shelves have a slot for each work-item or group.
+                runtime.observe(timeline, activity, || unsafe { queue.launch(&self.functions[number], &grid, &args) })
+            })?;
+            self.hearing.verdict.start(Venue::Device(receipt));
+            Ok(())
+        })?;
+        self.launches += 1;
+        if self.launches.is_multiple_of(BATCH) {
+            runtime.submit(timeline);
+        }
+        Ok(())
+    }
+}

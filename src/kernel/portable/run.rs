@@ -1,0 +1,163 @@
+//! Checks a launch of a portable kernel, and queues its sub-kernels.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::faults::Hearing;
+use super::host::{Functions, Host, index};
+use super::lower::Part;
+use super::trace::{Extent, Given};
+use super::{Arguments, Plan, Portable};
+use crate::backend::{Backend, Grid, Profile, Specs};
+use crate::dtype::{DType, Scalar};
+use crate::error::{Error, Result};
+use crate::fusion::Lane;
+use crate::ir::procedure::Space;
+use crate::kernel::Launch;
+use crate::kernel::argument::{Bound, BoundList};
+use crate::kernel::loan::Loans;
+use crate::layout::{Shape, checked_len};
+use crate::runtime::Runtime;
+use crate::stream::Stream;
+
+/// No device is asked for larger groups, so that what runs on one runs on the others.
+const MAX_ITEMS: usize = 1024;
+/// A group that the library picks is a multiple of this, on every device.
+const MULTIPLE: usize = 32;
+/// Drivers for CPUs keep the private arrays of a whole group on one stack.
+const MAX_GROUP_PRIVATE_BYTES: usize = 4 << 20;
+
+/// The sub-kernels, for each device and each size of group that they have been compiled for.
+pub(super) type Compiled = Mutex<Vec<(&'static Runtime, Option<[usize; 3]>, Functions)>>;
+
+impl Stream {
+    /// Queues a portable kernel, with a tuple of [`Argument`](super::Argument)s. Exactly the launch's `global`
+    /// work-items run. It waits for them only if host memory is borrowed with `&mut`.
+    ///
+    /// A launch that is refused changes nothing. An index that is out of range fails all `&mut` arguments, so that
+    /// their reads, and the stream's next `sync`, return the error.
+    pub fn run<P>(&self, kernel: &Portable<P>, launch: Launch, arguments: impl Arguments<P>) -> Result<()> {
+        let mut bound = BoundList::new();
+        arguments.bind_all(&self.lane, &mut bound)?;
+        let compile = |group| kernel.functions(&self.lane.engine().runtime, group);
+        run(&self.lane, (&kernel.plan, kernel.finds_races), &compile, launch, &mut bound)
+    }
+}
+
+impl<P> Portable<P> {
+    fn functions(&self, runtime: &'static Runtime, group: Option<[usize; 3]>) -> Result<Functions> {
+        let mut compiled = self.compiled.lock();
+        if let Some(known) = compiled.iter().find(|known| std::ptr::eq(known.0, runtime) && known.1 == group) {
+            return Ok(known.2.clone());
+        }
+        let procedures = self.procedures(runtime.specs.backend, group);
+        let functions: Functions = procedures.map(|procedure| runtime.function(&procedure)).collect::<Result<_>>()?;
+        compiled.push((runtime, group, functions.clone()));
+        Ok(functions)
+    }
+}
+
+impl Plan {
+    fn check_shapes(&self, shapes: &[Shape]) -> Result<(), String> {
+        for traced in &self.trace.arrays {
+            let Extent::Parameter { number, rank, least_rank } = traced.extent else { continue };
+            let shape = &shapes[number][..];
+            if rank.is_some_and(|rank| rank != shape.len()) || shape.len() < least_rank {
+                let wanted = rank
+                    .filter(|&rank| rank >= least_rank)
+                    .map_or(format!("at least {least_rank}"), |rank| rank.to_string());
+                return Err(format!("argument {} must have {wanted} axes, and has shape {shape:?}", number + 1));
+            }
+        }
+        Ok(())
+    }
+
+    /// The exact work-items of a launch whose groups may have so many, and those groups.
+    fn grid(&self, launch: Launch, specs: &Specs, max_items: usize) -> Result<([usize; 3], Grid), String> {
+        let profile = Profile { max_items, multiple: MULTIPLE, ..Profile::unlimited(String::new()) };
+        let grid = launch.to_grid(specs, &profile)?;
+        let (global, items) = (launch.items(grid.items), grid.items.iter().product::<usize>());
+        if checked_len("launch", &global, DType::U8).is_err() {
+            return Err(format!("{:?} work-items are too many to count", &global[..grid.rank]));
+        }
+        if launch.dynamic_bytes() > 0 {
+            return Err("it takes no `local_bytes`; its closure makes local arrays".into());
+        }
+        let divides = (0..3).all(|axis| global[axis].is_multiple_of(grid.items[axis]));
+        if self.trace.has_groups() && !(launch.group().is_some() && divides) {
+            let (global, local) = (&global[..grid.rank], launch.group().map(|group| group[..grid.rank].to_vec()));
+            let given = local.map_or("none".into(), |local| format!("{local:?}"));
+            return Err(format!(
+                "its local arrays or barriers need a `local` that divides {global:?}, and it has {given}"
+            ));
+        }
+        for Part { procedure, buffers, .. } in &self.parts {
+            let private = procedure.arrays.iter().filter(|array| matches!(array.space, Space::Private(_)));
+            let needs = [
+                ("local memory", procedure.local_bytes(), specs.local_bytes),
+                (
+                    "private arrays a group",
+                    items * private.map(|array| array.bytes()).sum::<usize>(),
+                    MAX_GROUP_PRIVATE_BYTES,
+                ),
+                ("arguments", size_of::<u64>() * (procedure.words + buffers.len() + 1), specs.parameter_bytes),
+            ];
+            if let Some((what, bytes, limit)) = needs.into_iter().find(|&(_, bytes, limit)| bytes > limit) {
+                return Err(format!("it asks for {bytes} bytes of {what}; {} allows {limit}", specs.name));
+            }
+        }
+        Ok((global, grid))
+    }
+}
+
+fn run(
+    lane: &Lane,
+    (plan, finds_races): (&Arc<Plan>, bool),
+    compile: &dyn Fn(Option<[usize; 3]>) -> Result<Functions>,
+    launch: Launch,
+    bound: &mut BoundList<'_>,
+) -> Result<()> {
+    let (specs, refusal) = (&lane.engine().runtime.specs, |reason| Error::Launch { kernel: plan.name.clone(), reason });
+    bound.iter().filter_map(Bound::handle).try_for_each(|handle| lane.check_device("run a kernel", handle.lane()))?;
+    if finds_races && specs.backend != Backend::Cpu {
+        return Err(refusal(format!("only the CPU device checks for races, and not {specs}")));
+    }
+    let shape =
+        |argument: &Bound<'_>| argument.handle().map_or_else(Shape::new, |handle| Shape::from_slice(handle.shape()));
+    let shapes: Vec<Shape> = bound.iter().map(shape).collect();
+    plan.check_shapes(&shapes).map_err(refusal)?;
+    let (global, mut grid) = plan.grid(launch, specs, specs.max_items.min(MAX_ITEMS)).map_err(refusal)?;
+    if global.contains(&0) {
+        return Ok(());
+    }
+    let functions = compile(launch.group())?;
+    let most = functions.iter().map(|function| function.profile().max_items).min().unwrap_or(MAX_ITEMS);
+    if launch.group().is_none() && most < grid.items.iter().product() {
+        grid = plan.grid(launch, specs, most).map_err(refusal)?.1;
+    }
+
+    let loans = Loans::take(bound)?;
+    let shelves = plan.saving.shelves.iter().map(|shelf| {
+        let owners = if shelf.per_group { grid.groups } else { global }.iter().product();
+        lane.allocate(checked_len("save", &[owners, shelf.slots], shelf.dtype)? * shelf.dtype.size())
+    });
+    let shelves = shelves.collect::<Result<Vec<_>>>()?;
+    let mut values = vec![Scalar::integer(DType::Bool, 0); plan.trace.types.len()];
+    for &(value, given) in &plan.trace.givens {
+        values[value] = match given {
+            Given::Scalar(number) => bound[number].scalar().expect("the arguments have the parameters' types"),
+            Given::Len(number) => index(shapes[number].iter().product()),
+            Given::AxisLen(number, axis) => index(shapes[number][axis]),
+        };
+    }
+    let (mut doubts, verdict) = (Loans::doubts(bound), lane.verdict());
+    doubts.add(&verdict.doubts());
+    let hearing = Arc::new(Hearing { verdict, plan: plan.clone(), shapes, global, local: grid.items, rank: grid.rank });
+    let mut host = Host { lane, hearing, grid, functions, bound, loans: &loans, shelves, values, launches: 0 };
+    // The sub-kernels before one that the driver refuses have run.
+    let queued = host.follow(&plan.stages).inspect_err(|error| host.hearing.verdict.inherit(error.clone()));
+    drop(host);
+    lane.engine().runtime.submit(lane.timeline());
+    queued.and(loans.give_back(bound, &doubts, true))
+}
