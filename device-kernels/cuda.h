@@ -29,13 +29,11 @@ typedef double2 c64;
 #define f32_to_bits(x) __float_as_uint(x)
 #define f64_to_bits(x) ((u64)__double_as_longlong(x))
 
-#define ANY_KERNEL extern "C" __global__ void
 #define GROUP_KERNEL(x, y, z) KERNEL(x * y * z)
 #define LOCAL_POINTER
 #define ALONG(axis, sizes) (axis == 0 ? sizes.x : axis == 1 ? sizes.y : sizes.z)
 #define GROUP_ID(axis) ALONG(axis, blockIdx)
 #define LOCAL_ID(axis) ALONG(axis, threadIdx)
-#define LOCAL_SIZE(axis) ALONG(axis, blockDim)
 #define GROUP_COUNT(axis) ALONG(axis, gridDim)
 #define FULL_BARRIER __syncthreads()
 

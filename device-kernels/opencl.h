@@ -33,12 +33,10 @@ typedef double2 c64;
 #define f32_to_bits(x) as_uint(x)
 #define f64_to_bits(x) as_ulong(x)
 
-#define ANY_KERNEL kernel void
 #define GROUP_KERNEL(x, y, z) kernel __attribute__((reqd_work_group_size(x, y, z))) void
 #define LOCAL_POINTER local
 #define GROUP_ID(axis) get_group_id(axis)
 #define LOCAL_ID(axis) get_local_id(axis)
-#define LOCAL_SIZE(axis) get_local_size(axis)
 #define GROUP_COUNT(axis) get_num_groups(axis)
 #define FULL_BARRIER barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
 

@@ -139,6 +139,14 @@ impl Scalar {
         }
     }
 
+    /// The value of an integer or a `bool`.
+    pub(crate) fn as_integer(&self) -> Option<i128> {
+        let (bits, unused) = (self.bits[0], 64_u32.saturating_sub(self.dtype.bits()));
+        let value =
+            if self.dtype.is_signed_integer() { ((bits << unused) as i64 >> unused).into() } else { bits.into() };
+        (!self.dtype.real().is_float()).then_some(value)
+    }
+
     pub(crate) fn bytes(&self) -> &[u8] {
         &bytemuck::bytes_of(&self.bits)[..self.dtype.size()]
     }
@@ -163,10 +171,7 @@ impl fmt::Display for Scalar {
             Some([re, im]) if dtype.is_complex() => write!(f, "{dtype}({}, {})", part(re), part(im)),
             Some([re, _]) => write!(f, "{}_{dtype}", part(re)),
             None if dtype == DType::Bool => write!(f, "{}", bits != 0),
-            None if dtype.is_signed_integer() => {
-                write!(f, "{}_{dtype}", (bits << (64 - dtype.bits())) as i64 >> (64 - dtype.bits()))
-            }
-            None => write!(f, "{bits}_{dtype}"),
+            None => write!(f, "{}_{dtype}", self.as_integer().unwrap_or_default()),
         }
     }
 }

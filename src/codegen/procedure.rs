@@ -54,12 +54,10 @@ impl Writer<'_> {
     }
 
     fn signature(&mut self, has_atomics: bool) {
-        let (Procedure { name, words, cooperates, group, arrays, .. }, text) = (self.procedure, &mut self.text);
+        let (Procedure { name, words, cooperates, group: [x, y, z], arrays, .. }, text) =
+            (self.procedure, &mut self.text);
         emit!(text, "typedef struct {{ u64 word[{words}]; }} Words;\n");
-        match group {
-            Some([x, y, z]) => emit!(text, "GROUP_KERNEL({x}, {y}, {z}) {name}("),
-            None => emit!(text, "ANY_KERNEL {name}("),
-        }
+        emit!(text, "GROUP_KERNEL({x}, {y}, {z}) {name}(");
         for (number, array) in arrays.iter().enumerate() {
             let Space::Global { written } = array.space else { continue };
             // A compiler may move an access through a restricted pointer across a barrier.
@@ -103,30 +101,38 @@ impl Writer<'_> {
 
     fn id(&self, id: Id, axis: usize) -> String {
         let part = |id: Id| self.id(id, axis);
-        match (id, self.procedure.group.map(|group| group[axis])) {
-            (Id::Global, _) => format!("({} * {} + {})", part(Id::Group), part(Id::LocalSize), part(Id::Local)),
-            // The bound lets the compiler drop most checks of local arrays.
-            (Id::Local, Some(size)) => format!("(i64)min((u32)LOCAL_ID({axis}), {}u)", size - 1),
-            (Id::Local, None) => format!("(i64)(u32)LOCAL_ID({axis})"),
-            (Id::Group, _) => format!("(i64)(u32)GROUP_ID({axis})"),
-            (Id::GlobalSize, _) => format!("(i64)args.word[{}]", preamble::GLOBAL + axis),
-            (Id::LocalSize, Some(size)) => format!("(i64){size}"),
-            (Id::LocalSize, None) => format!("(i64)(u32)LOCAL_SIZE({axis})"),
-            (Id::GroupCount, _) => format!("(i64)(u32)GROUP_COUNT({axis})"),
+        match id {
+            Id::Global => format!("({} * {} + {})", part(Id::Group), part(Id::LocalSize), part(Id::Local)),
+            Id::Local if self.procedure.group[axis] == 1 => "(i64)0".into(),
+            Id::Local => format!("(i64)(u32)LOCAL_ID({axis})"),
+            Id::Group => format!("(i64)(u32)GROUP_ID({axis})"),
+            Id::GlobalSize => format!("(i64)args.word[{}]", preamble::GLOBAL + axis),
+            Id::LocalSize => format!("(i64){}", self.procedure.group[axis]),
+            Id::GroupCount => format!("(i64)(u32)GROUP_COUNT({axis})"),
         }
+    }
+
+    /// Where a proof has made only some of its `i64`s narrow, it takes 64 bits.
+    fn operation(&self, op: Op, values: &[Value], dtype: DType) -> String {
+        let types = || values.iter().map(|&value| self.procedure.types[value]);
+        let is_wide = op != Op::Cast && types().chain([dtype]).any(|own| own == DType::I64);
+        let widened = |own: DType| if is_wide && own == DType::I32 { DType::I64 } else { own };
+        let spell = |(value, own)| if widened(own) == own { format!("v{value}") } else { format!("(i64)v{value}") };
+        let operands: Vec<String> = values.iter().zip(types()).map(spell).collect();
+        self.dialect.operation(op, &operands, widened(self.procedure.types[values[0]]), widened(dtype))
     }
 
     fn formula(&self, formula: Formula, dtype: DType) -> String {
         match formula {
-            Formula::Apply(op, values) => {
-                let operands: Vec<_> = values[..op.arity()].iter().map(|value| format!("v{value}")).collect();
-                self.dialect.operation(op, &operands, self.procedure.types[values[0]], dtype)
-            }
+            Formula::Apply(op, values) => self.operation(op, &values[..op.arity()], dtype),
             Formula::Literal(scalar) => self.dialect.literal(scalar),
             Formula::Argument(first) => self.dialect.value_of_bits(dtype, &|k| format!("args.word[{}]", first + k)),
             Formula::Id(id, axis) => self.id(id, axis),
             Formula::Copy(value) => format!("v{value}"),
-            Formula::Check { index, len, .. } => format!("(u64)v{index} < (u64)v{len}"),
+            Formula::Check { index, len, .. } => {
+                let bits = self.procedure.types[index].bits().max(self.procedure.types[len].bits());
+                format!("(u{bits})v{index} < (u{bits})v{len}")
+            }
             Formula::Load(element) => guarded(element, format!("array{}[v{}]", element.array, element.offset), dtype),
             Formula::Atomic(op, element @ Element { array, offset, .. }, value) => guarded(
                 element,

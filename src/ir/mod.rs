@@ -7,11 +7,13 @@ mod complex;
 mod expand;
 mod op;
 pub(crate) mod procedure;
+mod ranges;
 
 pub(crate) use analysis::{Level, Stage};
 pub(crate) use expand::expansion;
 pub(crate) use op::{Op, Reducer};
 pub(crate) use procedure::{Fault, Procedure};
+pub(crate) use ranges::Proof;
 
 use crate::dtype::{DType, Scalar};
 

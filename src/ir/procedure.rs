@@ -44,7 +44,7 @@ pub(crate) struct Element {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Formula {
-    /// An operation that back ends implement, on the first [`Op::arity`] values.
+    /// An operation that back ends implement, on the first [`Op::arity`] values. None is a variable.
     Apply(Op, [Value; 3]),
     Literal(Scalar),
     /// A scalar argument, from this word on.
@@ -119,10 +119,9 @@ pub(crate) mod preamble {
 
     /// The number of the launch's fault record.
     pub const RECORD: Word = 0;
-    /// The work-items of the launch, and of a group, along three axes each.
+    /// The work-items of the launch, along three axes.
     pub const GLOBAL: Word = 1;
-    pub const LOCAL: Word = 4;
-    pub const LEN: usize = 7;
+    pub const LEN: usize = 4;
 }
 
 /// Its parameters are its global arrays in order, a page of fault records, and its words.
@@ -135,10 +134,10 @@ pub(crate) struct Procedure {
     pub types: Arc<[DType]>,
     pub arrays: Vec<Array>,
     pub words: usize,
-    /// Whether the work-items of a group share memory or barriers. Its size is then fixed, and divides the launch.
+    /// The size of a group.
+    pub group: [usize; 3],
+    /// Whether the work-items of a group share memory or barriers. Its size then divides the launch.
     pub cooperates: bool,
-    /// The size of a group, if that is fixed.
-    pub group: Option<[usize; 3]>,
     /// Whether the CPU device looks for races.
     pub finds_races: bool,
 }
@@ -170,6 +169,17 @@ impl Statement {
             }
             _ => [&[], &[]],
         }
+    }
+
+    pub fn blocks_mut(&mut self) -> impl Iterator<Item = &mut Block> {
+        match self {
+            Self::If { then: first, otherwise: second, .. } | Self::Loop { head: first, body: second, .. } => {
+                Some([first, second])
+            }
+            _ => None,
+        }
+        .into_iter()
+        .flatten()
     }
 
     pub fn element(&self) -> Option<&Element> {

@@ -183,7 +183,13 @@ impl Builder {
         step: impl Operand<i64>,
         body: impl FnOnce(Val<i64>),
     ) {
-        let (end, step, place) = (Val::of(&end), Val::of(&step), Location::caller());
+        let (start, mut end, step, place) = (Val::of(&start), Val::of(&end), Val::of(&step), Location::caller());
+        // The tightest end lets a launch prove more checks.
+        if let [Some(start), Some(bound), Some(step @ 1..)] = [start, end, step].map(|own| own.literal())
+            && start < bound
+        {
+            end = self.constant((bound - (bound - start - 1) % step) as i64);
+        }
         let counter = self.var(step.greater(0).if_else(start, end));
         // `index + step` may overflow.
         let next = |index: Val<i64>| (end - index).cast::<u64>().greater(step.cast::<u64>()).if_else(index + step, end);

@@ -7,7 +7,8 @@ use smallvec::SmallVec;
 use super::faults::Hearing;
 use super::lower::{Memory, Part};
 use super::split::Stage;
-use crate::backend::{Arg, Function, Grid, cpu};
+use super::variants::Variant;
+use crate::backend::{Arg, Grid, cpu};
 use crate::dtype::{DType, Scalar};
 use crate::error::Result;
 use crate::fusion::{Lane, Venue};
@@ -20,8 +21,6 @@ use crate::runtime::{Activity, Allocation, Judge, dialect};
 /// A host loop hands its launches to the device, and lets that catch up, after so many.
 const BATCH: usize = 64;
 
-pub(super) type Functions = Arc<[Arc<dyn Function>]>;
-
 pub(super) fn index(number: usize) -> Scalar {
     Scalar::integer(DType::I64, number as i128)
 }
@@ -30,7 +29,7 @@ pub(super) struct Host<'a, 'b> {
     pub lane: &'a Lane,
     pub hearing: Arc<Hearing>,
     pub grid: Grid,
-    pub functions: Functions,
+    pub variants: Arc<[Variant]>,
     pub bound: &'a [Bound<'b>],
     pub loans: &'a Loans,
     pub shelves: Vec<Allocation>,
@@ -106,8 +105,9 @@ impl Host<'_, '_> {
             Memory::Shelf(shelf) => Some(&self.shelves[shelf]),
         };
         let mut words: SmallVec<[u64; 24]> = SmallVec::new();
-        [0].iter().chain(&self.hearing.global).chain(&self.grid.items).for_each(|&size| words.push(size as u64));
+        [0].iter().chain(&self.hearing.global).for_each(|&size| words.push(size as u64));
         passed.iter().for_each(|&value| words.extend_from_slice(self.values[value].words()));
+        let function = self.variants[number].function(runtime, &words)?;
         let dialect = dialect(runtime.specs.backend);
         let grid =
             Grid { local_bytes: dialect.map_or(0, |dialect| dialect.dynamic_local_bytes(procedure)), ..self.grid };
@@ -124,9 +124,9 @@ impl Host<'_, '_> {
                 }
                 args.push(Arg::Buffer(page));
                 args.push(Arg::Bytes(bytemuck::cast_slice(&words)));
-                // SAFETY: these are the procedure's parameters. It checks each index of an argument against the length
+                // SAFETY: these are the procedure's parameters. Each index is checked or proved against the length
                 // that it is passed, and the shelves have a slot for each work-item or group.
-                runtime.observe(timeline, activity, || unsafe { queue.launch(&self.functions[number], &grid, &args) })
+                runtime.observe(timeline, activity, || unsafe { queue.launch(&function, &grid, &args) })
             })?;
             self.hearing.verdict.start(Venue::Device(receipt));
             Ok(())

@@ -81,8 +81,16 @@ impl Lowering<'_> {
             used.into_iter().map(|(array, written)| self.declare(array, written)).unzip();
         let cooperates =
             contains(&body, &|statement| *statement == BARRIER) || arrays.iter().any(|array| array.local_bytes() > 0);
-        let procedure =
-            Procedure { name, body, types: Arc::default(), arrays, words, cooperates, group: None, finds_races: false };
+        let procedure = Procedure {
+            name,
+            body,
+            types: Arc::default(),
+            arrays,
+            words,
+            cooperates,
+            group: [1; 3],
+            finds_races: false,
+        };
         Part { procedure, buffers: buffers.into_iter().flatten().collect(), passed, restores, saves }
     }
 
@@ -218,13 +226,16 @@ impl Lowering<'_> {
             Space::Global { .. } => unreachable!("an argument is not held"),
         };
         let (len, zero) = (self.number(len), self.number(0));
-        let (counter, mut condition) = (self.define(Formula::Copy(zero), DType::I64), 0);
-        let head = self.nested(|own| condition = own.apply(Op::Less, counter, len));
+        let (counter, mut start, mut condition) = (self.define(Formula::Copy(zero), DType::I64), 0, 0);
+        let head = self.nested(|own| {
+            start = own.define(Formula::Copy(counter), DType::I64);
+            condition = own.apply(Op::Less, start, len);
+        });
         let body = self.nested(|own| {
-            let offset = own.apply(Op::Add, counter, own_offset);
+            let offset = own.apply(Op::Add, start, own_offset);
             let (condition, then) = (own.apply(Op::Less, offset, len), own.nested(|own| each(own, offset)));
             own.block.push(Statement::If { condition, then, otherwise: Block::new() });
-            let next = own.apply(Op::Add, counter, step);
+            let next = own.apply(Op::Add, start, step);
             own.block.push(Statement::Assign(counter, next));
         });
         self.block.push(Statement::Loop { head, condition, body, ends_on_fault: false });
@@ -258,12 +269,10 @@ fn renumber(block: &mut Block, used: &mut Vec<(usize, bool)>) {
         let (element, written) = match statement {
             Statement::Let(_, Formula::Load(element)) => (element, false),
             Statement::Let(_, Formula::Atomic(_, element, _)) | Statement::Store(element, _) => (element, true),
-            Statement::If { then: first, otherwise: second, .. }
-            | Statement::Loop { head: first, body: second, .. } => {
-                [first, second].into_iter().for_each(|inner| renumber(inner, used));
+            _ => {
+                statement.blocks_mut().for_each(|inner| renumber(inner, used));
                 continue;
             }
-            _ => continue,
         };
         element.array = used.iter().position(|known| known.0 == element.array).unwrap_or_else(|| {
             used.push((element.array, false));

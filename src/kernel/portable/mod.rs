@@ -50,6 +50,7 @@ mod schedule;
 mod split;
 mod trace;
 mod value;
+mod variants;
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -64,13 +65,13 @@ pub use value::{Factor, Operand, Val, Var};
 use crate::backend::Backend;
 use crate::error::{Error, Result};
 use crate::ir::Procedure;
-use crate::kernel::Launch;
 use crate::runtime::{Buildable, dialect};
 use lower::Part;
 use saving::Saving;
 use split::Stage;
 use trace::Trace;
 use value::Val as Subject;
+use variants::Variants;
 
 const MAX_NAME_LEN: usize = 64;
 
@@ -86,8 +87,7 @@ struct Plan {
 /// A kernel for every device, whose parameters are the tuple `P`. See the [module](self).
 pub struct Portable<P> {
     plan: Arc<Plan>,
-    finds_races: bool,
-    compiled: Arc<run::Compiled>,
+    variants: Arc<Variants>,
     parameters: PhantomData<fn() -> P>,
 }
 
@@ -114,7 +114,7 @@ impl<P: Parameters> Portable<P> {
         let saving = Saving::arrange(&trace, &stretches);
         let parts = lower::lower(name, &trace, &levels, &saving, stretches);
         let plan = Arc::new(Plan { name: name.into(), trace, stages, saving, parts });
-        Ok(Self { plan, finds_races: false, compiled: Arc::default(), parameters: PhantomData })
+        Ok(Self { plan, variants: Arc::default(), parameters: PhantomData })
     }
 }
 
@@ -129,10 +129,13 @@ impl<P> Portable<P> {
         Schedule::of(&self.plan)
     }
 
-    /// The text of each sub-kernel, as a back end compiles it for a launch. The CPU device has none.
-    pub fn sources(&self, backend: Backend, launch: Launch) -> Vec<String> {
-        let procedures = self.procedures(backend, launch.group());
-        procedures.filter_map(|procedure| Some(procedure.text(dialect(backend)?))).collect()
+    /// The text of each sub-kernel, for a back end and a size of group. The CPU device has none.
+    ///
+    /// A launch drops the checks that it proves needless, and narrows the indices that fit 32 bits.
+    /// `OFFLOAD_DEBUG=3` prints that text.
+    pub fn sources(&self, backend: Backend, group: [usize; 3]) -> Vec<String> {
+        let text = |part: &Part| Some(Procedure { group, ..part.procedure.clone() }.text(dialect(backend)?));
+        self.plan.parts.iter().filter_map(text).collect()
     }
 
     /// The same kernel, watched for missing barriers. Only the CPU device runs it, slowly and on one thread.
@@ -141,20 +144,13 @@ impl<P> Portable<P> {
     /// change it atomically. The error names the array, the element, the two lines and the two work-items.
     #[must_use]
     pub fn checking_races(&self) -> Self {
-        Self { finds_races: true, compiled: Arc::default(), ..self.clone() }
-    }
-
-    fn procedures(&self, backend: Backend, group: Option<[usize; 3]>) -> impl Iterator<Item = Procedure> {
-        self.plan.parts.iter().map(move |Part { procedure, .. }| {
-            let group = group.filter(|_| procedure.cooperates || backend != Backend::Cpu);
-            Procedure { group, finds_races: self.finds_races, ..procedure.clone() }
-        })
+        Self { variants: Arc::new(Variants::finding_races()), ..self.clone() }
     }
 }
 
 impl<P> Clone for Portable<P> {
     fn clone(&self) -> Self {
-        Self { plan: self.plan.clone(), compiled: self.compiled.clone(), ..*self }
+        Self { plan: self.plan.clone(), variants: self.variants.clone(), parameters: PhantomData }
     }
 }
 

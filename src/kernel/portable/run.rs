@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-
 use super::faults::Hearing;
-use super::host::{Functions, Host, index};
+use super::host::{Host, index};
 use super::lower::Part;
 use super::trace::{Extent, Given};
+use super::variants::Variants;
 use super::{Arguments, Plan, Portable};
 use crate::backend::{Backend, Grid, Profile, Specs};
 use crate::dtype::{DType, Scalar};
@@ -18,7 +17,6 @@ use crate::kernel::Launch;
 use crate::kernel::argument::{Bound, BoundList};
 use crate::kernel::loan::Loans;
 use crate::layout::{Shape, checked_len};
-use crate::runtime::Runtime;
 use crate::stream::Stream;
 
 /// No device is asked for larger groups, so that what runs on one runs on the others.
@@ -27,9 +25,6 @@ const MAX_ITEMS: usize = 1024;
 const MULTIPLE: usize = 32;
 /// Drivers for CPUs keep the private arrays of a whole group on one stack.
 const MAX_GROUP_PRIVATE_BYTES: usize = 4 << 20;
-
-/// The sub-kernels, for each device and each size of group that they have been compiled for.
-pub(super) type Compiled = Mutex<Vec<(&'static Runtime, Option<[usize; 3]>, Functions)>>;
 
 impl Stream {
     /// Queues a portable kernel, with a tuple of [`Argument`](super::Argument)s. Exactly the launch's `global`
@@ -40,21 +35,7 @@ impl Stream {
     pub fn run<P>(&self, kernel: &Portable<P>, launch: Launch, arguments: impl Arguments<P>) -> Result<()> {
         let mut bound = BoundList::new();
         arguments.bind_all(&self.lane, &mut bound)?;
-        let compile = |group| kernel.functions(&self.lane.engine().runtime, group);
-        run(&self.lane, (&kernel.plan, kernel.finds_races), &compile, launch, &mut bound)
-    }
-}
-
-impl<P> Portable<P> {
-    fn functions(&self, runtime: &'static Runtime, group: Option<[usize; 3]>) -> Result<Functions> {
-        let mut compiled = self.compiled.lock();
-        if let Some(known) = compiled.iter().find(|known| std::ptr::eq(known.0, runtime) && known.1 == group) {
-            return Ok(known.2.clone());
-        }
-        let procedures = self.procedures(runtime.specs.backend, group);
-        let functions: Functions = procedures.map(|procedure| runtime.function(&procedure)).collect::<Result<_>>()?;
-        compiled.push((runtime, group, functions.clone()));
-        Ok(functions)
+        run(&self.lane, &kernel.plan, &kernel.variants, launch, &mut bound)
     }
 }
 
@@ -73,9 +54,13 @@ impl Plan {
         Ok(())
     }
 
-    /// The exact work-items of a launch whose groups may have so many, and those groups.
-    fn grid(&self, launch: Launch, specs: &Specs, max_items: usize) -> Result<([usize; 3], Grid), String> {
-        let profile = Profile { max_items, multiple: MULTIPLE, ..Profile::unlimited(String::new()) };
+    /// The exact work-items of a launch, and its groups.
+    fn grid(&self, launch: Launch, specs: &Specs) -> Result<([usize; 3], Grid), String> {
+        let profile = Profile {
+            max_items: specs.max_items.min(MAX_ITEMS),
+            multiple: MULTIPLE,
+            ..Profile::unlimited(String::new())
+        };
         let grid = launch.to_grid(specs, &profile)?;
         let (global, items) = (launch.items(grid.items), grid.items.iter().product::<usize>());
         if checked_len("launch", &global, DType::U8).is_err() {
@@ -111,31 +96,21 @@ impl Plan {
     }
 }
 
-fn run(
-    lane: &Lane,
-    (plan, finds_races): (&Arc<Plan>, bool),
-    compile: &dyn Fn(Option<[usize; 3]>) -> Result<Functions>,
-    launch: Launch,
-    bound: &mut BoundList<'_>,
-) -> Result<()> {
+fn run(lane: &Lane, plan: &Arc<Plan>, variants: &Variants, launch: Launch, bound: &mut BoundList<'_>) -> Result<()> {
     let (specs, refusal) = (&lane.engine().runtime.specs, |reason| Error::Launch { kernel: plan.name.clone(), reason });
     bound.iter().filter_map(Bound::handle).try_for_each(|handle| lane.check_device("run a kernel", handle.lane()))?;
-    if finds_races && specs.backend != Backend::Cpu {
+    if variants.finds_races && specs.backend != Backend::Cpu {
         return Err(refusal(format!("only the CPU device checks for races, and not {specs}")));
     }
     let shape =
         |argument: &Bound<'_>| argument.handle().map_or_else(Shape::new, |handle| Shape::from_slice(handle.shape()));
     let shapes: Vec<Shape> = bound.iter().map(shape).collect();
     plan.check_shapes(&shapes).map_err(refusal)?;
-    let (global, mut grid) = plan.grid(launch, specs, specs.max_items.min(MAX_ITEMS)).map_err(refusal)?;
+    let (global, grid) = plan.grid(launch, specs).map_err(refusal)?;
     if global.contains(&0) {
         return Ok(());
     }
-    let functions = compile(launch.group())?;
-    let most = functions.iter().map(|function| function.profile().max_items).min().unwrap_or(MAX_ITEMS);
-    if launch.group().is_none() && most < grid.items.iter().product() {
-        grid = plan.grid(launch, specs, most).map_err(refusal)?.1;
-    }
+    let variants = variants.of(&plan.parts, (&lane.engine().runtime, grid.items))?;
 
     let loans = Loans::take(bound)?;
     let shelves = plan.saving.shelves.iter().map(|shelf| {
@@ -154,8 +129,8 @@ fn run(
     let (mut doubts, verdict) = (Loans::doubts(bound), lane.verdict());
     doubts.add(&verdict.doubts());
     let hearing = Arc::new(Hearing { verdict, plan: plan.clone(), shapes, global, local: grid.items, rank: grid.rank });
-    let mut host = Host { lane, hearing, grid, functions, bound, loans: &loans, shelves, values, launches: 0 };
-    // The sub-kernels before one that the driver refuses have run.
+    let mut host = Host { lane, hearing, grid, variants, bound, loans: &loans, shelves, values, launches: 0 };
+    // The sub-kernels before one that cannot be built or launched have run.
     let queued = host.follow(&plan.stages).inspect_err(|error| host.hearing.verdict.inherit(error.clone()));
     drop(host);
     lane.engine().runtime.submit(lane.timeline());

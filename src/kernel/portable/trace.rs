@@ -103,7 +103,7 @@ pub(super) struct Trace {
     /// The place of each `when` and loop that holds a global barrier, inner ones first.
     pub host_places: Vec<Place>,
     frames: Vec<Frame>,
-    /// What each variable was last given, and in which scope.
+    /// What each variable was last given or seen to hold, and in which scope.
     latest: FxHashMap<Value, (Value, usize)>,
     statements: usize,
     misuse: Option<Misuse>,
@@ -327,7 +327,11 @@ impl Trace {
         let is_sure = |scope: &Scope| scope.is_open && scope.loops == self.scopes[present].loops;
         match self.latest.get(&variable) {
             Some(&(value, scope)) if is_sure(&self.scopes[scope]) => value,
-            _ => self.define(Formula::Copy(variable), self.types[variable], place),
+            _ => {
+                let value = self.define(Formula::Copy(variable), self.types[variable], place);
+                self.latest.insert(variable, (value, present));
+                value
+            }
         }
     }
 }

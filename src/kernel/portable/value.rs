@@ -8,6 +8,7 @@ use num_complex::Complex;
 use super::trace::{self, Place, Token, Trace};
 use crate::array::{Element, Float, scalar};
 use crate::dtype::Scalar;
+use crate::ir::procedure::Formula;
 use crate::ir::{Op, Value};
 
 /// A number that each work-item has for itself. It has the operators and functions of an
@@ -98,6 +99,14 @@ impl<T: Element> Val<T> {
         trace::with(|trace, place| {
             let value = trace.term(&operand.term(), place);
             trace.val(value)
+        })
+    }
+
+    /// Its value, if it is a constant integer.
+    pub(super) fn literal(&self) -> Option<i128> {
+        trace::with(|trace, place| {
+            let value = trace.term(&self.own(), place);
+            if let Some(Formula::Literal(scalar)) = trace.origins[value].formula { scalar.as_integer() } else { None }
         })
     }
 

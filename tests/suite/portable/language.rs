@@ -161,6 +161,7 @@ fn loops_run_as_often_as_each_work_item_needs() {
             n *= 0;
             k.for_range(5, i % 9, |j| sum += j);
             k.for_steps(i64::MAX - 10, i64::MAX, i % 7 - 1, |_| n += 1);
+            k.for_steps(-3, 5, 4, |j| sum += j + 1);
             out.set(i, steps * 10_000 + sum * 100 + n);
         })?;
         let mut out = vec![0_i64; 3000];

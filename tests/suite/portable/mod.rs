@@ -1,5 +1,7 @@
 //! Portable kernels.
 
+#![allow(clippy::type_complexity, reason = "a kernel lists its parameters as one tuple")]
+
 mod faults;
 mod interpreter;
 mod language;

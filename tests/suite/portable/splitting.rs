@@ -105,9 +105,9 @@ fn a_sub_kernel_receives_only_what_it_uses() -> Outcome {
     let received: Vec<_> =
         schedule.sub_kernels().iter().map(|kernel| (kernel.arrays.clone(), kernel.scalars)).collect();
     assert_eq!(received, [(vec![0, 2], 3), (vec![0, 1], 2)]);
-    let sources = kernel.sources(Backend::Cuda, Launch::global([8]));
+    let sources = kernel.sources(Backend::Cuda, [8, 1, 1]);
     assert_mentions(&sources[1], &["two_part2(", "const f32 *RESTRICT array0"]);
-    assert!(!sources[1].contains("array2") && kernel.sources(Backend::Cpu, Launch::global([8])).is_empty());
+    assert!(!sources[1].contains("array2") && kernel.sources(Backend::Cpu, [8, 1, 1]).is_empty());
     Ok(())
 }
 
@@ -181,6 +181,32 @@ fn a_long_host_loop_keeps_count() {
         let mut a = [0_i64; 2];
         stream.run(&kernel, Launch::global([2]).local([2]), (&mut a, 2000))?;
         assert_eq!(a, [1_999_000; 2]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_kernel_is_compiled_anew_only_a_few_times_as_its_indices_grow() {
+    each_device_alone(|stream| {
+        let kernel = Kernel::new("powers", |k, (a, n)| {
+            let mut power = k.constant(1);
+            for row in 0..8 {
+                power *= n + k.global_id(0);
+                a.set((row, k.global_id(0)), (power / 3 + (power << 2 >> 1)) % 1_000_003 + (n << 33 >> 32));
+            }
+        })?;
+        let mut a = stream.array(&ndarray::Array2::zeros([8, 2]))?;
+        let cost = cost_of(stream, || {
+            for n in (0..33).map(|bits| -(1_i64 << bits)) {
+                stream.run(&kernel, Launch::global([2]), (&mut a, n))?;
+                let power = |k: u32| (n + i64::from(k % 2)).wrapping_pow(k / 2 + 1);
+                let expected =
+                    (0..16).map(power).map(|p| (p / 3).wrapping_add(p << 2 >> 1) % 1_000_003 + (n << 33 >> 32));
+                assert_eq!(a.to_vec()?, expected.collect::<Vec<_>>(), "for {n}");
+            }
+            Ok(())
+        })?;
+        assert!(cost.compiles <= 4, "{cost:?}");
         Ok(())
     });
 }

@@ -140,6 +140,9 @@ impl Author {
             9 => Expr::Scalar(self.random.below(2)),
             _ => match self.name(|kind, own| matches!(kind, Kind::Value | Kind::Variable) && own <= level) {
                 Some(name) if self.random.below(8) > 0 => Expr::Name(name),
+                _ if self.random.below(6) == 0 => {
+                    Expr::Constant(self.random.pick(&[1 << 30, -40_000, i32::MAX.into()]))
+                }
                 _ => Expr::Constant(self.random.below(9) as i64 - 2),
             },
         }

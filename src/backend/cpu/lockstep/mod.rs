@@ -50,37 +50,42 @@ impl Lockstep {
         });
         let lane_bytes = registers.count * element_bytes + private.sum::<usize>();
         let fitting = 1 << (CACHE_BYTES / lane_bytes.max(1)).clamp(4 * GROUP, MAX_LANES).ilog2();
-        let capacity = procedure.group.map_or(fitting, |group| group.iter().product::<usize>().next_multiple_of(GROUP));
+        let capacity = if procedure.cooperates {
+            procedure.group.iter().product::<usize>().next_multiple_of(GROUP)
+        } else {
+            fitting
+        };
         let task = Self { procedure: procedure.clone(), registers, capacity, element_bytes, cost };
         CpuFunction::new(procedure.name.clone(), task)
     }
 
     /// The size of a whole block.
     fn block(&self, global: [usize; 3]) -> [usize; 3] {
-        self.procedure.group.unwrap_or_else(|| {
-            // Work-items that loop may be few and slow, so that all threads are wanted.
-            let spread = global.iter().product::<usize>() / (4 * super::threads::count());
-            let mut room = if self.cost.is_some() { self.capacity } else { self.capacity.min(spread.max(GROUP)) };
-            global.map(|len| {
-                let extent = len.min(room);
-                room /= extent;
-                extent
-            })
+        if self.procedure.cooperates {
+            return self.procedure.group;
+        }
+        // Work-items that loop may be few and slow, so that all threads are wanted.
+        let spread = global.iter().product::<usize>() / (4 * super::threads::count());
+        let mut room = if self.cost.is_some() { self.capacity } else { self.capacity.min(spread.max(GROUP)) };
+        global.map(|len| {
+            let extent = len.min(room);
+            room /= extent;
+            extent
         })
     }
 }
 
-fn sizes(words: &[u64], first: usize) -> [usize; 3] {
-    std::array::from_fn(|axis| words[first + axis] as usize)
+fn global(words: &[u64]) -> [usize; 3] {
+    std::array::from_fn(|axis| words[preamble::GLOBAL + axis] as usize)
 }
 
 impl Task for Lockstep {
     fn work(&self, words: &[u64]) -> usize {
-        sizes(words, preamble::GLOBAL).into_iter().fold(self.cost.unwrap_or(usize::MAX), usize::saturating_mul)
+        global(words).into_iter().fold(self.cost.unwrap_or(usize::MAX), usize::saturating_mul)
     }
 
     unsafe fn run(&self, buffers: &[usize], words: &[u64]) {
-        let global = sizes(words, preamble::GLOBAL);
+        let global = global(words);
         let block = self.block(global);
         let counts: [usize; 3] = std::array::from_fn(|axis| global[axis].div_ceil(block[axis]));
         let tasks = if self.procedure.finds_races { 1 } else { tasks_for(self.work(words)) };

@@ -3,11 +3,11 @@
 
 use super::affine::{Affine, Known};
 use super::races::Races;
-use super::{Lockstep, sizes};
+use super::{Lockstep, global};
 use crate::backend::cpu::routines::{GROUP, Source, routine, splat};
 use crate::backend::cpu::scratch::Scratch;
 use crate::dtype::DType;
-use crate::ir::procedure::{Formula, Id, Site, Space, Statement, preamble};
+use crate::ir::procedure::{Formula, Id, Site, Space, Statement};
 use crate::ir::{Fault, Op, Value};
 
 /// What a register stands for.
@@ -68,7 +68,7 @@ impl<'a> Runner<'a> {
             mask: vec![1; *capacity],
             active: 0,
             spare_masks: Vec::new(),
-            races: procedure.finds_races.then(|| Races::new(sizes(words, preamble::GLOBAL))),
+            races: procedure.finds_races.then(|| Races::new(global(words))),
         }
     }
 
@@ -251,7 +251,7 @@ impl<'a> Runner<'a> {
     }
 
     fn identify(&mut self, value: Value, id: Id, axis: usize) {
-        let [global, local] = [preamble::GLOBAL, preamble::LOCAL].map(|first| self.words[first + axis] as usize);
+        let (global, local) = (global(self.words)[axis], self.program.procedure.group[axis]);
         let (origin, extents) = (self.origin[axis], self.extents);
         let is_in_one_group = origin % local + extents[axis] <= local;
         let affine = match id {
