@@ -49,6 +49,7 @@ class Peer:
     sync: Callable[[Any], object] = lambda _: None
     compile: Callable[[Step], Step] = lambda step: step
     reverse: Callable[[Array], Array] = lambda a: a[::-1].copy()
+    sort: Callable[[Array], Array] | None = None
     put: Callable[[Array, Any, Array], Array] = put_in_place
     add: Callable[[Array, Any, Array], Array] = add_in_place
 
@@ -93,6 +94,7 @@ def load_peer(name: str) -> Peer:
         sync=lambda _: torch.cuda.synchronize(),
         compile=lambda step: torch.compile(step, dynamic=False) if name == "compile" else step,
         reverse=lambda a: a.flip(0),
+        sort=lambda a: torch.sort(a)[0],
     )
 
 
@@ -310,6 +312,29 @@ def download(peer: Peer) -> Program:
     return Program(lambda _, a: peer.download(a + 1.0), (peer.random(N),), uses_host=True)
 
 
+def dgemm(peer: Peer) -> Program:
+    return Program(lambda _, a, b: a @ b, (peer.random(M // 2, M // 2), peer.random(M // 2, M // 2)))
+
+
+def fft(peer: Peer) -> Program:
+    transform = peer.xp.fft.fft
+    return Program(lambda _, z: transform(z), (peer.random(N // 8192, 2048) + 1j * peer.random(N // 8192, 2048),))
+
+
+def cumsum(peer: Peer) -> Program:
+    xp = peer.xp
+    return Program(lambda _, a: xp.cumsum(a, 0), (peer.random(N),))
+
+
+def sort(peer: Peer) -> Program:
+    in_order = peer.sort or peer.xp.sort
+    return Program(lambda _, a: in_order(a), (peer.random(N, dtype=np.float32),))
+
+
+def gather(peer: Peer) -> Program:
+    return Program(lambda _, a, indices: a[indices], (peer.random(N), peer.upload(RNG.integers(0, N, N))))
+
+
 # Each workload's program, and its steps a round.
 WORKLOADS: dict[str, tuple[Callable[[Peer], Program], int]] = {
     "triad": (triad, 20),
@@ -335,6 +360,11 @@ WORKLOADS: dict[str, tuple[Callable[[Peer], Program], int]] = {
     "offload": (offload, 2),
     "upload": (upload, 2),
     "download": (download, 2),
+    "dgemm": (dgemm, 3),
+    "fft": (fft, 5),
+    "cumsum": (cumsum, 5),
+    "sort": (sort, 2),
+    "gather": (gather, 2),
 }
 
 

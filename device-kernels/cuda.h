@@ -39,6 +39,7 @@ typedef double2 c64;
 
 #define swap_if32(place, old, next) atomicCAS(place, old, next)
 #define swap_if64(place, old, next) atomicCAS(place, old, next)
+#define increment(place) atomicAdd(place, 1u)
 
 // Whether the other `groups` - 1 have all been here, and their writes can be seen. The counter then wraps to 0.
 FUNCTION bool is_last_group(u32 *counter, u32 groups) {

@@ -45,3 +45,4 @@ typedef double2 c64;
 #endif
 #define swap_if32(place, old, next) atomic_cmpxchg(place, old, next)
 #define swap_if64(place, old, next) atom_cmpxchg(place, old, next)
+#define increment(place) atomic_inc(place)

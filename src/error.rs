@@ -138,6 +138,20 @@ pub enum Error {
         /// The number of valid indices.
         len: usize,
     },
+    /// A linear system has no single solution.
+    #[error("cannot solve: the matrix is singular to working precision, or not finite, at pivot {pivot}")]
+    #[non_exhaustive]
+    Singular {
+        /// The first column, from 0, that has no usable pivot.
+        pivot: usize,
+    },
+    /// A matrix has no Cholesky factor.
+    #[error("cannot factor: the matrix is not positive definite, from row {pivot} on")]
+    #[non_exhaustive]
+    Indefinite {
+        /// The first row, from 0, whose pivot is not positive.
+        pivot: usize,
+    },
     /// A kernel written in Rust panicked or gave up, or a portable one has a race.
     #[error("kernel `{kernel}` failed: {message}")]
     #[non_exhaustive]

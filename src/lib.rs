@@ -27,6 +27,7 @@
 #[cfg(target_endian = "big")]
 compile_error!("offload-array needs a little-endian host");
 
+mod algorithms;
 mod array;
 mod backend;
 mod codegen;
@@ -40,12 +41,14 @@ mod kernel;
 mod layout;
 #[cfg(all(test, feature = "cuda"))]
 mod nvrtc_tests;
+mod routines;
 mod runtime;
 mod stream;
 
+pub use algorithms::{Side, Triangle};
 pub use array::{
-    Bits, Element, Factor, Float, HostData, HostDataMut, Inexact, Integer, IntoShape, IntoSlice, Mirror, Number,
-    OffloadArray, Operand, PinnedBuffer, Real, ViewMut,
+    Bits, Element, Factor, Float, HostData, HostDataMut, Indices, Inexact, Integer, IntoShape, IntoSlice, Mirror,
+    Number, OffloadArray, Operand, Pad, PinnedBuffer, Random, Real, ViewMut, concatenate, stack,
 };
 pub use backend::Backend;
 pub use dtype::DType;
@@ -79,3 +82,7 @@ pub mod prelude {
 #[doc = include_str!("../docs/kernels.md")]
 #[doc = include_str!("../docs/portable.md")]
 struct Manual;
+
+pub(crate) fn sweep(name: &str, usual: usize) -> usize {
+    std::env::var(name).map_or(usual, |text| text.parse().unwrap())
+}

@@ -225,3 +225,24 @@ fn nvrtc_compiles_portable_kernels() -> Result<()> {
     assert!(stream.device().stats().compiles >= 6 * 2);
     Ok(())
 }
+
+#[test]
+#[ignore = "needs NVRTC on the library path"]
+fn nvrtc_compiles_the_routines() -> Result<()> {
+    fn shared<T: Number>(stream: &Stream) -> Result<()> {
+        let a = stream.empty::<T>([2000, 5000])?;
+        let _results = (a.cumsum(Axis(0)), a.cumprod(Axis(1)), a.dot(a.t()), a.roll(Axis(1), 1) + &a);
+        a.select(Axis(1), stream.random(1).integers::<u8>(99, ..9)?).eval()
+    }
+    fn sorts<T: Real>(stream: &Stream) -> Result<()> {
+        let a = stream.empty::<T>([2000, 5000])?;
+        [a.sort(Axis(1)), a.sort(Axis(0))].iter().try_for_each(OffloadArray::eval)?;
+        a.argsort(Axis(1)).eval().and_then(|()| shared::<T>(stream))
+    }
+    let stream = stream()?;
+    [sorts::<f32>, sorts::<i64>, sorts::<u8>, shared::<Complex64>].iter().try_for_each(|build| build(&stream))?;
+    let spectra = (stream.empty::<Complex32>([9, 1 << 14])?.fft(Axis(1)), stream.empty::<Complex64>(910)?.fft(Axis(0)));
+    spectra.0.eval().and(spectra.1.eval())?;
+    assert!(stream.device().stats().compiles >= 40);
+    Ok(())
+}

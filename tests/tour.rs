@@ -5,7 +5,7 @@ use std::sync::{Mutex, PoisonError};
 use offload_array::ndarray::array;
 use offload_array::portable::{BufMut, Portable, Val};
 use offload_array::prelude::*;
-use offload_array::{Float, Result};
+use offload_array::{Float, Result, concatenate};
 
 fn each_device(test: impl Fn(Stream) -> Result<()>) -> Result<()> {
     // Counters are per device, so the tests take turns.
@@ -152,6 +152,23 @@ fn reductions_stay_on_the_device_until_read() -> Result<()> {
         assert_eq!(x.argmax_axis(Axis(0)).to_vec()?, [1_i64, 1, 1]);
         assert_eq!(logistic(&x, 3.0).min().item()?, 0.5);
         assert!((softmax(&x).sum().item()? - 2.0).abs() < 1e-12);
+        Ok(())
+    })
+}
+
+#[test]
+fn products_ordering_and_selection() -> Result<()> {
+    each_device(|stream| {
+        let m = stream.array(&array![[1.0, 2.0], [3.0, 4.0]])?;
+        assert_eq!(m.dot(&m.t()).to_vec()?, [5.0, 11.0, 11.0, 25.0]);
+        let v = stream.array(&[30_i32, 10, 20])?;
+        assert_eq!(v.select(Axis(0), &v.argsort(Axis(0))).cumsum(Axis(0)).to_vec()?, [10, 30, 60]);
+        let large = v.filter(&v.greater(15))?;
+        assert_eq!(concatenate(Axis(0), &[&large, &v.roll(Axis(0), 1)])?.to_vec()?, [30, 20, 20, 30, 10]);
+        let mut bins = stream.zeros::<i32>(2)?;
+        bins.scatter_add(Axis(0), &stream.array(&[1_i64, 0, 1])?, &v);
+        assert_eq!(bins.to_vec()?, [10, 50]);
+        assert!(m.rfft(Axis(1)).irfft(Axis(1), 2).all_close(&m, 1e-12, 0.0)?);
         Ok(())
     })
 }

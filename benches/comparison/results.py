@@ -12,6 +12,7 @@ GROUPS = {
     ),
     "programs": ("options", "jacobi", "heat", "fdtd", "softmax", "nbody", "cg", "mandelbrot"),
     "host traffic": ("offload", "upload", "download"),
+    "routines": ("dgemm", "fft", "cumsum", "sort", "gather"),
 }
 WORKLOADS = [name for names in GROUPS.values() for name in names]
 PEER_TITLES = {"numpy": "NumPy", "cupy": "CuPy", "torch": "PyTorch", "compile": "torch.compile", "jax": "jax.jit"}

@@ -50,6 +50,11 @@ impl Inputs {
         stream.array(&self.host::<T>(shape.iter().product()))?.reshape(shape)
     }
 
+    /// As many random indices as a vector has elements.
+    pub fn indices(&mut self) -> Vec<i64> {
+        self.unit(self.n).into_iter().map(|share| (share * self.n as f64) as i64).collect()
+    }
+
     /// The conjugate-gradient grid's right-hand side: [`unit`](Self::unit) inside a rim of zeros.
     pub fn right_side(&mut self) -> Vec<f64> {
         let side = self.grid;

@@ -61,6 +61,11 @@ const WORKLOADS: &[(&str, Workload)] = workloads! {
     offload f64 2,
     upload f64 2,
     download f64 2,
+    dgemm f64 3,
+    fft f64 5,
+    cumsum f64 5,
+    sort f32 2,
+    gather f64 2,
 };
 
 /// How far a value may be from the reference, in rounding units of its result's largest value.

@@ -1,7 +1,7 @@
 //! Turns a closure into a program that can be stepped and read.
 //! Invariant: between steps only the inputs and the latest results are alive, so a flush stores nothing else.
 
-use offload_array::{Float, OffloadArray, Result};
+use offload_array::{Complex64, Float, OffloadArray, Result};
 
 use crate::common::Outcome;
 
@@ -55,6 +55,14 @@ impl<T: Float + Into<f64>> State for OffloadArray<T> {
             return Err("a result is not stored dense, as the peers' results are".into());
         }
         Ok(vec![self.to_vec()?.into_iter().map(Into::into).collect()])
+    }
+}
+
+pub struct Spectrum(pub OffloadArray<Complex64>);
+
+impl State for Spectrum {
+    fn read(&self) -> Outcome<Vec<Vec<f64>>> {
+        Ok(vec![self.0.to_vec()?.iter().flat_map(|z| [z.re, z.im]).collect()])
     }
 }
 

@@ -4,7 +4,7 @@ use offload_array::Result;
 use offload_array::prelude::*;
 
 use crate::inputs::Inputs;
-use crate::program::{Program, carried, fresh};
+use crate::program::{Program, Spectrum, carried, fresh};
 
 type Array = OffloadArray<f64>;
 type Built = Result<Box<dyn Program>>;
@@ -242,4 +242,30 @@ pub fn upload(stream: &Stream, inputs: &mut Inputs) -> Built {
 pub fn download(stream: &Stream, inputs: &mut Inputs) -> Built {
     let [a] = arrays(stream, inputs, [inputs.n])?;
     fresh(move || (&a + 1.0).to_vec())
+}
+
+pub fn dgemm(stream: &Stream, inputs: &mut Inputs) -> Built {
+    let [a, b] = arrays(stream, inputs, [inputs.m / 2; 2])?;
+    fresh(move || Ok(a.dot(&b)))
+}
+
+pub fn fft(stream: &Stream, inputs: &mut Inputs) -> Built {
+    let [re, im] = arrays(stream, inputs, [inputs.n / 8192, 2048])?;
+    let z = re.to_complex(im);
+    fresh(move || Ok(Spectrum(z.fft(Axis(1)))))
+}
+
+pub fn cumsum(stream: &Stream, inputs: &mut Inputs) -> Built {
+    let [a] = arrays(stream, inputs, [inputs.n])?;
+    fresh(move || Ok(a.cumsum(Axis(0))))
+}
+
+pub fn sort(stream: &Stream, inputs: &mut Inputs) -> Built {
+    let a: OffloadArray<f32> = inputs.array(stream, [inputs.n])?;
+    fresh(move || Ok(a.sort(Axis(0))))
+}
+
+pub fn gather(stream: &Stream, inputs: &mut Inputs) -> Built {
+    let ([a], indices) = (arrays(stream, inputs, [inputs.n])?, stream.array(&inputs.indices())?);
+    fresh(move || Ok(a.select(Axis(0), &indices)))
 }

@@ -1,5 +1,7 @@
 //! What each workload's results must be after [`STEPS`] steps, by plain loops that use nothing of the library.
 
+use offload_array::Complex64;
+
 use crate::inputs::Inputs;
 
 /// More than one, so that the state that a step hands on is checked too.
@@ -202,4 +204,37 @@ pub fn upload(inputs: &mut Inputs) -> Results {
 pub fn download(inputs: &mut Inputs) -> Results {
     let [a] = vectors(inputs, inputs.n);
     vec![tabulate(a.len(), |i| a[i] + 1.0)]
+}
+
+pub fn dgemm(inputs: &mut Inputs) -> Results {
+    let side = inputs.m / 2;
+    let [a, b] = vectors(inputs, side * side);
+    vec![tabulate(a.len(), |at| (0..side).map(|k| a[at / side * side + k] * b[k * side + at % side]).sum())]
+}
+
+pub fn fft(inputs: &mut Inputs) -> Results {
+    const LEN: usize = 2048;
+    let [re, im] = vectors(inputs, inputs.n / 8192 * LEN);
+    let roots: Vec<_> = (0..LEN).map(|k| Complex64::cis(-std::f64::consts::TAU * k as f64 / LEN as f64)).collect();
+    let term =
+        |at: usize, j: usize| Complex64::new(re[at / LEN * LEN + j], im[at / LEN * LEN + j]) * roots[j * at % LEN];
+    let spectrum: Vec<Complex64> = (0..re.len()).map(|at| (0..LEN).map(|j| term(at, j)).sum()).collect();
+    vec![spectrum.iter().flat_map(|z| [z.re, z.im]).collect()]
+}
+
+pub fn cumsum(inputs: &mut Inputs) -> Results {
+    let [mut a] = vectors(inputs, inputs.n);
+    (1..a.len()).for_each(|at| a[at] += a[at - 1]);
+    vec![a]
+}
+
+pub fn sort(inputs: &mut Inputs) -> Results {
+    let mut a = inputs.host::<f32>(inputs.n);
+    a.sort_by(f32::total_cmp);
+    vec![a.into_iter().map(f64::from).collect()]
+}
+
+pub fn gather(inputs: &mut Inputs) -> Results {
+    let [a] = vectors(inputs, inputs.n);
+    vec![inputs.indices().into_iter().map(|index| a[index as usize]).collect()]
 }

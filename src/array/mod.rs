@@ -1,16 +1,23 @@
 //! The typed array: checks shapes, and builds pending values.
 
+mod assemble;
 mod complex;
 mod create;
 mod element;
+mod fourier;
 mod host;
 mod maths;
 mod mirror;
 mod operand;
 mod operators;
+mod order;
 mod pinned;
+mod product;
+mod random;
 mod reduce;
+mod select;
 mod shapes;
+mod statistics;
 mod views;
 mod write;
 
@@ -18,6 +25,8 @@ use std::borrow::Cow;
 use std::fmt;
 use std::marker::PhantomData;
 
+pub use assemble::{Pad, concatenate, stack};
+use element::zeroed;
 pub use element::{Bits, Element, Float, Inexact, Integer, Number, Real};
 pub(crate) use element::{as_bytes, scalar};
 pub(crate) use host::upload;
@@ -26,6 +35,8 @@ pub use mirror::Mirror;
 pub use operand::{Factor, Operand};
 pub(crate) use operators::for_scalars_on_the_left;
 pub use pinned::PinnedBuffer;
+pub use random::Random;
+pub use select::Indices;
 pub(crate) use shapes::lengths_and_order;
 pub use shapes::{IntoShape, IntoSlice};
 pub use write::ViewMut;
@@ -146,7 +157,7 @@ impl<T: Element> OffloadArray<T> {
     }
 
     #[track_caller]
-    fn unary<U: Element>(&self, name: &'static str, op: Op) -> OffloadArray<U> {
+    pub(crate) fn unary<U: Element>(&self, name: &'static str, op: Op) -> OffloadArray<U> {
         self.apply(name, op, &[self.input()]).or_panic()
     }
 

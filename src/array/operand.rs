@@ -9,7 +9,7 @@ use super::element::scalar;
 use super::host::sealed::Read;
 use super::host::upload;
 use super::{Element, Float, Mirror, OffloadArray, PinnedBuffer, ViewMut};
-use crate::error::Result;
+use crate::error::{OrPanic, Result};
 use crate::fusion::{Input, Lane};
 
 pub(super) mod sealed {
@@ -33,6 +33,21 @@ pub trait Operand<T>: Factor<T> {}
     note = "element types never mix silently: convert an array with `.cast()`, and borrow host data with `&`"
 )]
 pub trait Factor<T>: sealed::ToInput<T> {}
+
+impl<T: Element> OffloadArray<T> {
+    /// An operand as an array. Host data is copied to the device of `lane`.
+    pub(crate) fn operand(lane: &Lane, operand: impl Operand<T>) -> Result<Self> {
+        match operand.to_input(lane)? {
+            Input::Array(handle) => Ok(Self::new(handle.into_owned())),
+            Input::Scalar(scalar) => lane.constant(&[], &[], scalar).map(Self::new),
+        }
+    }
+
+    #[track_caller]
+    pub(crate) fn beside(&self, operand: impl Operand<T>) -> Self {
+        Self::operand(self.handle.lane(), operand).or_panic()
+    }
+}
 
 fn host_input<T: Element>(lane: &Lane, host: ArrayViewD<'_, T>) -> Result<Input<'static>> {
     // Like any other failure of the device, a failed copy is reported by the read.

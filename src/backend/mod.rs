@@ -4,11 +4,14 @@ pub(crate) mod cpu;
 #[cfg(feature = "cuda")]
 pub(crate) mod cuda;
 mod opencl;
+mod vendor;
 
 use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
+
+pub(crate) use vendor::{Direction, Matrices, Product, Recent, Transform, Vendor};
 
 use crate::dtype::DType;
 use crate::error::{Error, Result};
@@ -261,6 +264,10 @@ pub(crate) trait Queue: Any + Send + Sync {
 
     /// Holds back later work until `signal`, which is of the same device, has fired.
     fn wait_for(&self, signal: &dyn Signal) -> Result<()>;
+
+    fn vendor(&self) -> Option<&dyn Vendor> {
+        None
+    }
 
     /// Hands queued work to the device, for a driver that holds it back.
     fn submit(&self) -> Result<()> {

@@ -13,10 +13,10 @@ mod scalar;
 mod scope;
 
 pub(crate) use procedure::generate_procedure;
-use scalar::memory_type;
+pub(crate) use scalar::memory_type;
 
 use crate::dtype::DType;
-use crate::ir::{Expr, Finish, Kernel, Level, Nest, Op, Procedure, Stage};
+use crate::ir::{Expr, Finish, Inst, Kernel, Level, Nest, Op, Procedure, Stage};
 
 /// What differs between the dialects, beyond the macros of their headers.
 pub(crate) struct Dialect {
@@ -59,6 +59,7 @@ pub(crate) const CUDA: Dialect = Dialect {
 
 const INTEGER_HEADER: &str = include_str!("../../device-kernels/integer.h");
 const FAULTS_HEADER: &str = include_str!("../../device-kernels/faults.h");
+const PHILOX_HEADER: &str = include_str!("../../device-kernels/philox.h");
 const POWER_HEADER: &str = include_str!("../../device-kernels/power.h");
 
 impl Dialect {
@@ -67,12 +68,22 @@ impl Dialect {
         Some(procedure.local_bytes()).filter(|&bytes| bytes > self.static_local_bytes).unwrap_or(0)
     }
 
-    /// The headers, with unsigned offsets of so many bits, so that negative strides and masked points wrap.
-    fn begin(&self, bits: u32, has_power: bool) -> Text {
+    /// The headers that some operations need. Offsets are unsigned, so that negative strides and masked points wrap.
+    fn begin(&self, offset_bits: u32, operations: &[(Op, DType)], has_checks: bool) -> Text {
         let mut text = Text { lines: self.header.into(), depth: 0 };
-        emit!(text, "typedef u{bits} count;\ntypedef i{bits} offset;\n\n{INTEGER_HEADER}");
-        text.lines.push_str(if has_power { POWER_HEADER } else { "" });
+        emit!(text, "typedef u{offset_bits} count;\ntypedef i{offset_bits} offset;\n\n{INTEGER_HEADER}");
+        let headers = [
+            (POWER_HEADER, operations.contains(&(Op::Pow, DType::F64))),
+            (PHILOX_HEADER, operations.iter().any(|(op, _)| matches!(op, Op::PhiloxLow | Op::PhiloxHigh))),
+            (FAULTS_HEADER, has_checks),
+        ];
+        text.lines.extend(headers.into_iter().filter(|header| header.1).map(|header| header.0));
         text
+    }
+
+    /// What hand-written device code can rely on.
+    pub fn prelude(&self, offset_bits: u32) -> String {
+        self.begin(offset_bits, &[], false).lines
     }
 }
 
@@ -132,6 +143,9 @@ impl Writer<'_> {
             Finish::Relaunch => self.line("    GLOBAL u8 *RESTRICT scratch,"),
             Finish::LastGroup => self.line("    GLOBAL u8 *scratch, GLOBAL u32 *tickets,"),
         }
+        if kernel.checks > 0 {
+            self.line("    GLOBAL Fault *records,");
+        }
         self.line("    const Words args) {");
         self.line("const count item = ITEM, group = GROUP;");
     }
@@ -145,9 +159,9 @@ fn word(word: usize) -> String {
 /// The source of a kernel, whose function has the kernel's [name](Kernel::name).
 pub(crate) fn generate(kernel: &Kernel, dialect: &Dialect) -> String {
     let (name, kernel) = (kernel.name(), &kernel.expanded());
-    let has_power =
-        kernel.insts.iter().any(|inst| matches!(inst.expr, Expr::Apply(Op::Pow, _)) && inst.dtype == DType::F64);
-    let text = dialect.begin(if kernel.tuning.narrow { 32 } else { 64 }, has_power);
+    let operation = |inst: &Inst| if let Expr::Apply(op, _) = inst.expr { Some((op, inst.dtype)) } else { None };
+    let operations: Vec<_> = kernel.insts.iter().filter_map(operation).collect();
+    let text = dialect.begin(if kernel.tuning.narrow { 32 } else { 64 }, &operations, kernel.checks > 0);
     let mut writer = Writer { kernel, dialect, stages: kernel.stages(), text };
     writer.folds();
     writer.signature(&name);

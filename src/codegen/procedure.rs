@@ -1,13 +1,13 @@
 //! Writes a procedure: one C statement for each of its own.
-//! A work-item keeps its last fault in registers, and reports it at its end, so that a check needs no branch.
+//! A work-item keeps its first fault in registers, and reports it at its end, so that a check needs no branch.
 
 use std::collections::BTreeSet;
 
 use super::atomic::Atomic;
 use super::scalar::{memory_type, type_name};
-use super::{Dialect, FAULTS_HEADER, Text, emit};
+use super::{Dialect, Text, emit};
 use crate::dtype::DType;
-use crate::ir::procedure::{Element, Formula, Id, Space, Statement, contains, preamble, visit};
+use crate::ir::procedure::{Element, Formula, Id, Space, Statement, preamble, visit};
 use crate::ir::{Op, Procedure, Value};
 
 struct Writer<'a> {
@@ -20,12 +20,14 @@ struct Writer<'a> {
 
 /// The source of a procedure, whose function has its name.
 pub(crate) fn generate_procedure(procedure: &Procedure, dialect: &Dialect) -> String {
-    let has_power = contains(
-        &procedure.body,
-        &|statement| matches!(*statement, Statement::Let(value, Formula::Apply(Op::Pow, _)) if procedure.types[value] == DType::F64),
-    );
-    let mut writer = Writer { procedure, dialect, variables: BTreeSet::new(), text: dialect.begin(64, has_power) };
-    writer.text.line(FAULTS_HEADER);
+    let mut operations = Vec::new();
+    visit(&procedure.body, &mut |statement| {
+        if let Statement::Let(value, Formula::Apply(op, _)) = *statement {
+            operations.push((op, procedure.types[value]));
+        }
+    });
+    let text = dialect.begin(64, &operations, true);
+    let mut writer = Writer { procedure, dialect, variables: BTreeSet::new(), text };
     let mut atomics = Vec::new();
     visit(&procedure.body, &mut |statement| match *statement {
         Statement::Assign(variable, _) => _ = writer.variables.insert(variable),
@@ -157,7 +159,7 @@ impl Writer<'_> {
                 };
                 emit!(self.text, "{declaration}v{value} = {};", self.formula(formula, dtype));
                 if let Formula::Check { index, site, .. } = formula {
-                    emit!(self.text, "if (!v{value}) fault_site = {site}, fault_index = v{index};");
+                    emit!(self.text, "if (!v{value} && fault_site == 0) fault_site = {site}, fault_index = v{index};");
                 }
             }
             Statement::Assign(variable, value) => emit!(self.text, "v{variable} = v{value};"),

@@ -13,7 +13,7 @@ pub(super) fn type_name(dtype: DType) -> String {
 }
 
 /// The type in a buffer, where OpenCL allows no `bool`.
-pub(super) fn memory_type(dtype: DType) -> String {
+pub(crate) fn memory_type(dtype: DType) -> String {
     type_name(if dtype == DType::Bool { DType::U8 } else { dtype })
 }
 
@@ -87,6 +87,7 @@ impl Dialect {
             (Op::Re, _) => format!("{a}.x"),
             (Op::Im, _) => format!("{a}.y"),
             (Op::Complex, _) => self.complex(to, a, b),
+            (Op::PhiloxLow | Op::PhiloxHigh, _) => format!("philox({a}, {b}, {c}, {})", op == Op::PhiloxHigh),
             (Op::Cast, _) => self.cast(a, from, to),
             (Op::Not, _) if from == DType::Bool => format!("!{a}"),
             (_, Some(symbol)) if from.is_float() || to == DType::Bool => format!("{a} {symbol} {b}"),

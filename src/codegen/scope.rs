@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::scalar::type_name;
 use super::{Writer, emit, word};
-use crate::ir::{Expr, Level, Nest, Stage, Stride, Value};
+use crate::ir::{Expr, Level, Nest, Stage, Stride, Value, header};
 
 /// How many points of a level a work-item holds. Its loops name them `u` and `l`.
 #[derive(Clone, Copy)]
@@ -181,9 +181,22 @@ impl Writer<'_> {
                 self.declare(value);
             }
         }
+        // A stray index is reported afterwards, so that no branch comes between the loads.
+        let check =
+            |&value: &Value| if let Expr::Check(number, _) = kernel.insts[value].expr { Some(number) } else { None };
+        let checks: Vec<usize> = values.iter().filter_map(check).collect();
+        checks.iter().for_each(|number| emit!(self, "u32 strays{number} = 0; i64 stray{number} = 0;"));
         self.unrolled("u", scope.chunks, |w| {
             w.unrolled("l", scope.lanes, |w| values.iter().for_each(|&value| w.assign(value, level)));
         });
+        for number in checks {
+            emit!(self, "report(records + args.word[{}] + {number}, strays{number}, stray{number});", header::RECORD);
+        }
+    }
+
+    /// Whether lane `l` of chunk `u` is a point of the launch.
+    fn exists(&self, level: Level) -> String {
+        if level == Level::Launch { "true".into() } else { format!("({}[u] >> l & 1)", self.scope(level).masks()) }
     }
 
     fn assign(&mut self, value: Value, level: Level) {
@@ -196,6 +209,21 @@ impl Writer<'_> {
             Expr::Argument(first) => self.dialect.value_of_bits(inst.dtype, &|k| format!("args.word[{}]", first + k)),
             Expr::Literal(scalar) => self.dialect.literal(scalar),
             Expr::Offset(access) => format!("(i64)({})", self.lane_address(access, self.scope(level), "l")),
+            Expr::Check(number, operands) => {
+                let [index, len] = operands.map(|operand| self.value(operand, "l"));
+                emit!(
+                    self,
+                    "if ({} && (u64){index} >= (u64){len}) strays{number} = 1, stray{number} = {index};",
+                    self.exists(level)
+                );
+                format!("(u64){index} < (u64){len} ? {index} : 0")
+            }
+            Expr::Gather(access, [index]) => {
+                let (jump, index) = (kernel.accesses[access].jump.expect("a gather jumps"), self.value(index, "l"));
+                let first = self.lane_address(access, self.scope(level), "l");
+                let steps = format!("((u64){index} < args.word[{}] ? (count){index} : 0)", jump + 1);
+                format!("{}[{} ? {first} + {steps} * {} : 0]", self.buffer(access), self.exists(level), word(jump))
+            }
             Expr::Inside(window) => format!("(inside{window}[u] >> l & 1) != 0"),
             Expr::Load(_) | Expr::Reduce(..) => unreachable!("these have loops of their own"),
         };

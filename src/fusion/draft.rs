@@ -8,7 +8,7 @@ use super::write::is_wide;
 use crate::dtype::{DType, Scalar};
 use crate::error::Error;
 use crate::ir::{AxisWords, Expr, Guard, Inst, Store, Value, header};
-use crate::layout::{Layout, Region, Shape, Strides};
+use crate::layout::{Layout, Region, Shape, Span, Strides};
 
 const MAX_INSTS: usize = 768;
 const MAX_BUFFERS: usize = 48;
@@ -29,12 +29,20 @@ pub(super) enum Obstacle {
 }
 
 /// The offset in some node that each point of the kernel stands for.
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 pub(super) struct Walk {
     pub strides: Strides,
     /// At the first point, even if the guard does not hold there.
     pub offset: isize,
     pub guard: Guard,
+    /// Of a gather: the stride and the length of the axis that it indexes, from these offsets on.
+    pub jump: Option<(isize, usize)>,
+}
+
+impl Walk {
+    pub fn plain(strides: &[isize], offset: isize) -> Self {
+        Self { strides: Strides::from_slice(strides), offset, guard: Guard::Always, jump: None }
+    }
 }
 
 /// The number of a walk.
@@ -70,7 +78,7 @@ pub(super) struct Visit {
 
 /// A state that a draft can go back to.
 pub(super) struct Mark {
-    lens: [usize; 8],
+    lens: [usize; 9],
     scalar_words: usize,
     reduced: AxisSet,
     is_resident: bool,
@@ -97,6 +105,10 @@ pub(super) struct Draft {
     /// Operands come before their consumers.
     pub visits: Vec<Visit>,
     pub roots: Vec<NodeId>,
+    /// The node of each check.
+    pub checks: Vec<NodeId>,
+    /// Whether the root that is being added has one element for each output of the reductions.
+    pub is_per_output: bool,
     /// For each instruction, whether it needs the result of a reduction.
     pub is_late: Vec<bool>,
     /// Each node's last visit, by the node's index.
@@ -110,7 +122,8 @@ pub(super) struct Draft {
 impl Draft {
     /// Starts a kernel for `root`, on a device that takes so many bytes of parameters.
     pub fn begin(&mut self, graph: &Graph, root: NodeId, parameter_bytes: usize) -> Result<(), Obstacle> {
-        self.rewind(&Mark { lens: [0; 8], scalar_words: 0, reduced: 0, is_resident: false });
+        self.rewind(&Mark { lens: [0; 9], scalar_words: 0, reduced: 0, is_resident: false });
+        self.is_per_output = false;
         self.max_words = parameter_bytes.min(MAX_PARAMETER_BYTES) / 8;
         let (node, recipe) = (&graph[root], graph.recipe(root));
         let target = match &recipe.kind {
@@ -122,7 +135,7 @@ impl Draft {
             (_, Kind::Reduce(_), Some(operand)) => &graph[operand].layout.shape,
             _ => &node.shape,
         });
-        self.walks.push(Walk { strides: dense.strides, offset: 0, guard: Guard::Always });
+        self.walks.push(Walk::plain(&dense.strides, 0));
         self.shape = dense.shape;
         match target {
             Some(target) => {
@@ -150,12 +163,13 @@ impl Draft {
             _ if self.reduced != 0 && self.kept_lens().eq(node.shape.iter().copied()) => self.output_walk(),
             _ => return Err(Obstacle::Unfit),
         };
-        self.oldest_shared = usize::MAX;
+        (self.oldest_shared, self.is_per_output) =
+            (usize::MAX, walk != DENSE && !matches!(recipe.kind, Kind::Reduce(_)));
         self.inline(graph, root, walk)
     }
 
     pub fn mark(&self) -> Mark {
-        let Self { insts, scalars, walks, windows, accesses, buffers, visits, roots, .. } = self;
+        let Self { insts, scalars, walks, windows, accesses, buffers, visits, roots, checks, .. } = self;
         let lens = [
             insts.len(),
             scalars.len(),
@@ -165,12 +179,13 @@ impl Draft {
             buffers.len(),
             visits.len(),
             roots.len(),
+            checks.len(),
         ];
         Mark { lens, scalar_words: self.scalar_words, reduced: self.reduced, is_resident: self.is_resident }
     }
 
     pub fn rewind(&mut self, mark: &Mark) {
-        let [insts, scalars, walks, windows, accesses, buffers, visits, roots] = mark.lens;
+        let [insts, scalars, walks, windows, accesses, buffers, visits, roots, checks] = mark.lens;
         self.insts.truncate(insts);
         self.is_late.truncate(insts);
         self.scalars.truncate(scalars);
@@ -180,6 +195,7 @@ impl Draft {
         self.buffers.truncate(buffers);
         self.visits.drain(visits..).rev().for_each(|visit| self.latest[visit.node.index()] = visit.earlier);
         self.roots.truncate(roots);
+        self.checks.truncate(checks);
         self.stores.clear();
         self.outputs.clear();
         self.stack.clear();
@@ -214,10 +230,11 @@ impl Draft {
     pub fn has_room(&self, stores: usize) -> bool {
         let (rank, buffers) = (self.shape.len() + 1, self.buffers.len() + stores);
         let fixed = header::LEN + self.scalar_words + rank * (AxisWords::LEN + 2 * self.windows.len());
+        let fixed = fixed + self.checks.len().min(1) + 2 * self.walks.iter().filter(|walk| walk.jump.is_some()).count();
         let fits = |patterns: usize| fixed + patterns * rank + self.accesses.len() + stores + buffers < self.max_words;
         let is_new = |&walk: &usize| self.walks[..walk].iter().all(|other| other.strides != self.walks[walk].strides);
         self.insts.len() <= MAX_INSTS
-            && buffers <= MAX_BUFFERS
+            && buffers.max(self.checks.len()) <= MAX_BUFFERS
             && (fits(self.walks.len()) || fits((0..self.walks.len()).filter(is_new).count()))
     }
 
@@ -233,10 +250,20 @@ impl Draft {
         self.accesses.len() - 1
     }
 
-    /// An unguarded walk as a layout.
+    /// A box that holds the points which a walk's guard lets through.
+    pub fn points_of(&self, walk: WalkId) -> Region {
+        match self.walks[walk].guard {
+            Guard::Inside(window) => self.windows[window].clone(),
+            _ => Region(self.shape.iter().map(|&len| Span { start: 0, step: 1, len }).collect()),
+        }
+    }
+
+    /// All that a walk reaches. A gather has its indexed axis last.
     pub fn layout_of(&self, walk: WalkId) -> Layout {
-        let Walk { strides, offset, .. } = &self.walks[walk];
-        Layout { shape: self.shape.clone(), strides: strides.clone(), offset: *offset as usize }
+        let Walk { ref strides, offset, guard, jump } = self.walks[walk];
+        let shape = self.points_of(walk).0.iter().map(|span| span.len).chain(jump.map(|jump| jump.1)).collect();
+        let offset = (offset + self.lead(guard, strides)) as usize;
+        Layout { shape, strides: strides.iter().copied().chain(jump.map(|jump| jump.0)).collect(), offset }
     }
 
     pub fn intern(&mut self, walk: Walk) -> WalkId {
@@ -248,8 +275,7 @@ impl Draft {
 
     /// The walk that a layout of the kernel's shape is.
     fn walk_of(&mut self, layout: &Layout) -> WalkId {
-        let strides = Strides::from_slice(&layout.strides);
-        self.intern(Walk { strides, offset: layout.offset as isize, guard: Guard::Always })
+        self.intern(Walk::plain(&layout.strides, layout.offset as isize))
     }
 
     pub fn emit(&mut self, expr: Expr, dtype: DType) -> Value {

@@ -5,10 +5,12 @@
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 use super::Lane;
 use super::backlog::Backlog;
+use super::indexing::Stray;
 use super::plan::Notes;
 use super::spans::Spans;
 use crate::dtype::{DType, Scalar};
@@ -49,6 +51,13 @@ pub(super) struct Fold {
     pub positions: Strides,
 }
 
+#[derive(Clone, Copy)]
+pub(super) struct Join {
+    pub axis: usize,
+    /// Whether it is a stage of a larger join, and so never inlined.
+    pub is_stored: bool,
+}
+
 #[derive(Clone)]
 pub(super) enum Kind {
     /// The operands have the node's shape.
@@ -58,6 +67,20 @@ pub(super) enum Kind {
     Reduce(Box<Fold>),
     /// The first operand, which is all of a node, with a region replaced by the second.
     Update(Box<Region>),
+    /// The operands end to end along an axis. On that one they may have length 1.
+    Join(Join),
+    /// The first operand's indices, with 0 for those that are not below the second, a scalar. The first kernel that
+    /// computes it takes its judge, so any kernel must compute all of it.
+    Check(Arc<Mutex<Option<Arc<Stray>>>>),
+    /// The second operand at the first one's indices. It has length 1 on their axes, and the indexed axis last.
+    Gather,
+}
+
+impl Kind {
+    /// Whether it can be computed inside its consumers.
+    pub fn is_inlined(&self) -> bool {
+        !matches!(self, Self::Reduce(_) | Self::Update(_) | Self::Join(Join { is_stored: true, .. }))
+    }
 }
 
 #[derive(Clone, Copy)]

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::graph::{Graph, NodeId, State, ViewId};
 use super::plan::Cause;
 use super::schedule::Scheduler;
-use super::{Doubts, Lane};
+use super::{Doubts, Held, Lane};
 use crate::dtype::{DType, Scalar};
 use crate::error::Result;
 use crate::ir::Op;
@@ -163,6 +163,28 @@ impl Handle {
             Result::<_>::Ok(allocation.filter(|_| fits(layout)).map(|allocation| (allocation, layout.offset)))
         })?;
         if pinned.is_some() { Ok(pinned) } else { self.copied(&c_order(self.shape().len())).pin(accept) }
+    }
+
+    /// Starts computing it, and gives its memory unless it is empty.
+    pub(super) fn hold(&self) -> Result<Option<Held>> {
+        if self.len() == 0 {
+            return self.pin(|_| true).map(|_| None);
+        }
+        self.with(|scheduler| {
+            let allocation = self.store(scheduler)?.cloned();
+            Ok(allocation.map(|allocation| Held { allocation, layout: scheduler.graph[self.id()].layout.clone() }))
+        })
+    }
+
+    /// The same elements in C order from offset 0: itself if computing it gives just that, else a deferred copy.
+    pub(crate) fn packed(&self) -> Self {
+        let is_packed = self.with(|Scheduler { graph, .. }| {
+            let (view, node) = (&graph[self.id()], &graph[graph[self.id()].node]);
+            view.layout.is_contiguous()
+                && view.layout.offset == 0
+                && (node.recipe().is_none() || node.len() == self.len())
+        });
+        if is_packed { self.clone() } else { self.copied(&c_order(self.shape().len())) }
     }
 
     /// Waits for the elements, and copies them to the host in logical C order.

@@ -7,7 +7,7 @@ use super::graph::{Fold, Graph, Kind, NodeId, Operand, State, ViewId};
 use super::write::is_wide;
 use crate::dtype::{DType, Scalar};
 use crate::ir::{Expr, Guard, Op, Value};
-use crate::layout::{Region, Shape, Strides, compose};
+use crate::layout::{Layout, Region, compose};
 
 /// A visit whose operands are being visited.
 pub(super) struct Frame {
@@ -33,6 +33,7 @@ impl Draft {
                     Some(value) => value,
                     None => continue,
                 },
+                Some(Next::Gathered(source)) => self.gather(graph, source)?,
                 None => self.leave(graph),
             };
             match self.stack.last_mut() {
@@ -61,7 +62,7 @@ impl Draft {
 
     /// The value of a node along a walk; `None` if its operands must be visited first.
     fn reach(&mut self, graph: &Graph, node: NodeId, mut walk: WalkId) -> Result<Option<Value>, Obstacle> {
-        let Walk { strides, offset, guard } = &self.walks[walk];
+        let Walk { strides, offset, guard, .. } = &self.walks[walk];
         let is_dense = || *offset == 0 && *strides == self.walks[DENSE].strides;
         // A guard is not needed where every point has an element; it only spares loading most of an update's base.
         if *guard != Guard::Always && is_dense() && graph[node].len() == self.shape.iter().product() {
@@ -100,6 +101,14 @@ impl Draft {
             (Kind::Update(region), 1) if is_wide(region, node) => (0, Guard::Outside(self.window(region))),
             (Kind::Update(_), 0) => (1, Guard::Always),
             (Kind::Update(_), _) => return Ok(None),
+            (Kind::Join(join), _) => return self.next_piece(graph, (id, join.axis), walk, done),
+            (Kind::Check(_), 0) if !self.covers(walk, node.len()) => return Err(Obstacle::Needs(id)),
+            (Kind::Gather, 0) if self.walks[walk].guard != Guard::Always => return Err(Obstacle::Needs(id)),
+            (Kind::Gather, 1) => return Ok(recipe.view(1).map(Next::Gathered)),
+            // Only the leader of a team has a reduction's result.
+            (Kind::Check(_), 1) if self.stack.last().is_some_and(|frame| self.is_late[frame.values[0]]) => {
+                return Err(Obstacle::Unfit);
+            }
             _ => (done, Guard::Always),
         };
         let view = match recipe.operands.get(operand) {
@@ -108,16 +117,58 @@ impl Draft {
             None => return Ok(None),
         };
         let layout = &graph[view].layout;
-        let walk = if matches!(recipe.kind, Kind::Map(_)) && (walk != DENSE || node.shape != self.shape) {
-            self.through(graph, walk, view).ok_or(Obstacle::Needs(id))?
+        let walk = if recipe.kind.is_inlined() && (walk != DENSE || node.shape != self.shape) {
+            self.through(walk, layout).ok_or(Obstacle::Needs(id))?
         } else {
             let offset = layout.offset as isize - self.lead(guard, &layout.strides);
-            self.intern(Walk { strides: Strides::from_slice(&layout.strides), offset, guard })
+            self.intern(Walk { guard, ..Walk::plain(&layout.strides, offset) })
         };
         Ok(Some(Next::Node(graph[view].node, walk)))
     }
 
-    fn window(&mut self, region: &Region) -> usize {
+    /// Whether a walk is sure to reach each of so many elements.
+    fn covers(&self, walk: WalkId, len: usize) -> bool {
+        self.walks[walk].guard == Guard::Always && self.layout_of(walk).distinct().len() == len
+    }
+
+    fn next_piece(
+        &mut self,
+        graph: &Graph,
+        (id, axis): (NodeId, usize),
+        walk: WalkId,
+        done: usize,
+    ) -> Result<Option<Next>, Obstacle> {
+        // A guard is a mask of points.
+        if self.is_per_output {
+            return Err(Obstacle::Unfit);
+        }
+        let pieces = self.pieces(graph, id, axis, walk).ok_or(Obstacle::Needs(id))?;
+        let Some(piece) = pieces.get(done) else { return Ok(None) };
+        let walk = self.through(piece.walk, &piece.layout).ok_or(Obstacle::Needs(id))?;
+        Ok(Some(Next::Node(graph[piece.view].node, walk)))
+    }
+
+    /// Looks up the elements of the gather on top of the stack, whose indices are known.
+    fn gather(&mut self, graph: &Graph, source: ViewId) -> Result<Value, Obstacle> {
+        let frame = self.stack.last().expect("a visit is open");
+        let (id, walk, index, owner) = (frame.node, frame.walk, frame.values[0], graph[source].node);
+        match &graph[owner].state {
+            State::Pending(_) => return Err(Obstacle::Needs(owner)),
+            State::Failed(error) => return Err(Obstacle::Inherited((**error).clone())),
+            _ => (),
+        }
+        let mut layout = graph[source].layout.clone();
+        let jump = layout.strides.pop().zip(layout.shape.pop());
+        let walk = self.through(walk, &layout.broadcast(&graph[id].shape)).ok_or(Obstacle::Needs(id))?;
+        let (walk, buffer) =
+            (self.intern(Walk { jump, ..self.walks[walk].clone() }), self.buffer_of(owner, graph[owner].dtype));
+        let access = self.access(Some(buffer), walk);
+        let value = self.emit(Expr::Gather(access, [index]), graph[owner].dtype);
+        self.note_visit(owner, walk, value, 1);
+        Ok(value)
+    }
+
+    pub fn window(&mut self, region: &Region) -> usize {
         self.windows.iter().position(|window| window == region).unwrap_or_else(|| {
             self.windows.push(region.clone());
             self.windows.len() - 1
@@ -125,21 +176,17 @@ impl Draft {
     }
 
     /// How far strides lead from the first point to the first that a guard is sure to let through.
-    fn lead(&self, guard: Guard, strides: &[isize]) -> isize {
+    pub fn lead(&self, guard: Guard, strides: &[isize]) -> isize {
         let Guard::Inside(window) = guard else { return 0 };
         self.windows[window].0.iter().zip(strides).map(|(span, stride)| span.start as isize * stride).sum()
     }
 
     /// Continues a walk through a node into one of its operands, if fixed strides can.
-    fn through(&mut self, graph: &Graph, walk: WalkId, operand: ViewId) -> Option<WalkId> {
-        let Walk { ref strides, offset, guard } = self.walks[walk];
-        let shape: Shape = match guard {
-            Guard::Inside(window) => self.windows[window].0.iter().map(|span| span.len).collect(),
-            _ => Shape::from_slice(&self.shape),
-        };
-        let (strides, first) = compose(&shape, strides, offset + self.lead(guard, strides), &graph[operand].layout)?;
+    fn through(&mut self, walk: WalkId, operand: &Layout) -> Option<WalkId> {
+        let (visited, guard) = (self.layout_of(walk), self.walks[walk].guard);
+        let (strides, first) = compose(&visited.shape, &visited.strides, visited.offset as isize, operand)?;
         let offset = first - self.lead(guard, &strides);
-        Some(self.intern(Walk { strides, offset, guard }))
+        Some(self.intern(Walk { strides, offset, guard, jump: None }))
     }
 
     /// Ends the visit on top of the stack, whose operands are all known.
@@ -153,9 +200,22 @@ impl Draft {
             Kind::Reduce(fold) => {
                 let Fold { reducer, positions, .. } = &**fold;
                 self.is_resident |= self.is_late[values[0]];
-                let walk = || Walk { strides: positions.clone(), offset: 0, guard: Guard::Always };
+                let walk = || Walk::plain(positions, 0);
                 let positions = reducer.locates().then(|| self.intern(walk())).map_or(0, |walk| self.offsets(walk));
                 self.emit(Expr::Reduce(*reducer, [values[0], positions]), dtype)
+            }
+            Kind::Gather => values[1],
+            Kind::Check(_) => {
+                self.checks.push(node);
+                self.emit(Expr::Check(self.checks.len() - 1, [values[0], values[1]]), dtype)
+            }
+            Kind::Join(join) => {
+                let pieces = self.pieces(graph, node, join.axis, walk).expect("they have been visited");
+                pieces.iter().zip(&values).skip(1).fold(values[0], |others, (piece, &value)| {
+                    let Guard::Inside(window) = self.walks[piece.walk].guard else { unreachable!("it is not alone") };
+                    let inside = self.emit(Expr::Inside(window), DType::Bool);
+                    self.emit(Expr::Apply(Op::Select, [inside, value, others]), dtype)
+                })
             }
             Kind::Update(_) if values.len() == 1 => values[0],
             Kind::Update(region) => {
@@ -177,4 +237,5 @@ impl Draft {
 enum Next {
     Scalar((NodeId, usize), Scalar),
     Node(NodeId, WalkId),
+    Gathered(ViewId),
 }

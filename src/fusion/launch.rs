@@ -4,15 +4,15 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::Lane;
-use super::graph::{Graph, NodeId, Operand, State};
+use super::graph::{Graph, Kind, NodeId, Operand, State};
 use super::schedule::Scheduler;
 use super::tune::Geometry;
-use crate::backend::{Arg, Function, Grid};
+use super::{Lane, Venue};
+use crate::backend::{Arg, Function, Grid, Memory};
 use crate::dtype::Scalar;
 use crate::error::Result;
 use crate::ir::{Finish, header};
-use crate::runtime::{Activity, Allocation};
+use crate::runtime::{Activity, Allocation, Judge};
 
 /// All that one kernel's launch needs. `N` names a node.
 pub(super) struct Step<N> {
@@ -27,6 +27,7 @@ pub(super) struct Step<N> {
     outputs: Vec<(N, usize)>,
     /// The nodes that it computes, and that stay pending.
     passed: Vec<N>,
+    checks: Vec<N>,
 }
 
 impl Step<NodeId> {
@@ -39,6 +40,7 @@ impl Step<NodeId> {
             buffers: self.buffers.into_iter().map(|(node, written)| (name(node), written)).collect(),
             outputs: self.outputs.into_iter().map(|(node, buffer)| (name(node), buffer)).collect(),
             passed: self.passed.into_iter().map(&name).collect(),
+            checks: self.checks.into_iter().map(&name).collect(),
         }
     }
 }
@@ -72,6 +74,7 @@ impl Scheduler {
             buffers: draft.buffers.iter().map(|buffer| (buffer.node, buffer.written)).collect(),
             outputs: draft.outputs.iter().copied().zip(buffers).collect(),
             passed,
+            checks: draft.checks.clone(),
         };
         step.run(graph, |node| node)?;
         self.routines.record(step);
@@ -100,7 +103,14 @@ impl<N: Copy> Step<N> {
             *word = bits;
         }
         let arguments = || self.describe(&buffers, self.scalars(graph, &node));
-        let queued = self.enqueue(lane, &buffers, &mut words, &arguments);
+        let queued = if self.checks.is_empty() {
+            self.enqueue(lane, (&buffers, None), &mut words, &arguments)
+        } else {
+            self.checking(graph, &node, lane, |page, first| {
+                words[header::RECORD] = first as u64;
+                self.enqueue(lane, (&buffers, Some(page)), &mut words, &arguments)
+            })
+        };
         self.words = words;
         queued?;
 
@@ -111,6 +121,24 @@ impl<N: Copy> Step<N> {
         for &(output, buffer) in &self.outputs {
             graph.set_state(node(output), State::Stored(buffers[buffer].clone()));
         }
+        Ok(())
+    }
+
+    /// Calls `launch` with a fault record for each check.
+    fn checking(
+        &self,
+        graph: &Graph,
+        node: &impl Fn(N) -> NodeId,
+        lane: &Lane,
+        launch: impl FnOnce(&Arc<dyn Memory>, usize) -> Result<()>,
+    ) -> Result<()> {
+        let strays = self.checks.iter().map(|&check| match &graph.recipe(node(check)).kind {
+            Kind::Check(stray) => stray,
+            _ => unreachable!("the node is a check"),
+        });
+        let judges = strays.clone().map(|stray| stray.lock().clone().map(|stray| stray as Arc<dyn Judge>));
+        let receipt = lane.engine().runtime.with_fault_records(lane.timeline(), judges, launch)?;
+        strays.filter_map(|stray| stray.lock().take()).for_each(|stray| stray.verdict.start(Venue::Device(receipt)));
         Ok(())
     }
 
@@ -134,7 +162,7 @@ impl<N: Copy> Step<N> {
     fn enqueue(
         &self,
         lane: &Lane,
-        buffers: &[Arc<Allocation>],
+        (buffers, records): (&[Arc<Allocation>], Option<&Arc<dyn Memory>>),
         words: &mut [u64],
         arguments: &dyn Fn() -> String,
     ) -> Result<()> {
@@ -145,7 +173,7 @@ impl<N: Copy> Step<N> {
             for (finishing, &groups) in (0..).zip(&[groups, blocks][..1 + usize::from(finish == Finish::Relaunch)]) {
                 words[header::FINISHING] = finishing;
                 let mut args: SmallVec<[Arg<'_>; 10]> = SmallVec::new();
-                for memory in buffers.iter().map(|buffer| &buffer.memory).chain(tickets) {
+                for memory in buffers.iter().map(|buffer| &buffer.memory).chain(tickets).chain(records) {
                     args.push(Arg::Buffer(memory));
                 }
                 args.push(Arg::Bytes(bytemuck::cast_slice(words)));

@@ -54,7 +54,8 @@ impl Draft {
     fn transposed_axis(&self, axes: &[Axis]) -> Option<usize> {
         let (&last, others) = axes.split_last().filter(|(last, _)| last.len >= MIN_TILED_LEN)?;
         let is_plain = |&access: &usize| {
-            self.accesses[access].buffer.is_some() && self.walks[self.accesses[access].walk].guard == Guard::Always
+            let walk = &self.walks[self.accesses[access].walk];
+            self.accesses[access].buffer.is_some() && walk.guard == Guard::Always && walk.jump.is_none()
         };
         let mut jumping =
             (0..self.accesses.len()).filter(is_plain).filter(|&access| self.stride(access, last).abs() > 1);
@@ -93,7 +94,7 @@ impl Lowered {
 
         let kernel = &mut self.kernel;
         (kernel.rank, kernel.kept, kernel.nest, kernel.tuning) = (axes.len(), kept, nest, Tuning::default());
-        kernel.first_axis_word = self.words.len();
+        (kernel.first_axis_word, kernel.checks) = (self.words.len(), draft.checks.len());
         kernel.insts.clone_from(&draft.insts);
         kernel.stores.clone_from(&draft.stores);
         kernel.buffers.clear();
@@ -148,10 +149,12 @@ impl Lowered {
                 });
             let walk = &draft.walks[access.walk];
             let offset = self.add_word(walk.offset as u64);
+            let jump = walk.jump.map(|(stride, len)| [stride as u64, len as u64].map(|word| self.add_word(word))[0]);
             self.kernel.accesses.push(Access {
                 buffer: access.buffer,
                 pattern,
                 offset,
+                jump,
                 guard: walk.guard,
                 route: Route::Scalar,
             });

@@ -105,6 +105,6 @@ impl Draft {
             && matches!(&donor.state, State::Stored(allocation) if Arc::strong_count(allocation) == 1)
             && (donor.dtype, donor.len()) == (graph[output].dtype, graph[output].len())
             && self.first_visit(id).is_some_and(|visit| !visit.stays)
-            && walks.all(|walk| walk.offset == 0 && walk.strides == dense.strides)
+            && walks.all(|walk| walk.offset == 0 && walk.strides == dense.strides && walk.jump.is_none())
     }
 }

@@ -84,19 +84,26 @@ impl Graph {
     /// Weighs a pending node whose pending operands have been weighed.
     pub fn weigh(&mut self, id: NodeId) {
         let (node, recipe) = (&self[id], self.recipe(id));
-        let cost = if let Kind::Map(op) = recipe.kind { op.cost() } else { 1 };
+        let cost = match recipe.kind {
+            Kind::Map(op) => op.cost(),
+            Kind::Gather | Kind::Check(_) => CHEAP,
+            _ => 1,
+        };
         let mut weight = Weight { cost, age: node.notes.computed, ..Weight::default() };
         for view in recipe.views().map(|view| &self[view]) {
             let operand = &self[view.node];
             let part = match &operand.state {
-                State::Pending(recipe) if matches!(recipe.kind, Kind::Map(_) | Kind::Indices) => operand.notes.weight,
+                State::Pending(recipe) if recipe.kind.is_inlined() => operand.notes.weight,
                 _ => {
                     let largest_input = view.layout.distinct().len();
                     Weight { loads: 1, largest_input, largest_orphan: operand.len(), ..Weight::default() }
                 }
             };
-            weight.cost = weight.cost.saturating_add(part.cost);
-            weight.loads = weight.loads.saturating_add(part.loads);
+            // A point of a join loads only one of its pieces.
+            (weight.cost, weight.loads) = match recipe.kind {
+                Kind::Join(_) => (weight.cost.saturating_add(part.cost), weight.loads.max(part.loads)),
+                _ => (weight.cost.saturating_add(part.cost), weight.loads.saturating_add(part.loads)),
+            };
             weight.depth = weight.depth.max(part.depth + 1);
             weight.largest_input = weight.largest_input.max(part.largest_input);
             if operand.names == 0 {
@@ -157,8 +164,9 @@ pub(super) fn plan(graph: &mut Graph, nodes: &[NodeId], roots: &mut Vec<Stamp>, 
     let pending = weigh_all(graph, nodes);
     roots.retain(|&target| graph.is_pending(target));
     for Stamp { node, .. } in roots.drain(..) {
-        let is_map = matches!(graph.recipe(node).kind, Kind::Map(_) | Kind::Indices);
-        let can_wait = is_map && graph.is_far_larger(node) && graph[node].notes.weight.depth <= SHALLOW;
+        let can_wait = graph.recipe(node).kind.is_inlined()
+            && graph.is_far_larger(node)
+            && graph[node].notes.weight.depth <= SHALLOW;
         let is_root = matches!(cause, Cause::Read | Cause::Flush) || !can_wait;
         (graph[node].notes.is_root, graph[node].notes.reading) = (is_root, Reading::One(0));
     }
@@ -173,7 +181,7 @@ pub(super) fn plan(graph: &mut Graph, nodes: &[NodeId], roots: &mut Vec<Stamp>, 
 fn decide(graph: &mut Graph, id: NodeId) -> bool {
     let notes = graph[id].notes;
     let is_root = notes.is_root
-        || matches!(graph.recipe(id).kind, Kind::Reduce(_) | Kind::Update(_))
+        || !graph.recipe(id).kind.is_inlined()
         || (notes.reading == Reading::Several && !notes.weight.is_cheap());
     graph[id].notes.is_root = is_root;
     let own = if is_root { Reading::One(0) } else { notes.reading };
@@ -191,8 +199,10 @@ fn decide(graph: &mut Graph, id: NodeId) -> bool {
             same => same,
         };
         let is_spread = layout.repeats() && layout.len() >= LARGE;
+        let is_indexed = matches!(graph.recipe(id).kind, Kind::Gather) && operand == 1;
+        let is_costly = graph[node].notes.weight.cost > COSTLY;
         let notes = &mut graph[node].notes;
-        notes.is_root |= is_spread && notes.weight.cost > COSTLY;
+        notes.is_root |= is_indexed || (is_spread && is_costly);
         notes.reading = if [Reading::Unread, reading].contains(&notes.reading) { reading } else { Reading::Several };
     }
     is_root

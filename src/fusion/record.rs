@@ -18,14 +18,14 @@ const REDUCE: u8 = 0xf0;
 const UPDATE: u8 = 0xf1;
 
 /// An operand of a node that is still to be added.
-enum Source {
+pub(super) enum Source {
     View(NodeId, Layout),
     Scalar(Scalar),
 }
 
 impl Graph {
     /// An input, broadcast to `shape` and then arranged.
-    fn source(&self, input: &Input<'_>, shape: &[usize], arrange: impl FnOnce(&Layout) -> Layout) -> Source {
+    pub fn source(&self, input: &Input<'_>, shape: &[usize], arrange: impl FnOnce(&Layout) -> Layout) -> Source {
         match input {
             Input::Scalar(scalar) => Source::Scalar(*scalar),
             Input::Array(handle) => match &self[handle.id()] {
@@ -41,7 +41,7 @@ impl Graph {
         self.add_pending(lane, (layout.shape.clone(), self[node].dtype), Kind::Map(Op::Cast), source)
     }
 
-    fn add_pending(
+    pub fn add_pending(
         &mut self,
         lane: &Lane,
         (shape, dtype): (Shape, DType),
@@ -132,7 +132,7 @@ impl Lane {
 }
 
 impl Handle {
-    fn input(&self) -> Input<'_> {
+    pub(super) fn input(&self) -> Input<'_> {
         Input::Array(Cow::Borrowed(self))
     }
 

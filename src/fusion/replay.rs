@@ -82,6 +82,22 @@ impl Routines {
                 self.key.push(lane | 3);
                 region.0.iter().for_each(|span| self.key.extend([span.start, span.step, span.len].map(|n| n as u64)));
             }
+            Kind::Join(join) => {
+                self.key.extend([
+                    lane | (join.axis as u64) << 16 | u64::from(join.is_stored) << 8 | 4,
+                    recipe.operands.len() as u64,
+                ]);
+                recipe.views().for_each(|view| self.key.push(graph[view].layout.shape[join.axis] as u64));
+            }
+            Kind::Check(_) => self.key.push(lane | 5),
+            Kind::Gather => {
+                self.key.push(lane | 6);
+                recipe
+                    .views()
+                    .skip(1)
+                    .flat_map(|view| &graph[view].layout.shape)
+                    .for_each(|&len| self.key.push(len as u64));
+            }
         }
         // The kind tells the number of operands, and their shapes.
         for operand in &recipe.operands {

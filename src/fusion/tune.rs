@@ -106,7 +106,12 @@ impl Tuner<'_> {
         let reach = |access: usize| {
             let steps = (0..kernel.rank)
                 .map(|axis| lowered.stride(access, axis).unsigned_abs().saturating_mul(lowered.len(axis) - 1));
-            steps.fold(lowered.offset(access).unsigned_abs(), usize::saturating_add)
+            let jump = |word: usize| {
+                (lowered.words[word] as isize).unsigned_abs().saturating_mul(lowered.words[word + 1] as usize)
+            };
+            steps
+                .chain(kernel.accesses[access].jump.map(jump))
+                .fold(lowered.offset(access).unsigned_abs(), usize::saturating_add)
         };
         lowered.words[header::KEPT] * lowered.words[header::REDUCED] < NARROW_LIMIT as u64 / 2
             && (0..kernel.accesses.len()).all(|access| reach(access) < NARROW_LIMIT)
@@ -115,7 +120,7 @@ impl Tuner<'_> {
     /// Whether an access's lanes lie side by side in memory.
     fn is_run(&self, access: usize) -> bool {
         let kernel = &self.lowered.kernel;
-        kernel.accesses[access].buffer.is_some() && self.lowered.stride(access, kernel.lane_axis()).abs() == 1
+        kernel.accesses[access].is_affine() && self.lowered.stride(access, kernel.lane_axis()).abs() == 1
     }
 
     /// What an axis adds to the place of a run's first lane within its vector; for the lane axis, where that starts.
@@ -235,7 +240,7 @@ impl Tuner<'_> {
         let (items, lanes, kernel) = (self.items, self.tuning().lanes, &self.lowered.kernel);
         let (x, y) = (kernel.rank - 1, kernel.rank - 2);
         let is_transposed = |&access: &usize| {
-            kernel.accesses[access].buffer.is_some()
+            kernel.accesses[access].is_affine()
                 && kernel.accesses[access].guard == Guard::Always
                 && self.lowered.stride(access, x).abs() > 1
                 && self.lowered.stride(access, y).abs() == 1

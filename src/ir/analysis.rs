@@ -50,6 +50,7 @@ impl Kernel {
             let phase = operands().map(|stage| stage.phase).max().unwrap_or(0);
             stages.push(match inst.expr {
                 Expr::Load(access) | Expr::Offset(access) => Stage { level: self.level_of(access), phase },
+                Expr::Gather(access, [index]) => Stage { level: self.level_of(access).max(stages[index].level), phase },
                 Expr::Inside(_) => Stage { level: self.finest_level(), phase },
                 Expr::Reduce(..) => Stage { level: Level::Output, phase: phase + 1 },
                 _ => Stage { level: operands().map(|stage| stage.level).max().unwrap_or(Level::Launch), phase },
@@ -82,6 +83,7 @@ impl Kernel {
             let part = match inst.expr {
                 Expr::Apply(op, _) if op != Op::Cast && parts.len() < 4 => format!("{op:?}"),
                 Expr::Reduce(reducer, _) => format!("{reducer:?}"),
+                Expr::Gather(..) => "gather".into(),
                 _ => continue,
             };
             parts.extend((!parts.contains(&part)).then_some(part));

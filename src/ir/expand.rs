@@ -1,6 +1,6 @@
 //! Rewrites composite operations into simple ones, so that each is written once for all devices.
 //! Invariant: afterwards complex values are only loaded, stored, reduced, taken apart and put together, and no
-//! `Signum`, `Recip`, `DivFloor`, `RemFloor`, `DivEuclid` or `RemEuclid` remains.
+//! `Signum`, `Recip`, `DivFloor`, `RemFloor`, `DivEuclid`, `RemEuclid` or `MulHigh` remains.
 
 use std::cell::RefCell;
 use std::ops::{Add, BitAnd, BitOr, Div, Mul, Neg, Not, Sub};
@@ -161,6 +161,14 @@ fn floor_division<'a>(a: Term<'a>, b: Term<'a>) -> (Term<'a>, Term<'a>) {
     (b.equal(0.0).if_else(a / b, quotient), exact.if_else(zero.binary(Op::CopySign, b), remainder))
 }
 
+/// The upper half of the 128-bit product of two `u64`s.
+fn high_product<'a>(a: Term<'a>, b: Term<'a>) -> Term<'a> {
+    let (low, high) = (|term: Term<'a>| term & f64::from(u32::MAX), |term: Term<'a>| term.binary(Op::Shr, 32.0));
+    let first = high(a) * low(b) + high(low(a) * low(b));
+    let second = low(a) * high(b) + low(first);
+    high(a) * high(b) + high(first) + high(second)
+}
+
 fn expand_real<'a>(op: Op, terms: &[Term<'a>], dtype: DType) -> Term<'a> {
     let a = terms[0];
     match op {
@@ -170,6 +178,7 @@ fn expand_real<'a>(op: Op, terms: &[Term<'a>], dtype: DType) -> Term<'a> {
         // PoCL's loses the least subnormals. Below 2⁻⁶⁰ the result is the argument.
         Op::Ln1p => a.abs().less(0.5_f64.powi(60)).if_else(a, a.unary(op)),
         Op::Recip => a.constant(1.0) / a,
+        Op::MulHigh => high_product(a, terms[1]),
         Op::DivFloor => floor_division(a, terms[1]).0,
         Op::RemFloor => floor_division(a, terms[1]).1,
         Op::DivEuclid => {

@@ -13,7 +13,7 @@ pub(crate) use analysis::{Level, Stage};
 pub(crate) use expand::expansion;
 pub(crate) use op::{Op, Reducer};
 pub(crate) use procedure::{Fault, Procedure};
-pub(crate) use ranges::Proof;
+pub(crate) use ranges::{Premises, Proof};
 
 use crate::dtype::{DType, Scalar};
 
@@ -31,6 +31,10 @@ pub(crate) enum Expr {
     Literal(Scalar),
     /// The element that an access points at; unspecified where the access's guard does not hold.
     Load(usize),
+    /// The element so many jumps beyond where an access points, or the first if there is none such.
+    Gather(usize, [Value; 1]),
+    /// The first value if it is an index below the second. Else 0, and a fault in the launch's record of this number.
+    Check(usize, [Value; 2]),
     /// The offset that an access points at.
     Offset(usize),
     /// Whether the point lies in a window.
@@ -44,6 +48,8 @@ impl Expr {
         match self {
             Self::Apply(op, values) => &values[..op.arity()],
             Self::Reduce(reducer, values) => &values[..1 + usize::from(reducer.locates())],
+            Self::Gather(_, values) => values,
+            Self::Check(_, values) => values,
             _ => &[],
         }
     }
@@ -54,6 +60,8 @@ impl Expr {
         match self {
             Self::Apply(op, _) => Self::Apply(op, std::array::from_fn(mapped)),
             Self::Reduce(reducer, _) => Self::Reduce(reducer, std::array::from_fn(mapped)),
+            Self::Gather(access, _) => Self::Gather(access, std::array::from_fn(mapped)),
+            Self::Check(number, _) => Self::Check(number, std::array::from_fn(mapped)),
             leaf => leaf,
         }
     }
@@ -121,8 +129,17 @@ pub(crate) struct Access {
     /// The row of [`Kernel::strides`].
     pub pattern: usize,
     pub offset: Word,
+    /// Of a gather: the stride of the axis that it indexes. The next word is the length of that.
+    pub jump: Option<Word>,
     pub guard: Guard,
     pub route: Route,
+}
+
+impl Access {
+    /// Whether it reaches memory at its offsets, and nowhere else.
+    pub fn is_affine(&self) -> bool {
+        self.buffer.is_some() && self.jump.is_none()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -191,7 +208,9 @@ pub(crate) mod header {
     pub const SHARE: Word = 3;
     /// 1 in the launch that folds the partial results.
     pub const FINISHING: Word = 4;
-    pub const LEN: usize = 5;
+    /// The number of the launch's first fault record.
+    pub const RECORD: Word = 5;
+    pub const LEN: usize = 6;
 }
 
 /// The words that describe one axis.
@@ -223,6 +242,8 @@ pub(crate) struct Kernel {
     pub kept: usize,
     pub first_axis_word: Word,
     pub words: usize,
+    /// With any, its last parameter before the words is a page of fault records.
+    pub checks: usize,
     pub nest: Nest,
     pub tuning: Tuning,
 }

@@ -12,10 +12,12 @@ pub(crate) enum Op {
     Cbrt, Exp, Exp2, ExpM1, Ln, Log2, Log10, Ln1p,
     Sin, Cos, Tan, Asin, Acos, Atan, Sinh, Cosh, Tanh, Asinh, Acosh, Atanh, Erf,
     // Two operands.
-    Add, Sub, Mul, Div, Rem, DivFloor, RemFloor, DivEuclid, RemEuclid, Pow, Atan2, Hypot,
+    Add, Sub, Mul, Div, Rem, DivFloor, RemFloor, DivEuclid, RemEuclid, Pow, Atan2, Hypot, MulHigh,
     And, Or, Xor, Shl, Shr, Minimum, Maximum, CopySign, Equal, NotEqual, Less, LessEqual, Complex,
     // Three operands.
     Select, MulAdd,
+    // Half of a random block, from the two halves of its counter and its key. All are `u64`.
+    PhiloxLow, PhiloxHigh,
 }
 
 impl Op {
@@ -26,6 +28,7 @@ impl Op {
     /// Roughly how many additions the operation is worth.
     pub fn cost(self) -> u32 {
         match self {
+            Self::PhiloxLow | Self::PhiloxHigh => 40,
             Self::Div | Self::Sqrt | Self::Recip => 8,
             _ if (Self::Cbrt..=Self::Erf).contains(&self) || (Self::Rem..=Self::Hypot).contains(&self) => 16,
             _ => 1,

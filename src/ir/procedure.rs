@@ -1,8 +1,6 @@
 //! Kernels with control flow and indexed access, in which each work-item runs the statements for itself.
 //! Invariant: a value is used only in the block that defines it, and in that block's inner ones.
 
-use std::sync::Arc;
-
 use super::{Op, Value, Word};
 use crate::dtype::{DType, Scalar};
 
@@ -131,7 +129,7 @@ pub(crate) struct Procedure {
     pub name: String,
     pub body: Block,
     /// The type of each value.
-    pub types: Arc<[DType]>,
+    pub types: Vec<DType>,
     pub arrays: Vec<Array>,
     pub words: usize,
     /// The size of a group.
@@ -189,6 +187,25 @@ impl Statement {
             }
             _ => None,
         }
+    }
+
+    /// Changes the number of each value that it names itself.
+    pub fn rename(&mut self, mut name: impl FnMut(Value) -> Value) {
+        let (values, element) = match self {
+            Self::Let(value, Formula::Apply(op, operands)) => {
+                (operands.iter_mut().take(op.arity()).chain([value]).collect(), None)
+            }
+            Self::Let(value, Formula::Check { index, len, .. }) => (vec![value, index, len], None),
+            Self::Let(value, Formula::Copy(other)) | Self::Assign(value, other) => (vec![value, other], None),
+            Self::Let(value, Formula::Atomic(_, element, other)) => (vec![value, other], Some(element)),
+            Self::Let(value, Formula::Load(element)) | Self::Store(element, value) => (vec![value], Some(element)),
+            Self::Let(value, _) | Self::If { condition: value, .. } | Self::Loop { condition: value, .. } => {
+                (vec![value], None)
+            }
+            Self::Clear(_) | Self::Barrier(_) => return,
+        };
+        let address = element.into_iter().flat_map(|element| element.guard.iter_mut().chain([&mut element.offset]));
+        values.into_iter().chain(address).for_each(|value| *value = name(*value));
     }
 
     /// The values that it reads itself, and not in its blocks.

@@ -1,8 +1,10 @@
 //! Bounds a procedure's integers for one launch, so that checks which cannot fail are dropped, and indices that fit
 //! are computed in 32 bits. Memory safety rests on it: a range must hold every value, even after a failed check.
 
+use smallvec::{SmallVec, smallvec};
+
 use super::procedure::{Block, Formula, Id, Statement, preamble, visit};
-use super::{Op, Procedure, Value};
+use super::{Op, Procedure, Value, Word};
 use crate::dtype::{DType, Scalar};
 
 /// Nested loops take several passes each. After so many statements, nothing is proved.
@@ -75,17 +77,44 @@ impl Range {
     }
 }
 
+/// All that a proof depends on: the ranges of a launch's sizes, and of its integer arguments, by word.
+#[derive(Clone)]
+pub(crate) struct Premises(SmallVec<[Range; 16]>);
+
+impl Premises {
+    /// Those of one launch. `arguments` are the words and types of its scalars.
+    pub fn of(arguments: &[(Word, DType)], words: &[u64]) -> Self {
+        let mut ranges: SmallVec<_> = smallvec![Range(0, 0); words.len()];
+        let sizes = (preamble::GLOBAL..preamble::LEN).map(|word| (word, DType::U64));
+        for (word, dtype) in sizes.chain(arguments.iter().copied()) {
+            let bytes: &[u8] = bytemuck::cast_slice(&words[word..]);
+            ranges[word] = Range::of(Scalar::from_bytes(dtype, &bytes[..dtype.size()]));
+        }
+        Self(ranges)
+    }
+
+    pub fn hold(&self, other: &Self) -> bool {
+        self.0.iter().zip(&other.0).all(|(own, &other)| own.holds(other))
+    }
+
+    /// They hold both, and as much again in each direction that has moved, as a loop's index will.
+    pub fn widened_by(&self, other: &Self) -> Self {
+        let widen = |(own, next): (&Range, &Range)| {
+            let (both, width) = (own.join(*next), own.1 - own.0);
+            Range(both.0 - if next.0 < own.0 { width } else { 0 }, both.1 + if next.1 > own.1 { width } else { 0 })
+        };
+        let limits = |range: Range| Range(range.0.max(i64::MIN.into()), range.1.min(u64::MAX.into()));
+        Self(self.0.iter().zip(&other.0).map(widen).map(limits).collect())
+    }
+}
+
 /// By value: whether a check cannot fail, or an `i64` fits 32 bits.
 #[derive(Clone, Debug)]
 pub(crate) struct Proof(Vec<bool>);
 
 impl Proof {
-    pub fn none(procedure: &Procedure) -> Self {
-        Self(vec![false; procedure.types.len()])
-    }
-
-    /// What holds in a launch with these words.
-    pub fn of(procedure: &Procedure, words: &[u64]) -> Self {
+    /// What holds in every launch within the premises.
+    pub fn of(procedure: &Procedure, Premises(words): &Premises) -> Self {
         let (count, mut variables) = (procedure.types.len(), Vec::new());
         visit(&procedure.body, &mut |statement| match *statement {
             Statement::Assign(variable, _) if !variables.contains(&variable) => variables.push(variable),
@@ -94,7 +123,7 @@ impl Proof {
         let (now, made, formulas) = (vec![Range(0, 0); count], vec![Range(0, 0); count], vec![None; count]);
         let mut analysis = Analysis { procedure, words, variables, now, made, formulas, steps: 0 };
         analysis.run(&procedure.body);
-        let (Analysis { made, steps, .. }, mut proof) = (analysis, Self::none(procedure));
+        let (Analysis { made, steps, .. }, mut proof) = (analysis, Self(vec![false; count]));
         if steps > MAX_STEPS {
             return proof;
         }
@@ -138,7 +167,7 @@ impl Proof {
 
 struct Analysis<'a> {
     procedure: &'a Procedure,
-    words: &'a [u64],
+    words: &'a [Range],
     variables: Vec<Value>,
     /// Each value's range here, under the conditions around.
     now: Vec<Range>,
@@ -244,22 +273,15 @@ impl Analysis<'_> {
                 Range::after(op, operands.map(|operand| self.now[operand]), types[value])
             }
             Formula::Literal(scalar) => Some(Range::of(scalar)),
-            Formula::Argument(word) => {
-                let bytes: &[u8] = bytemuck::cast_slice(&self.words[word..]);
-                Some(Range::of(Scalar::from_bytes(types[value], &bytes[..types[value].size()])))
-            }
+            Formula::Argument(word) => Some(self.words[word]),
             Formula::Id(id, axis) => {
-                let (global, local) = (self.words[preamble::GLOBAL + axis], self.procedure.group[axis] as u64);
-                let size = i128::from(match id {
+                let (global, local) = (self.words[preamble::GLOBAL + axis], self.procedure.group[axis] as i128);
+                let size = match id {
                     Id::Global | Id::GlobalSize => global,
-                    Id::Local | Id::LocalSize => local,
-                    Id::Group | Id::GroupCount => global.div_ceil(local),
-                });
-                Some(if matches!(id, Id::Global | Id::Local | Id::Group) {
-                    Range(0, size - 1)
-                } else {
-                    Range(size, size)
-                })
+                    Id::Local | Id::LocalSize => Range(local, local),
+                    Id::Group | Id::GroupCount => Range((global.0 + local - 1) / local, (global.1 + local - 1) / local),
+                };
+                Some(if matches!(id, Id::Global | Id::Local | Id::Group) { Range(0, size.1 - 1) } else { size })
             }
             Formula::Copy(original) => Some(self.now[original]),
             Formula::Check { index, len, .. } => {

@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use super::{Dims, Layout, Strides};
 
 /// A strided walk, as coordinates in a dense frame.
-pub(super) struct Placement {
+pub(crate) struct Placement {
     /// The coordinates of the first element.
     pub origin: Strides,
     /// For each axis of the walk, what one step adds to each coordinate.
@@ -21,7 +21,7 @@ fn coordinates(mut offset: isize, frame: &[usize]) -> Strides {
 }
 
 /// Places a walk that is not empty in a C-order `frame`; `None` if it wraps around the end of one of its axes.
-pub(super) fn place(shape: &[usize], strides: &[isize], offset: isize, frame: &[usize]) -> Option<Placement> {
+pub(crate) fn place(shape: &[usize], strides: &[isize], offset: isize, frame: &[usize]) -> Option<Placement> {
     let origin = coordinates(offset, frame);
     let (mut least, mut greatest) = (origin.clone(), origin.clone());
     let mut steps = SmallVec::new();

@@ -7,9 +7,9 @@ mod region;
 mod shape;
 mod slice;
 
-pub(crate) use affine::compose;
+pub(crate) use affine::{compose, place};
 pub(crate) use dims::Dims;
-pub(crate) use region::Region;
+pub(crate) use region::{Region, Span};
 pub(crate) use shape::{broadcast_shapes, check_axis, check_broadcast, checked_len};
 
 pub(crate) type Shape = Dims<usize>;

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use rustc_hash::FxHashMap;
 
-use super::{Activity, Runtime, disk};
+use super::{Activity, Runtime, Template, disk};
 use crate::backend::cpu::{self, CpuFunction};
 use crate::backend::{Author, Backend, Function, Specs};
 use crate::codegen::{self, Dialect};
@@ -23,9 +23,10 @@ type Functions<K> = FxHashMap<K, Arc<dyn Function>>;
 pub(crate) struct Kernels {
     fused: Functions<Kernel>,
     procedures: Functions<Procedure>,
+    templates: Functions<Template>,
 }
 
-/// A kernel that is its own key, and that every device can build.
+/// A kernel that is its own key.
 pub(crate) trait Buildable: Clone + Eq + Hash {
     fn name(&self) -> String;
     fn types(&self) -> Vec<DType>;
@@ -62,7 +63,7 @@ impl Buildable for Procedure {
     }
 
     fn types(&self) -> Vec<DType> {
-        self.types.to_vec()
+        self.types.clone()
     }
 
     fn text(&self, dialect: &Dialect) -> String {
@@ -75,6 +76,28 @@ impl Buildable for Procedure {
 
     fn shelf(kernels: &mut Kernels) -> &mut Functions<Self> {
         &mut kernels.procedures
+    }
+}
+
+impl Buildable for Template {
+    fn name(&self) -> String {
+        self.name.clone()
+    }
+
+    fn types(&self) -> Vec<DType> {
+        self.types.clone()
+    }
+
+    fn text(&self, dialect: &Dialect) -> String {
+        self.source(dialect)
+    }
+
+    fn for_cpu(&self) -> CpuFunction {
+        unreachable!("a routine has a twin for the host")
+    }
+
+    fn shelf(kernels: &mut Kernels) -> &mut Functions<Self> {
+        &mut kernels.templates
     }
 }
 

@@ -7,6 +7,7 @@ mod observe;
 mod pinned;
 mod pool;
 mod staging;
+mod template;
 mod timeline;
 mod trace;
 mod transfer;
@@ -20,6 +21,7 @@ pub(crate) use observe::Activity;
 use parking_lot::Mutex;
 pub(crate) use pinned::Pinned;
 pub(crate) use pool::Allocation;
+pub(crate) use template::Template;
 pub(crate) use timeline::{Checkpoint, TICKETS, Timeline};
 pub(crate) use transfer::fresh_host_memory;
 

@@ -12,7 +12,8 @@ use smallvec::SmallVec;
 use super::faults::Ledger;
 use super::trace::TRACE;
 use super::{Allocation, Runtime};
-use crate::backend::{Memory, Queue, Signal};
+use crate::backend::{Memory, Queue, Recent, Signal};
+use crate::dtype::DType;
 use crate::error::Result;
 
 /// A checkpoint is recorded after this many pieces of work, and callers wait while more than `MAX_CHECKPOINTS` are open.
@@ -36,6 +37,7 @@ pub(crate) struct Timeline {
     checkpoints: Mutex<VecDeque<Checkpoint>>,
     open_checkpoints: AtomicUsize,
     tickets: OnceLock<Arc<dyn Memory>>,
+    tables: Mutex<Recent<(DType, usize), Arc<dyn Memory>>>,
     pub(super) ledger: Mutex<Ledger>,
 }
 
@@ -207,6 +209,7 @@ impl Runtime {
             checkpoints: Mutex::default(),
             open_checkpoints: AtomicUsize::new(0),
             tickets: OnceLock::new(),
+            tables: Mutex::new(Recent::new()),
             ledger: Mutex::default(),
         };
         timelines.count += 1;
@@ -224,6 +227,25 @@ impl Runtime {
         // SAFETY: the buffer has the size of the zeros, which never change.
         unsafe { timeline.queue.upload(&memory, 0, ZEROS.as_ptr(), ZEROS.len())? };
         Ok(timeline.tickets.get_or_init(|| memory))
+    }
+
+    /// A small table of constants for a timeline's kernels, known by their type and number. It is not in the pool.
+    pub fn table(
+        &self,
+        timeline: &Timeline,
+        key: (DType, usize),
+        make: impl FnOnce() -> Vec<u8>,
+    ) -> Result<Arc<dyn Memory>> {
+        let mut tables = timeline.tables.lock();
+        if let Some(table) = tables.get(&key, || None) {
+            return Ok(table.clone());
+        }
+        let bytes = make();
+        let table = self.driver.allocate(bytes.len())?;
+        // SAFETY: the memory has this size.
+        unsafe { self.stage_up(&*timeline.queue, &table, 0, &bytes)? };
+        tables.get(&key, || Some(table.clone()));
+        Ok(table)
     }
 
     pub fn return_timeline(&self, timeline: &'static Timeline) {

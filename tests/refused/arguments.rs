@@ -1,4 +1,4 @@
-use offload_array::portable::{Buf, BufMut, Portable, Val};
+use offload_array::portable::{BufMut, Portable, Val};
 use offload_array::prelude::*;
 
 type Scale = Portable<(BufMut<f32>, Val<f32>)>;
@@ -11,10 +11,4 @@ fn wrong(stream: &Stream, scale: &Scale, launch: Launch, mut a: OffloadArray<f32
     let _too_few = stream.run(scale, launch, (&mut a,));
 }
 
-fn main() {
-    let _ = Portable::new("wrong", |k, (a, b): (Buf<f32>, BufMut<f32>)| {
-        a.set(0, 1.0);
-        b.set(0, k.global_id(0));
-        b.set(a.get(0), 1.0);
-    });
-}
+fn main() {}

@@ -6,6 +6,7 @@
 //! | `PROPTEST_CASES`, `PROPTEST_RNG_SEED` | the number of random programs in `properties`, and their seed |
 //! | `OFFLOAD_TEST_PROGRAMS` | the number of long random programs in `programs`, or a range of their seeds |
 //! | `OFFLOAD_TEST_KERNELS` | the same for the random kernels in `portable` |
+//! | `OFFLOAD_TEST_CASES` | the number of cases in tests that take fewer where kernels are slow to compile |
 //!
 //! The binary needs no cargo and no data files, so it can be copied to another machine. `--ignored` runs the tests that
 //! need gigabytes. Each distinct kernel takes 0.1 to 0.3 s to compile on OpenCL and CUDA, so tests compute many results
@@ -13,6 +14,7 @@
 
 #![allow(clippy::reversed_empty_ranges, reason = "`s![1..-1]` counts its end from the back")]
 
+mod assembling;
 mod boundaries;
 mod casts;
 mod complex;
@@ -20,11 +22,14 @@ mod creation;
 mod devices;
 #[cfg(unix)]
 mod disk_cache;
+mod drawing;
 mod edge_cases;
 mod errors;
 mod events;
 mod floats;
+mod fourier;
 mod fusion;
+mod indexing;
 mod integers;
 mod invoke;
 mod launches;
@@ -36,15 +41,19 @@ mod native;
 mod npy;
 mod observing;
 mod operands;
+mod ordering;
 mod patterns;
 mod portable;
 mod process;
+mod products;
 mod programs;
 mod properties;
 mod raw;
 mod reductions;
 mod samples;
+mod solving;
 mod sources;
+mod statistics;
 mod streams;
 mod support;
 mod transfers;

@@ -66,6 +66,19 @@ pub fn cpu_alone(test: impl Fn(&Stream) -> Outcome) {
     visit(&["cpu".into()], &test);
 }
 
+/// How many cases to try on the CPU device, on a GPU, and on an OpenCL driver for the CPU, which compiles slowest.
+pub fn cases(stream: &Stream, [on_cpu, on_gpu, elsewhere]: [u64; 3]) -> u64 {
+    let device = stream.device();
+    let usual = if device.backend() == Backend::Cpu {
+        on_cpu
+    } else if device.is_gpu() {
+        on_gpu
+    } else {
+        elsewhere
+    };
+    std::env::var("OFFLOAD_TEST_CASES").map_or(usual, |count| count.parse().unwrap())
+}
+
 /// A stream on another device than that of `stream`, if the tests may use one.
 pub fn foreign_stream(stream: &Stream) -> Outcome<Option<Stream>> {
     for name in device_names().iter().map(String::as_str).chain(["cpu"]) {

@@ -2,6 +2,7 @@
 //! Invariant: how a reduction is cut into parts depends on sizes alone, so its result is the same on any number of threads.
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use parking_lot::Mutex;
 use smallvec::{SmallVec, smallvec};
@@ -10,10 +11,10 @@ use super::Task;
 use super::block::{Blocks, Walk, copy};
 use super::fold::{Folder, folder};
 use super::program::{Pass, Program, Step};
-use super::routines::{GROUP, Source, splat};
+use super::routines::{GROUP, Source, splat, with_bits};
 use super::scratch::Scratch;
 use super::threads::{in_shares, parallel, share, tasks_for};
-use crate::ir::{Expr, Guard, Value, header};
+use crate::ir::{Expr, Fault, Guard, Value, header};
 
 /// With fewer blocks of outputs than this, each is cut into parts that threads can share.
 const ENOUGH_TASKS: usize = 128;
@@ -179,6 +180,8 @@ impl<'a> Evaluator<'a> {
             Expr::Argument(word) => splat(size, self.words[*word..].as_ptr().cast(), register),
             Expr::Literal(scalar) => splat(size, scalar.words().as_ptr().cast(), register),
             &Expr::Load(access) => self.load(access, register, borrow),
+            &Expr::Gather(access, [index]) => self.look_up(access, self.sources[index], register, borrow),
+            &Expr::Check(number, _) => self.check(number, self.operands(step.value), register),
             Expr::Reduce(..) => {
                 let reduction = self.program.reductions.partition_point(|&value| value < step.value);
                 self.gather(size, (self.results(reduction), self.blocks.reduction().1), register, true)
@@ -205,6 +208,50 @@ impl<'a> Evaluator<'a> {
             }
             Expr::Apply(..) => unreachable!("an operation has a routine"),
         }
+    }
+
+    fn check(&self, number: usize, [indices, len, _]: [Source; 3], register: *mut u8) -> Source {
+        let count = if indices.mask == 0 { GROUP } else { self.blocks.rows * self.blocks.columns };
+        // SAFETY: the sources hold so many `i64`s, and the register has room for them.
+        let (len, given, checked) = unsafe {
+            let given = std::slice::from_raw_parts(indices.start.cast::<u64>(), count);
+            (len.element::<u64>(0), given, std::slice::from_raw_parts_mut(register.cast::<u64>(), count))
+        };
+        checked.copy_from_slice(given);
+        if given.iter().fold(false, |any, &index| any | (index >= len)) {
+            let stray = checked.iter_mut().filter(|index| **index >= len).map(std::mem::take).last();
+            let records = self.buffers[self.buffers.len() - 1] as *mut Fault;
+            // SAFETY: the record is this launch's own, and only the thread that claims its site writes the rest.
+            unsafe {
+                let record = records.add(self.words[header::RECORD] as usize + number);
+                if AtomicU32::from_ptr(&raw mut (*record).site).swap(1, Ordering::Relaxed) == 0 {
+                    (*record).index = stray.unwrap_or(0) as i64;
+                }
+            }
+        }
+        Source { start: register, mask: indices.mask }
+    }
+
+    fn look_up(&self, access: usize, indices: Source, register: *mut u8, borrow: bool) -> Source {
+        let (kernel, (rows, columns)) = (&self.program.kernel, (self.blocks.rows, self.blocks.columns));
+        let (size, buffer, walk) = (kernel.dtype_of(access).size(), self.buffer(access), self.blocks.walk(access));
+        let jump = kernel.accesses[access].jump.expect("a gather jumps");
+        let (stride, len) = (self.words[jump] as isize, self.words[jump + 1]);
+        let distance = |at: usize| {
+            // SAFETY: the source holds an index for each point.
+            let index = unsafe { indices.element::<u64>(at) };
+            if index < len { index as isize * stride } else { 0 }
+        };
+        if indices.mask == 0 {
+            return self.gather(size, (buffer, Walk { first: walk.first + distance(0), ..walk }), register, borrow);
+        }
+        with_bits!(size, T => for row in 0..rows {
+            for (column, at) in (row * columns..).take(columns).enumerate() {
+                // SAFETY: the walk is in bounds at every index of its axis, and the register holds the block.
+                unsafe { register.cast::<T>().add(at).write(buffer.cast::<T>().offset(walk.at(row, column) + distance(at)).read()) };
+            }
+        });
+        Source { start: register, mask: usize::MAX }
     }
 
     fn load(&self, access: usize, register: *mut u8, borrow: bool) -> Source {

@@ -17,8 +17,8 @@ pub(crate) use lockstep::Lockstep;
 pub(crate) use memory::{advise_huge_pages, copy_past_cache};
 pub(crate) use program::Program;
 pub(crate) use queue::CpuQueue;
-pub(crate) use routines::apply;
-pub(crate) use threads::{in_pool, is_pool_thread, parallel};
+pub(crate) use routines::{apply, with_bits};
+pub(crate) use threads::{in_pool, in_shares, is_pool_thread, parallel, tasks_for};
 
 use super::{Author, Backend, Driver, Function, Memory, Module, Profile, Queue, Specs};
 use crate::error::Result;

@@ -96,7 +96,7 @@ pub(super) use with_real;
 
 /// Expands `$body` with `$T` as an unsigned integer of `$size` bytes.
 macro_rules! with_bits {
-    ($size:expr, $T:ident => $body:expr) => { $crate::backend::cpu::routines::with_bits!(@ $size, $T, $body, 1 u8, 2 u16, 4 u32, 8 u64) };
+    ($size:expr, $T:ident => $body:expr) => { $crate::backend::cpu::with_bits!(@ $size, $T, $body, 1 u8, 2 u16, 4 u32, 8 u64) };
     (@ $size:expr, $T:ident, $body:expr, $($bytes:literal $type:ty),*) => {
         match $size {
             $($bytes => { type $T = $type; $body })*
@@ -104,7 +104,7 @@ macro_rules! with_bits {
         }
     };
 }
-pub(super) use with_bits;
+pub(crate) use with_bits;
 
 #[inline(always)]
 pub(super) fn minimum<F: Float>(a: F, b: F) -> F {
@@ -214,11 +214,27 @@ fn wrapping_power(base: i128, exponent: i128) -> u64 {
     result
 }
 
+/// As in `device-kernels/philox.h`. Each word has 64 bits, of which products read the lower 32, so that it vectorises.
+#[inline(always)]
+fn philox(counter_low: u64, counter_high: u64, key: u64) -> [u64; 2] {
+    let word = |wide: u64| wide & u64::from(u32::MAX);
+    let [mut a, mut b, mut c, mut d] = [counter_low, counter_low >> 32, counter_high, counter_high >> 32];
+    for round in 0..10 {
+        let (first, second) = (word(a) * 0xD251_1F53, word(c) * 0xCD9E_8D57);
+        a = second >> 32 ^ b ^ (word(key) + round * 0x9E37_79B9);
+        c = first >> 32 ^ d ^ ((key >> 32) + round * 0xBB67_AE85);
+        (b, d) = (second, first);
+    }
+    [b << 32 | word(a), d << 32 | word(c)]
+}
+
 /// The routine for `op` with a first operand of type `from` and a result of type `to`.
 #[allow(clippy::unnecessary_cast, clippy::cast_lossless, reason = "one expression serves every pair of types")]
 pub(super) fn routine(op: Op, from: DType, to: DType) -> Routine {
     match (op, from.real()) {
         (Op::Select, _) => signless(op, to.size()),
+        (Op::PhiloxLow, _) => routine!(|low: u64, high: u64, key: u64| philox(low, high, key)[0]),
+        (Op::PhiloxHigh, _) => routine!(|low: u64, high: u64, key: u64| philox(low, high, key)[1]),
         (Op::Not, DType::Bool) => routine!(|a: u8| a ^ 1),
         (Op::Cast, _) if to == DType::Bool => with_real!(from, A => routine!(|a: A| u8::from(a != 0 as A))),
         (Op::Cast, _) => with_real!(from, A => with_real!(to, R => routine!(|a: A| a as R))),

@@ -4,6 +4,7 @@ mod module;
 pub(crate) mod nvrtc;
 mod ptx;
 mod queue;
+mod vendor;
 
 use std::ffi::CStr;
 use std::ptr::null_mut;

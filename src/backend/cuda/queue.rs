@@ -9,14 +9,16 @@ use cudarc::driver::sys::{self, CUevent_flags, CUresult, CUstream_flags};
 use smallvec::SmallVec;
 
 use super::module::CudaFunction;
+use super::vendor::Libraries;
 use super::{Context, call, check};
-use crate::backend::{Arg, Function, Grid, Memory, Queue, Signal, own};
+use crate::backend::{Arg, Function, Grid, Memory, Queue, Signal, Vendor, own};
 use crate::error::Result;
 
 /// A stream. The runtime reuses its queues, so none is ever destroyed.
 pub(super) struct CudaQueue {
     context: Context,
     raw: usize,
+    libraries: Libraries,
 }
 
 impl CudaQueue {
@@ -24,7 +26,7 @@ impl CudaQueue {
         let mut raw = null_mut();
         // SAFETY: the pointer is to a live handle.
         unsafe { call!(cuStreamCreate(&mut raw, CUstream_flags::CU_STREAM_NON_BLOCKING as u32)) }?;
-        Ok(Self { context, raw: raw as usize })
+        Ok(Self { context, raw: raw as usize, libraries: Libraries::new(context, raw as usize) })
     }
 
     fn bound(&self) -> Result<sys::CUstream> {
@@ -77,6 +79,10 @@ impl Queue for CudaQueue {
 
     fn native(&self) -> Result<[usize; 2]> {
         self.bound().map(|_| [self.raw, self.context.0])
+    }
+
+    fn vendor(&self) -> Option<&dyn Vendor> {
+        Some(&self.libraries)
     }
 
     fn wait_for(&self, signal: &dyn Signal) -> Result<()> {

@@ -247,7 +247,12 @@ fn repeat<S>(place: Place, ends_on_fault: bool, head: impl FnOnce() -> (Val<bool
         traced = Some(trace::with(|trace, _| {
             let condition = trace.term(&ToTerm::<bool>::term(&condition), place);
             trace.scopes[scope].condition = Some(condition);
-            (trace.take_block(), condition)
+            let head = trace.take_block();
+            let looks = |own: &Statement| matches!(own, Statement::Let(_, Formula::Copy(_))) || own.element().is_some();
+            if !contains(&head, &looks) {
+                trace.refuse(place, "this loop's condition reads no `Var` and no array, so it never changes");
+            }
+            (head, condition)
         }));
         body(state);
     });

@@ -48,23 +48,47 @@ fn least_level(formula: Formula, trace: &Trace) -> Level {
 }
 
 /// A scope and those around it, but for the kernel's own.
-fn enclosing(trace: &Trace, scope: usize) -> impl Iterator<Item = &Scope> {
+fn enclosing(trace: &Trace, scope: usize) -> impl Iterator<Item = (usize, &Scope)> {
     std::iter::successors(Some(scope), |&scope| Some(trace.scopes[scope].parent))
         .take_while(|&scope| scope != 0)
-        .map(|scope| &trace.scopes[scope])
+        .map(|scope| (scope, &trace.scopes[scope]))
+}
+
+/// What the host could compute but should not, since no barrier depends on it: functions that it may round otherwise
+/// than the device, and the results of loops that may be long.
+fn left_to_device(trace: &Trace, causes: &[Vec<Value>]) -> impl Iterator<Item = Value> {
+    let barriers = trace.meetings.iter().filter(|meeting| meeting.2 == Reach::Grid);
+    let hosts: FxHashSet<usize> =
+        barriers.flat_map(|meeting| enclosing(trace, meeting.1)).map(|scope| scope.0).collect();
+    let mut open: Vec<Value> = hosts.iter().filter_map(|&scope| trace.scopes[scope].condition).collect();
+    let mut steering: FxHashSet<Value> = open.iter().copied().collect();
+    while let Some(value) = open.pop() {
+        open.extend(causes[value].iter().filter(|&&cause| steering.insert(cause)));
+    }
+    let is_inexact = |&value: &Value| matches!(trace.origins[value].formula, Some(Formula::Apply(op, _)) if op.cost() > 1 && trace.types[value].is_float());
+    let is_own_loop = move |(number, scope): (usize, &Scope)| {
+        scope.loops > trace.scopes[scope.parent].loops && !hosts.contains(&number)
+    };
+    let looped = trace.assignments.iter().filter(move |assignment| enclosing(trace, assignment.2).any(&is_own_loop));
+    (0..causes.len())
+        .filter(is_inexact)
+        .chain(looped.map(|assignment| assignment.0))
+        .filter(move |value| !steering.contains(value))
 }
 
 impl Levels {
     pub fn of(trace: &Trace) -> Self {
         let formulas = || trace.origins.iter().enumerate().filter_map(|(value, origin)| Some((value, origin.formula?)));
-        let mut dependents: Vec<Vec<Value>> = vec![Vec::new(); trace.types.len()];
-        formulas().for_each(|(value, formula)| operands(formula).for_each(|operand| dependents[operand].push(value)));
+        let mut causes: Vec<Vec<Value>> = vec![Vec::new(); trace.types.len()];
+        formulas().for_each(|(value, formula)| causes[value].extend(operands(formula)));
         for &(variable, value, scope) in &trace.assignments {
-            let conditions = enclosing(trace, scope).filter_map(|scope| scope.condition);
-            conditions.chain([value]).for_each(|cause| dependents[cause].push(variable));
+            causes[variable].extend(enclosing(trace, scope).filter_map(|(_, scope)| scope.condition).chain([value]));
         }
+        let mut dependents: Vec<Vec<Value>> = vec![Vec::new(); causes.len()];
+        causes.iter().enumerate().for_each(|(value, own)| own.iter().for_each(|&cause| dependents[cause].push(value)));
         let mut of = vec![Level::Host; trace.types.len()];
         let mut raised: Vec<_> = formulas().map(|(value, formula)| (value, least_level(formula, trace))).collect();
+        raised.extend(left_to_device(trace, &causes).map(|value| (value, Level::Group)));
         while let Some((value, level)) = raised.pop() {
             if level > of[value] {
                 of[value] = level;
@@ -98,7 +122,8 @@ impl Levels {
                 Reach::Group => (Level::Group, "may differ between the work-items of a group"),
             };
             let is_unsure = |condition: Value| self.of[condition] > limit;
-            if let Some(scope) = enclosing(trace, scope).find(|scope| scope.condition.is_some_and(is_unsure)) {
+            if let Some((_, scope)) = enclosing(trace, scope).find(|(_, scope)| scope.condition.is_some_and(is_unsure))
+            {
                 return Err((
                     place,
                     format!("this {name} is under the control flow at {}, which {fault}", scope.place),

@@ -1,6 +1,6 @@
 //! Turns a stretch into a procedure: supplies what it needs, saves what it leaves, and gives it only the arrays it uses.
 
-use std::sync::Arc;
+use rustc_hash::FxHashMap;
 
 use super::levels::{Level, Levels, Supply};
 use super::liveness::Holding;
@@ -45,15 +45,14 @@ struct Lowering<'a> {
     saving: &'a Saving,
     types: Vec<DType>,
     block: Block,
+    /// For each loop around that a whole group runs: whether the checks that the group makes together have held.
+    watchers: Vec<Value>,
 }
 
 pub(super) fn lower(name: &str, trace: &Trace, levels: &Levels, saving: &Saving, stretches: Vec<Stretch>) -> Vec<Part> {
-    let mut lowering = Lowering { trace, levels, saving, types: trace.types.clone(), block: Block::new() };
-    let part = |(number, stretch)| lowering.part(format!("{name}_part{number}"), stretch);
-    let mut parts: Vec<Part> = (1..).zip(stretches).map(part).collect();
-    let types: Arc<[DType]> = lowering.types.into();
-    parts.iter_mut().for_each(|part| part.procedure.types = types.clone());
-    parts
+    let mut lowering =
+        Lowering { trace, levels, saving, types: trace.types.clone(), block: Block::new(), watchers: Vec::new() };
+    (1..).zip(stretches).map(|(number, stretch)| lowering.part(format!("{name}_part{number}"), stretch)).collect()
 }
 
 impl Lowering<'_> {
@@ -75,22 +74,15 @@ impl Lowering<'_> {
         self.copy(block);
         self.shift(Move::Save, &saves);
         let mut body = self.without_idle_barriers();
-        let mut used = Vec::new();
-        renumber(&mut body, &mut used);
+        let (mut used, mut values) = (Vec::new(), FxHashMap::default());
+        renumber(&mut body, &mut used, &mut values);
+        let mut types = vec![DType::Bool; values.len()];
+        values.into_iter().for_each(|(old, new)| types[new] = self.types[old]);
         let (arrays, buffers): (Vec<_>, Vec<_>) =
             used.into_iter().map(|(array, written)| self.declare(array, written)).unzip();
         let cooperates =
             contains(&body, &|statement| *statement == BARRIER) || arrays.iter().any(|array| array.local_bytes() > 0);
-        let procedure = Procedure {
-            name,
-            body,
-            types: Arc::default(),
-            arrays,
-            words,
-            cooperates,
-            group: [1; 3],
-            finds_races: false,
-        };
+        let procedure = Procedure { name, body, types, arrays, words, cooperates, group: [1; 3], finds_races: false };
         Part { procedure, buffers: buffers.into_iter().flatten().collect(), passed, restores, saves }
     }
 
@@ -123,22 +115,59 @@ impl Lowering<'_> {
                 continue;
             }
             self.shift(Move::Clear, &std::mem::take(&mut cleared));
-            let mut copied = |block| self.nested(|own| own.copy(block));
-            let statement = match statement {
+            match statement {
                 Statement::If { condition, then, otherwise } => {
-                    Statement::If { condition, then: copied(then), otherwise: copied(otherwise) }
+                    let [then, otherwise] = [then, otherwise].map(|block| self.under(condition, block));
+                    self.block.push(Statement::If { condition, then, otherwise });
+                }
+                // A work-item that left this by itself could miss a barrier, now or later.
+                Statement::Loop { head, condition, body, ends_on_fault: true }
+                    if self.levels.of[condition] < Level::Item && self.trace.has_groups() =>
+                {
+                    self.copy_shared_loop(head, condition, body);
                 }
                 Statement::Loop { head, condition, body, ends_on_fault } => {
-                    let (head, body) = (copied(head), copied(body));
-                    // To leave a loop that its group runs together could keep a work-item from a barrier, now or later.
-                    let is_alone = self.levels.of[condition] == Level::Item || !self.trace.has_groups();
-                    Statement::Loop { head, condition, body, ends_on_fault: ends_on_fault && is_alone }
+                    let [head, body] = [head, body].map(|block| self.under(condition, block));
+                    self.block.push(Statement::Loop { head, condition, body, ends_on_fault });
                 }
-                other => other,
-            };
-            self.block.push(statement);
+                Statement::Let(holds, Formula::Check { .. }) if self.levels.of[holds] < Level::Item => {
+                    self.block.push(statement);
+                    for watcher in self.watchers.clone() {
+                        let both = self.with_watcher(holds, watcher);
+                        self.block.push(Statement::Assign(watcher, both));
+                    }
+                }
+                other => self.block.push(other),
+            }
         }
         self.shift(Move::Clear, &cleared);
+    }
+
+    fn under(&mut self, condition: Value, block: Block) -> Block {
+        let kept = if self.levels.of[condition] < Level::Item { self.watchers.clone() } else { Vec::new() };
+        let outer = std::mem::replace(&mut self.watchers, kept);
+        let block = self.nested(|own| own.copy(block));
+        self.watchers = outer;
+        block
+    }
+
+    /// A loop that the whole group leaves once one of the checks that it makes together has failed.
+    fn copy_shared_loop(&mut self, head: Block, mut condition: Value, body: Block) {
+        let truth = self.define(Formula::Literal(Scalar::integer(DType::Bool, 1)), DType::Bool);
+        let watcher = self.define(Formula::Copy(truth), DType::Bool);
+        self.watchers.push(watcher);
+        let head = self.nested(|own| {
+            own.copy(head);
+            condition = own.with_watcher(condition, watcher);
+        });
+        let body = self.nested(|own| own.copy(body));
+        self.watchers.pop();
+        self.block.push(Statement::Loop { head, condition, body, ends_on_fault: false });
+    }
+
+    fn with_watcher(&mut self, truth: Value, watcher: Value) -> Value {
+        let so_far = self.define(Formula::Copy(watcher), DType::Bool);
+        self.define(Formula::Apply(Op::And, [truth, so_far, 0]), DType::Bool)
     }
 
     fn define(&mut self, formula: Formula, dtype: DType) -> Value {
@@ -263,14 +292,18 @@ impl Lowering<'_> {
     }
 }
 
-/// Numbers the arrays as they are met, and lists each with whether it is written.
-fn renumber(block: &mut Block, used: &mut Vec<(usize, bool)>) {
+/// Numbers the values and the arrays as they are met, and lists each array with whether it is written.
+fn renumber(block: &mut Block, used: &mut Vec<(usize, bool)>, values: &mut FxHashMap<Value, Value>) {
     for statement in block {
+        statement.rename(|value| {
+            let next = values.len();
+            *values.entry(value).or_insert(next)
+        });
         let (element, written) = match statement {
             Statement::Let(_, Formula::Load(element)) => (element, false),
             Statement::Let(_, Formula::Atomic(_, element, _)) | Statement::Store(element, _) => (element, true),
             _ => {
-                statement.blocks_mut().for_each(|inner| renumber(inner, used));
+                statement.blocks_mut().for_each(|inner| renumber(inner, used, values));
                 continue;
             }
         };

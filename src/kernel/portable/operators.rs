@@ -32,6 +32,7 @@ macro_rules! operators {
         impl<T: $element, R: $right<T>> $assign_trait<R> for Val<T> {
             #[track_caller]
             fn $assign(&mut self, right: R) {
+                self.refuse_to_carry();
                 *self = self.binary("", Op::$op, right);
             }
         }

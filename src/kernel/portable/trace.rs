@@ -44,7 +44,7 @@ pub(super) struct Scope {
     pub place: Place,
     is_open: bool,
     /// The number of loops around it, itself included.
-    loops: usize,
+    pub loops: usize,
 }
 
 pub(super) struct Origin {
@@ -236,6 +236,11 @@ impl Trace {
     /// Whether the work-items of a group share memory or barriers.
     pub fn has_groups(&self) -> bool {
         self.meetings.iter().any(|meeting| meeting.2 == Reach::Group)
+    }
+
+    pub fn is_before_loop(&mut self, value: Value) -> bool {
+        let present = self.frame().scope;
+        self.scopes[self.origins[value].scope].loops < self.scopes[present].loops
     }
 
     pub fn is_variable(&self, value: Value) -> bool {

@@ -110,6 +110,20 @@ impl<T: Element> Val<T> {
         })
     }
 
+    /// `+=` and its like only give a Rust variable another `Val`, so the next trip of a loop would not see that.
+    #[track_caller]
+    pub(super) fn refuse_to_carry(&self) {
+        trace::with(|trace, place| {
+            let value = trace.term(&self.own(), place);
+            if trace.is_before_loop(value) {
+                trace.refuse(
+                    place,
+                    "a `Val` from before a loop is the same in every trip; to change it, make it a `k.var`",
+                );
+            }
+        });
+    }
+
     fn own(&self) -> Term {
         Term::Value(self.token, T::DTYPE)
     }
@@ -124,7 +138,7 @@ impl<T: Element> Val<T> {
     }
 
     #[track_caller]
-    pub(super) fn unary<U: Element>(&self, _: &str, op: Op) -> Val<U> {
+    pub(crate) fn unary<U: Element>(&self, _: &str, op: Op) -> Val<U> {
         Self::apply(op, &[self.own()])
     }
 

@@ -6,9 +6,10 @@ use parking_lot::Mutex;
 
 use super::lower::Part;
 use crate::backend::{Backend, Function};
+use crate::dtype::DType;
 use crate::error::Result;
-use crate::ir::procedure::preamble;
-use crate::ir::{Procedure, Proof};
+use crate::ir::procedure::{Formula, Statement};
+use crate::ir::{Premises, Procedure, Proof, Word};
 use crate::runtime::Runtime;
 
 /// The last of so many compilations assumes nothing.
@@ -17,14 +18,14 @@ const MAX_COMPILES: usize = 4;
 /// A sub-kernel on one device, with one size of group.
 pub(super) struct Variant {
     procedure: Procedure,
+    arguments: Vec<(Word, DType)>,
     compiled: Mutex<Option<Compiled>>,
 }
 
 struct Compiled {
     function: Arc<dyn Function>,
-    /// What it assumes, and the words of the last launch that has proved that.
-    proof: Proof,
-    words: Vec<u64>,
+    /// What it assumes, and some launches for which that is known to hold. `None` if it assumes nothing.
+    assumed: Option<(Proof, Premises)>,
     compiles: usize,
 }
 
@@ -47,40 +48,57 @@ impl Variants {
         if let Some((_, variants)) = known.iter().find(|(own, _)| std::ptr::eq(own.0, runtime) && own.1 == group) {
             return Ok(variants.clone());
         }
-        parts
-            .iter()
-            .take(1)
-            .flat_map(|part| &*part.procedure.types)
-            .try_for_each(|&dtype| runtime.check_type(dtype))?;
+        parts.iter().flat_map(|part| &part.procedure.types).try_for_each(|&dtype| runtime.check_type(dtype))?;
         let procedures =
             parts.iter().map(|part| Procedure { group, finds_races: self.finds_races, ..part.procedure.clone() });
-        let variants: Arc<[_]> =
-            procedures.map(|procedure| Variant { procedure, compiled: Mutex::default() }).collect();
+        let variants: Arc<[_]> = procedures.map(Variant::new).collect();
         known.push(((runtime, group), variants.clone()));
         Ok(variants)
     }
 }
 
 impl Variant {
+    fn new(procedure: Procedure) -> Self {
+        let argument = |statement: &Statement| match *statement {
+            Statement::Let(value, Formula::Argument(word)) => Some((word, procedure.types[value])),
+            _ => None,
+        };
+        Self { arguments: procedure.body.iter().filter_map(argument).collect(), procedure, compiled: Mutex::default() }
+    }
+
     /// A function that is safe to launch with these words.
     pub fn function(&self, runtime: &Runtime, words: &[u64]) -> Result<Arc<dyn Function>> {
-        let (mut compiled, procedure) = (self.compiled.lock(), &self.procedure);
-        // The CPU device bounds its indices a block at a time.
-        let is_cpu = runtime.specs.backend == Backend::Cpu;
+        let (mut compiled, procedure, launch) =
+            (self.compiled.lock(), &self.procedure, || Premises::of(&self.arguments, words));
         let (proof, compiles) = match &mut *compiled {
-            None => (if is_cpu { Proof::none(procedure) } else { Proof::of(procedure, words) }, 1),
-            Some(known) => {
-                let is_same = known.words[preamble::GLOBAL..] == words[preamble::GLOBAL..];
-                let proof = (!is_same && !is_cpu).then(|| Proof::of(procedure, words));
-                let Some(common) = proof.and_then(|proof| known.proof.weakened_by(&proof)) else {
-                    known.words.copy_from_slice(words);
-                    return Ok(known.function.clone());
-                };
-                (if known.compiles + 1 < MAX_COMPILES { common } else { Proof::none(procedure) }, known.compiles + 1)
+            // The CPU device bounds its indices a block at a time.
+            None => ((runtime.specs.backend != Backend::Cpu).then(|| Proof::of(procedure, &launch())), 1),
+            Some(Compiled { function, assumed: None, .. }) => return Ok(function.clone()),
+            Some(Compiled { function, assumed: Some((proof, premises)), compiles }) => {
+                let Some(weaker) = renew(procedure, proof, premises, launch()) else { return Ok(function.clone()) };
+                ((*compiles + 1 < MAX_COMPILES).then_some(weaker), *compiles + 1)
             }
         };
-        let function = runtime.function(&proof.applied_to(procedure))?;
-        *compiled = Some(Compiled { function: function.clone(), proof, words: words.into(), compiles });
+        let function =
+            runtime.function(&proof.as_ref().map_or_else(|| procedure.clone(), |proof| proof.applied_to(procedure)))?;
+        *compiled =
+            Some(Compiled { function: function.clone(), assumed: proof.map(|proof| (proof, launch())), compiles });
         Ok(function)
     }
+}
+
+/// Makes a proof's premises hold a launch, or else gives what is left of the proof.
+fn renew(procedure: &Procedure, proof: &Proof, premises: &mut Premises, launch: Premises) -> Option<Proof> {
+    if premises.hold(&launch) {
+        return None;
+    }
+    let mut weaker = None;
+    for candidate in [premises.widened_by(&launch), launch] {
+        weaker = proof.weakened_by(&Proof::of(procedure, &candidate));
+        if weaker.is_none() {
+            *premises = candidate;
+            break;
+        }
+    }
+    weaker
 }

@@ -122,6 +122,45 @@ fn a_search_that_runs_off_its_array_ends() {
     });
 }
 
+#[test]
+fn a_search_that_a_group_makes_together_ends_too() {
+    each_device(|stream| {
+        let kernel = Portable::new("segment", |k, (found, starts): (BufMut<i64>, Buf<i64>)| {
+            let row = k.var(0_i64);
+            k.while_loop(|| starts.get(row).less_equal(k.group_id(0)), || row.set(row + 1));
+            k.local::<i64>(1).atomic_add(0, row);
+            k.local_barrier();
+            found.set(k.global_id(0), row);
+        })?;
+        let run =
+            |groups, found: &mut [i64]| stream.run(&kernel, Launch::grid([groups]).block([2]), (found, &[0_i64, 1, 3]));
+        let mut found = [0; 8];
+        run(3, &mut found)?;
+        assert_eq!(found, [1, 1, 2, 2, 2, 2, 0, 0]);
+        assert_refused(run(4, &mut found), &["index 3 "]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_stray_load_gives_zero_and_is_blamed_for_what_follows() {
+    each_device(|stream| {
+        let kernel = Portable::new("follow", |k, (out, counts): (BufMut<i64>, Buf<i64>)| {
+            let (count, mut sum) = (counts.get(k.global_id(0)), k.var(0_i64));
+            out.set(k.global_id(0), counts.get(count - 1));
+            k.global_barrier();
+            k.for_range(0, count, |j| sum ^= j * j);
+            out.set(k.global_id(0), sum);
+        })?;
+        let (mut out, counts) = (stream.array(&[0_i64; 1000])?, stream.array(&[1_i64; 999])?);
+        // What the pool holds would be an endless count.
+        drop(stream.array(&[i64::MAX; 1000])?);
+        stream.run(&kernel, Launch::global([1000]), (&mut out, &counts))?;
+        assert_refused(out.to_vec(), &["index 999 "]);
+        Ok(())
+    });
+}
+
 /// The message of the race that a kernel has in 4 groups of 8, if any.
 fn race(stream: &Stream, body: impl FnOnce(Builder, BufMut<i32>)) -> Option<String> {
     let kernel = Portable::new("racy", |k, (a,): (BufMut<i32>,)| body(k, a)).unwrap().checking_races();

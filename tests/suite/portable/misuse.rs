@@ -24,7 +24,7 @@ fn assert_misuse(lines: u32, fact: &str, body: impl FnOnce(Builder, BufMut<i64>,
 fn a_value_cannot_escape_its_body_or_its_kernel() {
     assert_misuse(3, "escaped", |k, a, _, n| {
         let mut sum = k.constant(0);
-        k.for_range(0, n, |j| sum += j);
+        k.when(n.less(0), || sum += n);
         a.set(0, sum);
     });
     assert_misuse(2, "escaped", |k, _, _, n| {
@@ -41,6 +41,12 @@ fn a_value_cannot_escape_its_body_or_its_kernel() {
     assert_misuse(0, "another kernel", |_, a, _, _| a.set(0, foreign.unwrap()));
     let message = catch_unwind(|| foreign.unwrap() + 1).unwrap_err().downcast::<String>().unwrap();
     assert_mentions(&message, &["outside its closure"]);
+}
+
+#[test]
+fn only_a_variable_changes_from_trip_to_trip() {
+    assert_misuse(0, "make it a `k.var`", |k, _, _, mut n| k.for_range(0, 4, |_| n += 1));
+    assert_misuse(0, "never changes", |k, a, _, n| k.while_loop(|| n.less(a.len()), || a.set(n, 1)));
 }
 
 #[test]

@@ -210,3 +210,20 @@ fn a_kernel_is_compiled_anew_only_a_few_times_as_its_indices_grow() {
         Ok(())
     });
 }
+
+#[test]
+fn a_value_has_the_same_bits_before_and_after_a_barrier() {
+    each_device(|stream| {
+        let kernel = Portable::new("chaos", |k, (out, x): (BufMut<f32>, Val<f32>)| {
+            let chaotic = k.var(x);
+            k.for_range(0, 100, |_| chaotic.set(chaotic.get().sin() * 3.0));
+            out.set(0, chaotic);
+            k.global_barrier();
+            out.set(1, chaotic);
+        })?;
+        let mut out = [0.0_f32; 2];
+        stream.run(&kernel, Launch::global([1]), (&mut out, 0.7))?;
+        assert!(out[0] == out[1] && out[0] != 0.0, "{out:?}");
+        Ok(())
+    });
+}

@@ -94,12 +94,11 @@ impl Task for Lockstep {
         in_shares(counts.iter().product(), tasks, &|numbers| {
             // SAFETY: the caller vouches for the arguments.
             let mut runner = unsafe { Runner::new(self, buffers, words) };
-            // The outputs of a launch that has failed are never read.
-            for number in numbers.take_while(|_| fault.get().is_none()) {
+            for number in numbers {
                 let place = [number % counts[0], number / counts[0] % counts[1], number / counts[0] / counts[1]];
                 let origin: [usize; 3] = std::array::from_fn(|axis| place[axis] * block[axis]);
                 let extents = std::array::from_fn(|axis| block[axis].min(global[axis] - origin[axis]));
-                runner.run_block(origin, extents).unwrap_or_else(|found| _ = fault.set(found));
+                runner.run_block(origin, extents).map(|found| fault.set(found));
             }
         });
         if let Some(fault) = fault.into_inner() {

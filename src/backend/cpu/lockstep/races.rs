@@ -69,10 +69,10 @@ impl Races {
 
 impl Runner<'_> {
     /// Notes an access that is about to be made.
-    pub fn watch(&mut self, statement: &Statement, element: &Element) -> Result<(), Fault> {
+    pub fn watch(&mut self, statement: &Statement, element: &Element) {
         let space = self.program.procedure.arrays[element.array].space;
         let (Space::Global { written: true } | Space::Local(_), Some(site)) = (space, element.site) else {
-            return Ok(());
+            return;
         };
         let kind = match statement {
             Statement::Let(_, Formula::Load(_)) => Use::Read,
@@ -92,6 +92,6 @@ impl Runner<'_> {
             }
         });
         self.races = Some(races);
-        fault.map_or(Ok(()), Err)
+        self.fault = fault;
     }
 }

@@ -1,5 +1,5 @@
 //! One thread's state, and the statements that touch no array.
-//! Invariant: a block stops at its first failed check, so every active lane of an access is in range.
+//! Invariant: an access is made only for lanes whose guard holds, so each active one is in range.
 
 use super::affine::{Affine, Known};
 use super::races::Races;
@@ -35,6 +35,8 @@ pub(super) struct Runner<'a> {
     pub active: usize,
     spare_masks: Vec<Vec<u8>>,
     pub races: Option<Races>,
+    /// The block's first fault.
+    pub fault: Option<Fault>,
 }
 
 impl<'a> Runner<'a> {
@@ -68,11 +70,12 @@ impl<'a> Runner<'a> {
             mask: vec![1; *capacity],
             active: 0,
             spare_masks: Vec::new(),
+            fault: None,
             races: procedure.finds_races.then(|| Races::new(global(words))),
         }
     }
 
-    pub fn run_block(&mut self, origin: [usize; 3], extents: [usize; 3]) -> Result<(), Fault> {
+    pub fn run_block(&mut self, origin: [usize; 3], extents: [usize; 3]) -> Option<Fault> {
         (self.origin, self.extents, self.lanes) = (origin, extents, extents.iter().product());
         self.active = self.lanes;
         for register in 0..self.program.registers.variables {
@@ -80,7 +83,8 @@ impl<'a> Runner<'a> {
             self.held[register] = Held { source, affine: None, owners: self.lanes };
         }
         self.races.iter_mut().for_each(Races::start_block);
-        self.run(&self.program.procedure.body)
+        self.run(&self.program.procedure.body);
+        self.fault.take()
     }
 
     fn address(&self, register: usize) -> *mut u8 {
@@ -152,51 +156,76 @@ impl<'a> Runner<'a> {
         }
     }
 
-    fn run(&mut self, block: &[Statement]) -> Result<(), Fault> {
+    fn run(&mut self, block: &[Statement]) {
         for statement in block {
-            if let Some(element) = statement.element().filter(|_| self.races.is_some()) {
-                self.watch(statement, element)?;
-            }
-            match statement {
-                &Statement::Let(value, formula) => {
-                    self.compute(value, formula)?;
-                    self.held(value).owners = self.active;
-                }
-                &Statement::Assign(variable, value) => self.assign(variable, value),
-                &Statement::Store(element, value) => self.store(element, value),
-                Statement::If { condition, then, otherwise } => match self.truth(*condition) {
-                    Some(truth) => self.run(if truth { then } else { otherwise })?,
-                    None => {
-                        for (wanted, branch) in [(1, then), (0, otherwise)].into_iter().filter(|(_, b)| !b.is_empty()) {
-                            self.masked(
-                                |runner| if runner.narrow(*condition, wanted) { runner.run(branch) } else { Ok(()) },
-                            )?;
-                        }
-                    }
-                },
-                Statement::Loop { head, condition, body, .. } => self.masked(|runner| {
-                    runner.run(head)?;
-                    while runner.truth(*condition).unwrap_or_else(|| runner.narrow(*condition, 1)) {
-                        runner.run(body)?;
-                        runner.run(head)?;
-                    }
-                    Ok(())
-                })?,
-                Statement::Barrier(_) => self.races.iter_mut().for_each(Races::pass_barrier),
-                Statement::Clear(_) => unreachable!("it has become a loop"),
+            match statement.element().and_then(|element| element.guard).filter(|_| self.fault.is_some()) {
+                Some(guard) => self.run_guarded(statement, guard),
+                None => self.step(statement),
             }
         }
-        Ok(())
+    }
+
+    /// Runs an access in a block that has failed a check. Lanes that are out of range get 0.
+    #[cold]
+    fn run_guarded(&mut self, statement: &Statement, guard: Value) {
+        if let Statement::Let(value, _) = *statement {
+            let register = self.register(value);
+            // SAFETY: the register holds so many bytes.
+            unsafe { register.write_bytes(0, self.program.capacity * self.dtype(value).size()) };
+            self.set(value, Source { start: register, mask: usize::MAX });
+        }
+        self.run_where(guard, true, &mut |runner| runner.step(statement));
+    }
+
+    fn step(&mut self, statement: &Statement) {
+        if let Some(element) = statement.element().filter(|_| self.races.is_some() && self.fault.is_none()) {
+            self.watch(statement, element);
+        }
+        match statement {
+            &Statement::Let(value, formula) => {
+                self.compute(value, formula);
+                self.held(value).owners = self.active;
+            }
+            &Statement::Assign(variable, value) => self.assign(variable, value),
+            &Statement::Store(element, value) => self.store(element, value),
+            Statement::If { condition, then, otherwise } => {
+                for (truth, branch) in [(true, then), (false, otherwise)].into_iter().filter(|own| !own.1.is_empty()) {
+                    self.run_where(*condition, truth, &mut |runner| runner.run(branch));
+                }
+            }
+            Statement::Loop { head, condition, body, ends_on_fault } => self.masked(&mut |runner| {
+                runner.run(head);
+                let has_ended = |runner: &Self| *ends_on_fault && runner.fault.is_some();
+                while !has_ended(runner) && runner.truth(*condition).unwrap_or_else(|| runner.narrow(*condition, 1)) {
+                    runner.run(body);
+                    runner.run(head);
+                }
+            }),
+            Statement::Barrier(_) => self.races.iter_mut().for_each(Races::pass_barrier),
+            Statement::Clear(_) => unreachable!("it has become a loop"),
+        }
+    }
+
+    /// Runs `work` for the active lanes whose condition is as wanted, if there are any.
+    fn run_where(&mut self, condition: Value, wanted: bool, work: &mut dyn FnMut(&mut Self)) {
+        match self.truth(condition) {
+            Some(truth) if truth == wanted => work(self),
+            Some(_) => (),
+            None => self.masked(&mut |runner| {
+                if runner.narrow(condition, wanted.into()) {
+                    work(runner);
+                }
+            }),
+        }
     }
 
     /// Runs `work`, and then makes the lanes that it has stopped active again.
-    fn masked(&mut self, work: impl FnOnce(&mut Self) -> Result<(), Fault>) -> Result<(), Fault> {
+    fn masked(&mut self, work: &mut dyn FnMut(&mut Self)) {
         let (mut saved, active) = (self.spare_masks.pop().unwrap_or_default(), self.active);
         saved.clone_from(&self.mask);
-        let outcome = work(self);
+        work(self);
         self.spare_masks.push(std::mem::replace(&mut self.mask, saved));
         self.active = active;
-        outcome
     }
 
     /// Stops the lanes whose condition, which is not uniform, is not `wanted`. Tells whether any is left.
@@ -212,7 +241,7 @@ impl<'a> Runner<'a> {
         active > 0
     }
 
-    fn compute(&mut self, value: Value, formula: Formula) -> Result<(), Fault> {
+    fn compute(&mut self, value: Value, formula: Formula) {
         let (size, register) = (self.dtype(value).size(), self.register(value));
         match formula {
             Formula::Apply(op, operands) => self.apply(value, op, operands),
@@ -220,14 +249,10 @@ impl<'a> Runner<'a> {
             Formula::Argument(word) => self.set(value, splat(size, self.words[word..].as_ptr().cast(), register)),
             Formula::Id(id, axis) => self.identify(value, id, axis),
             Formula::Copy(original) => self.copy(value, original),
-            Formula::Check { index, len, site } => {
-                self.check(index, len, site)?;
-                self.set_known(value, Known::Truth(true));
-            }
+            Formula::Check { index, len, site } => self.check(value, index, len, site),
             Formula::Load(element) => self.load(value, element),
             Formula::Atomic(op, element, operand) => self.change(value, op, element, operand),
         }
-        Ok(())
     }
 
     fn apply(&mut self, value: Value, op: Op, operands: [Value; 3]) {
@@ -305,18 +330,23 @@ impl<'a> Runner<'a> {
         self.set(variable, Source { start: register, mask: usize::MAX });
     }
 
-    fn check(&mut self, index: Value, len: Value, site: Site) -> Result<(), Fault> {
+    fn check(&mut self, holds: Value, index: Value, len: Value, site: Site) {
         let len = self.affine(len).and_then(Affine::constant).expect("a length is the same in every lane");
-        let bounds = self.affine(index).and_then(|affine| affine.bounds(self.extents));
-        if bounds.is_some_and(|(least, greatest)| least >= 0 && greatest < len) {
-            return Ok(());
+        let (bounds, mut stray) = (self.affine(index).and_then(|affine| affine.bounds(self.extents)), None);
+        if !bounds.is_some_and(|(least, greatest)| least >= 0 && greatest < len) {
+            self.for_each_index(index, (1, 0), |_, index| {
+                if !(0..len).contains(&index) {
+                    stray.get_or_insert(index);
+                }
+            });
         }
-        let mut stray = None;
-        self.for_each_index(index, (1, 0), |_, index| {
-            if !(0..len).contains(&index) {
-                stray.get_or_insert(index);
-            }
+        let Some(stray) = stray else { return self.set_known(holds, Known::Truth(true)) };
+        self.fault.get_or_insert(Fault { site, index: stray, ..Fault::default() });
+        let register = self.register(holds);
+        // SAFETY: the register holds a byte for each lane.
+        self.for_each_index(index, (1, 0), |lane, index| unsafe {
+            register.add(lane).write((0..len).contains(&index).into())
         });
-        stray.map_or(Ok(()), |index| Err(Fault { site, index, ..Fault::default() }))
+        self.set(holds, Source { start: register, mask: usize::MAX });
     }
 }

@@ -1,0 +1,211 @@
+//! Writes at indices. Where indices repeat, the result is still the same in every run.
+
+use ndarray::Axis;
+
+use super::kernel;
+use crate::array::{Element, Indices, Integer, Number, OffloadArray, Operand};
+use crate::dtype::DType;
+use crate::error::{OrPanic, Result};
+use crate::kernel::Launch;
+use crate::kernel::portable::{Atomic, Buf, BufMut, Builder, Val};
+use crate::layout::check_broadcast;
+
+/// Terms of one element are added in a tree with so many branches.
+const BRANCHES: i64 = 32;
+/// A group counts into local memory if there are at most so many bins, and then takes about `SHARE` indices.
+const LOCAL_BINS: usize = 2048;
+const SHARE: usize = 1 << 14;
+const ITEMS: usize = 128;
+
+/// A target as `[outer, len, inner]`, its indices as a vector, and its values as `[outer, indices, inner]`.
+struct Scatter<T> {
+    target: OffloadArray<T>,
+    indices: OffloadArray<i64>,
+    values: OffloadArray<T>,
+}
+
+/// A work-item's value, as its index on each of the three axes.
+fn place<T: Element>(k: Builder, values: &Buf<T>) -> [Val<i64>; 3] {
+    let (i, [_, count, inner]) = (k.global_id(0), values.shape());
+    [i / inner / count, i / inner % count, i % inner]
+}
+
+impl<T: Element> OffloadArray<T> {
+    /// Overwrites the elements at some [`Indices`] of an axis. `values` broadcast to the shape that
+    /// [`select`](Self::select) would give. Of equal indices the last wins.
+    ///
+    /// ```
+    /// # use offload_array::prelude::*;
+    /// let mut a = Device::best()?.new_stream()?.zeros::<i32>(4)?;
+    /// a.put(Axis(0), &[3, 1, 3], &[10, 20, 30]);
+    /// assert_eq!(a.to_vec()?, [0, 20, 0, 30]);
+    /// a.scatter_add(Axis(0), &[0, 0, 1], 1);
+    /// assert_eq!(a.to_vec()?, [2, 21, 0, 30]);
+    /// # Ok::<(), offload_array::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn put(&mut self, axis: Axis, indices: impl Indices, values: impl Operand<T>) {
+        self.scatter("put into", axis, indices, values, |scatter| {
+            if i32::try_from(scatter.indices.len()).is_ok() { scatter.put::<i32>() } else { scatter.put::<i64>() }
+        });
+    }
+
+    #[track_caller]
+    fn scatter(
+        &mut self,
+        name: &'static str,
+        axis: Axis,
+        indices: impl Indices,
+        values: impl Operand<T>,
+        write: fn(&mut Scatter<T>) -> Result<()>,
+    ) {
+        let (values, shape) = (self.beside(values), self.shape().to_vec());
+        self.handle.lane().check_device(name, values.handle.lane()).or_panic();
+        let indices = self.checked_indices(name, axis, indices);
+        let (before, after) = (&shape[..axis.0], &shape[axis.0 + 1..]);
+        let selected = [before, indices.shape(), after].concat();
+        check_broadcast(name, &selected, values.shape()).or_panic();
+        let slabs = |len: usize| [before.iter().product(), len, after.iter().product()];
+        let values =
+            values.broadcast(selected).and_then(|values| values.reshape(slabs(indices.len()))).or_panic().contiguous();
+        let (indices, lane) = (indices.flatten(), self.handle.lane().clone());
+        let inputs = [&indices.handle.clone(), &values.handle.clone()];
+        // The target must be its memory's only view, or it would be copied.
+        let target = std::mem::replace(self, values.clone()).reshape(slabs(shape[axis.0])).or_panic();
+        let ready = target.eval();
+        *self = Self::new(lane.attempt_after(ready, &inputs, (&shape, T::DTYPE), || {
+            let mut scatter = Scatter { target, indices, values };
+            if !scatter.values.is_empty() && !scatter.target.is_empty() {
+                write(&mut scatter)?;
+            }
+            scatter.target.reshape(&shape[..]).map(|target| target.handle)
+        }));
+    }
+}
+
+impl<T: Number> OffloadArray<T> {
+    /// Adds to the elements at some [`Indices`] of an axis: NumPy's `add.at`. `values` broadcast to the shape that
+    /// [`select`](Self::select) would give. All values of equal indices are added, in the same order in every run.
+    #[track_caller]
+    pub fn scatter_add(&mut self, axis: Axis, indices: impl Indices, values: impl Operand<T>) {
+        self.scatter("add into", axis, indices, values, |scatter| match T::DTYPE {
+            DType::I32 => scatter.add_atomically::<i32>(),
+            DType::U32 => scatter.add_atomically::<u32>(),
+            DType::I64 => scatter.add_atomically::<i64>(),
+            DType::U64 => scatter.add_atomically::<u64>(),
+            _ => scatter.add_in_order(),
+        });
+    }
+}
+
+impl<T: Element> Scatter<T> {
+    /// `J` holds the number of any index.
+    fn put<J: Atomic>(&mut self) -> Result<()> {
+        let elect = kernel("put_elect", |k, (winners, indices): (BufMut<J>, Buf<i64>)| {
+            let j = k.global_id(0);
+            // They hold anything at first. This costs what is written, which filling all of them would not.
+            winners.atomic_min(indices.get(j), J::zero());
+            k.global_barrier();
+            winners.atomic_max(indices.get(j), j.cast::<J>());
+        });
+        let write = kernel("put", |k, (target, values, indices, winners): (BufMut<T>, Buf<T>, Buf<i64>, Buf<J>)| {
+            let [outer, j, inner] = place(k, &values);
+            let index = indices.get(j);
+            k.when(winners.get(index).equal(j.cast::<J>()), || {
+                target.set([outer, index, inner], values.get(k.global_id(0)))
+            });
+        });
+        let Self { target, indices, values } = self;
+        let (stream, len) = (target.stream(), target.shape()[1]);
+        let mut winners = stream.empty::<J>(len)?;
+        stream.run(&elect, Launch::global([indices.len()]), (&mut winners, &*indices))?;
+        stream.run(&write, Launch::global([values.len()]), (target, &*values, &*indices, &winners))
+    }
+}
+
+impl<T: Number> Scatter<T> {
+    /// `A` is `T`. Sums of integers do not depend on their order.
+    fn add_atomically<A: Atomic>(&mut self) -> Result<()> {
+        let add = kernel("scatter_add", |k, (target, values, indices): (BufMut<A>, Buf<A>, Buf<i64>)| {
+            let [outer, j, inner] = place(k, &values);
+            target.atomic_add([outer, indices.get(j), inner], values.get(k.global_id(0)));
+        });
+        let (stream, values) = (self.target.stream(), self.values.cast::<A>());
+        let mut target = std::mem::replace(&mut self.target, self.values.clone()).cast::<A>();
+        stream.run(&add, Launch::global([values.len()]), (&mut target, &values, &self.indices))?;
+        self.target = target.cast();
+        Ok(())
+    }
+
+    /// Sorts the terms by index. Each level of a tree then adds those of a run into its first, and into each one that
+    /// starts a block of the next level.
+    fn add_in_order(&mut self) -> Result<()> {
+        let add = kernel("scatter_add", |k, (target, terms, indices): (BufMut<T>, BufMut<T>, Buf<i64>)| {
+            let ([outer, j, inner], step) = (place(k, &terms), k.var(1_i64));
+            let is_first = || j.equal(0) | indices.get((j - 1).maximum(0)).not_equal(indices.get(j));
+            let add_level = || {
+                let (step, block) = (step.get(), step * BRANCHES);
+                k.when(is_first() | (j & (block - 1)).equal(0), || {
+                    let (index, mut sum) = (indices.get(j), k.var(terms.get(k.global_id(0))));
+                    let end = ((j | (block - 1)) + 1).minimum(indices.len());
+                    let next = k.var((j | (step - 1)) + 1);
+                    let is_same = || next.get().less(end) & indices.get(next.get().minimum(end - 1)).equal(index);
+                    k.while_loop(is_same, || {
+                        sum += terms.get((outer, next, inner));
+                        next.set(next + step);
+                    });
+                    terms.set(k.global_id(0), sum);
+                });
+            };
+            k.while_loop(
+                || step.get().less(indices.len()),
+                || {
+                    add_level();
+                    k.global_barrier();
+                    step.set(step * BRANCHES);
+                },
+            );
+            k.when(is_first(), || {
+                let at = [outer, indices.get(j), inner];
+                target.set(at, target.get(at) + terms.get(k.global_id(0)));
+            });
+        });
+        // A sort takes a pass for each byte of its keys.
+        let order = match self.target.shape()[1] as u64 {
+            ..=0x1_0000 => self.indices.cast::<u16>().argsort(Axis(0)),
+            0x1_0001..=0x1_0000_0000 => self.indices.cast::<u32>().argsort(Axis(0)),
+            _ => self.indices.argsort(Axis(0)),
+        };
+        let (stream, mut terms, indices) =
+            (self.target.stream(), self.values.pick(1, &order), self.indices.pick(0, &order));
+        stream.run(&add, Launch::global([terms.len()]), (&mut self.target, &mut terms, &indices))
+    }
+}
+
+impl<T: Integer> OffloadArray<T> {
+    /// How often each of `0..bins` occurs. Any other element fails the result, as [`Indices`] do.
+    /// For weights, use [`scatter_add`](Self::scatter_add).
+    #[track_caller]
+    pub fn bincount(&self, bins: usize) -> OffloadArray<i64> {
+        let count = kernel("bincount", |k, (totals, indices): (BufMut<i64>, Buf<i64>)| {
+            let counts = k.local::<u32>(LOCAL_BINS);
+            k.for_steps(k.global_id(0), indices.len(), k.global_size(0), |i| _ = counts.atomic_add(indices.get(i), 1));
+            k.local_barrier();
+            k.for_steps(k.local_id(0), totals.len(), k.local_size(0), |bin| {
+                k.when(counts.get(bin).greater(0), || _ = totals.atomic_add(bin, counts.get(bin).cast::<i64>()));
+            });
+        });
+        let stream = self.stream();
+        let mut totals = stream.zeros::<i64>(bins).or_panic();
+        if bins > LOCAL_BINS || bins == 0 {
+            totals.scatter_add(Axis(0), self, 1);
+            return totals;
+        }
+        let (indices, items) =
+            (totals.checked_indices("count", Axis(0), self), ITEMS.min(stream.lane.engine().runtime.specs.max_items));
+        self.attempt(&[&indices.handle], &[bins], || {
+            stream.run(&count, Launch::grid([self.len().div_ceil(SHARE)]).block([items]), (&mut totals, &indices))?;
+            Ok(totals)
+        })
+    }
+}

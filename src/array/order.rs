@@ -1,0 +1,96 @@
+//! Scans and sorts along an axis.
+
+use ndarray::Axis;
+
+use super::{Element, Number, OffloadArray, Real};
+use crate::dtype::DType;
+use crate::error::{OrPanic, Result};
+use crate::fusion::{Handle, Input};
+use crate::ir::{Op, Reducer};
+use crate::layout::{AxisOrder, Layout, check_axis};
+use crate::routines::{Columns, Workshop};
+use crate::runtime::Allocation;
+
+impl<T: Element> OffloadArray<T> {
+    /// The axes as they lie in memory, but with some last.
+    pub(super) fn order_ending_in(&self, last: &[usize]) -> AxisOrder {
+        self.handle.layout().axis_order().iter().filter(|axis| !last.contains(axis)).chain(last).copied().collect()
+    }
+
+    /// Runs a routine on the elements, dense with their axes in `order`. Its result has them in that order too.
+    pub(super) fn routine(
+        &self,
+        order: &[usize],
+        (shape, dtype): (&[usize], DType),
+        routine: impl FnOnce(&Workshop<'_>, &Allocation) -> Result<Allocation>,
+    ) -> Handle {
+        let (input, layout) = (self.permuted_axes(order).handle.packed(), Layout::dense_in(shape, order));
+        self.handle.lane().produce([&input], (layout, dtype), |workshop, [held]| routine(workshop, &held.allocation))
+    }
+}
+
+impl<T: Number> OffloadArray<T> {
+    /// The running sum along an axis. Integers wrap.
+    ///
+    /// Floats are added in chunks, so they may round otherwise than in a plain loop, but alike in every run.
+    ///
+    /// ```
+    /// # use offload_array::prelude::*;
+    /// let a = Device::best()?.new_stream()?.array(&[1, 2, 3, 4])?;
+    /// assert_eq!(a.cumsum(Axis(0)).to_vec()?, [1, 3, 6, 10]);
+    /// # Ok::<(), offload_array::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn cumsum(&self, axis: Axis) -> Self {
+        self.scan("apply `cumsum` to", Reducer::Sum, axis)
+    }
+
+    /// The running product along an axis, in chunks as [`cumsum`](Self::cumsum) is.
+    #[track_caller]
+    pub fn cumprod(&self, axis: Axis) -> Self {
+        self.scan("apply `cumprod` to", Reducer::Product, axis)
+    }
+
+    #[track_caller]
+    fn scan(&self, name: &'static str, reducer: Reducer, Axis(axis): Axis) -> Self {
+        check_axis(name, self.shape(), axis).or_panic();
+        let (order, len) = (self.order_ending_in(&[]), self.shape()[axis]);
+        let outer = order.iter().take_while(|&&own| own != axis).map(|&own| self.shape()[own]).product();
+        Self::new(self.routine(&order, (self.shape(), T::DTYPE), |workshop, input| {
+            workshop.scan(reducer, T::DTYPE, Columns { outer, len, inner: self.len() / outer / len }, input)
+        }))
+    }
+}
+
+impl<T: Real> OffloadArray<T> {
+    /// Sorts along an axis, from the least up. It is stable: −0 and +0 are equal, and so are all NaNs, which come last.
+    ///
+    /// ```
+    /// # use offload_array::prelude::*;
+    /// let a = Device::best()?.new_stream()?.array(&[3.0, -1.0, 2.0])?;
+    /// assert_eq!(a.sort(Axis(0)).to_vec()?, [-1.0, 2.0, 3.0]);
+    /// assert_eq!(a.argsort(Axis(0)).to_vec()?, [1, 2, 0]);
+    /// # Ok::<(), offload_array::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn sort(&self, axis: Axis) -> Self {
+        Self::new(self.sorted("sort", axis, false))
+    }
+
+    /// For each place of [`sort`](Self::sort)'s result, the index along the axis that its element comes from.
+    #[track_caller]
+    pub fn argsort(&self, axis: Axis) -> OffloadArray<i64> {
+        let positions = Input::Array(std::borrow::Cow::Owned(self.sorted("apply `argsort` to", axis, true)));
+        self.apply("apply `argsort` to", Op::Cast, &[positions]).or_panic()
+    }
+
+    #[track_caller]
+    fn sorted(&self, name: &'static str, Axis(axis): Axis, has_positions: bool) -> Handle {
+        check_axis(name, self.shape(), axis).or_panic();
+        let (len, dtype) =
+            (self.shape()[axis], if has_positions { Workshop::position_type(self.len()) } else { T::DTYPE });
+        self.routine(&self.order_ending_in(&[axis]), (self.shape(), dtype), |workshop, input| {
+            workshop.sort(T::DTYPE, [self.len() / len, len], has_positions, input)
+        })
+    }
+}

@@ -1,0 +1,103 @@
+//! Random arrays, each element a function of the seed, the number of the draw, and its own number.
+
+use std::ops::{Bound, RangeBounds};
+
+use super::shapes::lengths_and_order;
+use super::{Float, Integer, IntoShape, OffloadArray};
+use crate::dtype::DType;
+use crate::error::{Error, Result};
+use crate::ir::Op;
+use crate::layout::checked_len;
+use crate::stream::Stream;
+
+/// A seeded generator of random arrays. Made by [`Stream::random`]. It is not for secrets.
+///
+/// Element `i`, in C order, of draw `d` comes from the Philox4x32-10 block with the counter `(i, d)` and the seed as its
+/// key. So a seed gives the same uniform and integer values on every device, and normal ones that differ only by
+/// rounding. A draw fuses into its consumer, so it need never be stored.
+///
+/// ```
+/// # use offload_array::prelude::*;
+/// let mut random = Device::best()?.new_stream()?.random(42);
+/// let (x, y) = (random.uniform::<f32>(1_000_000)?, random.uniform::<f32>(1_000_000)?);
+/// let pi = 4.0 * (&x * &x + &y * &y).less(1.0).cast::<f32>().mean().item()?;
+/// assert!((pi - std::f32::consts::PI).abs() < 0.01);
+/// # Ok::<(), offload_array::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Random {
+    stream: Stream,
+    seed: u64,
+    draws: u64,
+}
+
+impl Stream {
+    /// A generator whose arrays belong to this stream.
+    pub fn random(&self, seed: u64) -> Random {
+        Random { stream: self.clone(), seed, draws: 0 }
+    }
+}
+
+type Bits = OffloadArray<u64>;
+
+/// The highest of some bits, as a fraction from 0 up to but without 1.
+fn fraction<T: Float>(bits: &Bits) -> OffloadArray<T> {
+    let digits = if T::DTYPE == DType::F32 { f32::MANTISSA_DIGITS } else { f64::MANTISSA_DIGITS };
+    let whole = bits >> u64::from(64 - digits);
+    let whole = if T::DTYPE == DType::F32 { whole.cast::<i32>().cast::<T>() } else { whole.cast::<i64>().cast() };
+    whole * T::of(0.5_f64.powi(digits as i32))
+}
+
+impl Random {
+    /// The lower and the upper half of each element's block.
+    fn draw(&mut self, shape: impl IntoShape, dtype: DType) -> Result<[Bits; 2]> {
+        let (stream, (shape, order)) = (&self.stream, lengths_and_order(shape));
+        stream.lane.engine().runtime.check_type(dtype)?;
+        let numbers = OffloadArray::<i64>::new(stream.lane.indices(checked_len("make", &shape, dtype)?)?);
+        if !order.is_sorted() {
+            return Err(Error::shape("draw", &shape, "random arrays are in C order; transpose one for Fortran's"));
+        }
+        // As arrays, the two are shared by both halves, which a compiler then computes together.
+        let (draw, key) = (stream.full((), self.draws)?, stream.full((), self.seed)?);
+        let numbers = numbers.reshape(&shape[..])?.cast::<u64>();
+        self.draws += 1;
+        Ok([Op::PhiloxLow, Op::PhiloxHigh].map(|half| numbers.ternary("draw", half, &draw, &key)))
+    }
+
+    /// Uniform from 0 up to but without 1, in steps of 2⁻²⁴ for `f32` and 2⁻⁵³ for `f64`.
+    pub fn uniform<T: Float>(&mut self, shape: impl IntoShape) -> Result<OffloadArray<T>> {
+        self.draw(shape, T::DTYPE).map(|[bits, _]| fraction(&bits))
+    }
+
+    /// Normal with mean 0 and standard deviation 1, by the Box–Muller transform.
+    pub fn normal<T: Float>(&mut self, shape: impl IntoShape) -> Result<OffloadArray<T>> {
+        let [low, high] = self.draw(shape, T::DTYPE)?;
+        // With all 63 bits, and never 0, the tails reach beyond 9.
+        let uniform = ((low >> 1) | 1).cast::<i64>().cast::<T>() * T::of(0.5_f64.powi(63));
+        Ok((uniform.ln() * T::of(-2.0)).sqrt() * (fraction::<T>(&high) * T::PI()).cos())
+    }
+
+    /// Uniform over a range, such as `1..=6`, or `..` for all of a type. Its bias is below 2⁻⁶⁴. An empty range is an error.
+    pub fn integers<T: Integer>(
+        &mut self,
+        shape: impl IntoShape,
+        range: impl RangeBounds<T>,
+    ) -> Result<OffloadArray<T>> {
+        let end =
+            |bound: Bound<&T>, inward: i128, extreme: i128| match bound.map(|end| end.to_i128().unwrap_or_default()) {
+                Bound::Included(end) => end,
+                Bound::Excluded(end) => end + inward,
+                Bound::Unbounded => extreme,
+            };
+        let (least, greatest) = T::DTYPE.integer_range();
+        let (least, greatest) = (end(range.start_bound(), 1, least), end(range.end_bound(), -1, greatest));
+        if least > greatest {
+            return Err(Error::argument("draw integers", format!("there are none from {least} to {greatest}")));
+        }
+        let [low, high] = self.draw(shape, T::DTYPE)?;
+        let Ok(count) = u64::try_from(greatest - least + 1) else { return Ok(high.cast()) };
+        // The whole part of `count` times the block as a fraction of 128 bits.
+        let (upper, lower) = (|bits: &Bits| bits.binary::<u64>("draw", Op::MulHigh, count), &high * count);
+        Ok((upper(&high) + (&lower + upper(&low)).less(&lower).cast::<u64>() + least as u64).cast())
+    }
+}

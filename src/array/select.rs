@@ -1,0 +1,79 @@
+//! Elements picked by index.
+
+use ndarray::Axis;
+
+use super::{Element, Integer, OffloadArray};
+use crate::error::{OrPanic, Result};
+use crate::fusion::{Handle, Lane};
+use crate::layout::check_axis;
+
+pub(crate) mod sealed {
+    pub trait ToIndices {
+        /// As `i64`. Host data is copied to the device of `lane`.
+        fn to_indices(&self, lane: &super::Lane) -> super::Result<super::Handle>;
+    }
+}
+
+/// Indices along an axis: an array of any integer type and shape, or borrowed `usize`s.
+///
+/// One that is negative, or not below the axis's length, touches no memory. It fails the result with
+/// [`Error::OutOfRange`](crate::Error::OutOfRange), which its read and the stream's next `sync` return.
+pub trait Indices: sealed::ToIndices {}
+
+fn from_host(indices: &[usize], lane: &Lane) -> Result<Handle> {
+    let indices: Vec<i64> = indices.iter().map(|&index| index as i64).collect();
+    OffloadArray::<i64>::operand(lane, &indices).map(|array| array.handle)
+}
+
+macro_rules! indices {
+    ($([$($generics:tt)*] $type:ty, |$indices:ident, $lane:pat_param| $handle:expr;)*) => {$(
+        impl<$($generics)*> Indices for $type {}
+        impl<$($generics)*> sealed::ToIndices for $type {
+            fn to_indices(&self, $lane: &Lane) -> Result<Handle> {
+                let $indices = self;
+                $handle
+            }
+        }
+    )*};
+}
+
+indices! {
+    [I: Integer] OffloadArray<I>, |array, _| Ok(array.cast::<i64>().handle);
+    [I: Integer] &OffloadArray<I>, |array, _| Ok(array.cast::<i64>().handle);
+    [] &[usize], |host, lane| from_host(host, lane);
+    [const N: usize] &[usize; N], |host, lane| from_host(*host, lane);
+    [] &Vec<usize>, |host, lane| from_host(host, lane);
+}
+
+impl<T: Element> OffloadArray<T> {
+    /// Indices that are in range for an axis, or else have failed.
+    #[track_caller]
+    pub(crate) fn checked_indices(&self, name: &'static str, axis: Axis, indices: impl Indices) -> OffloadArray<i64> {
+        let (lane, place) = (self.handle.lane(), std::panic::Location::caller());
+        check_axis(name, self.shape(), axis.0).or_panic();
+        let indices = indices.to_indices(lane).or_panic();
+        lane.check_device(name, indices.lane()).or_panic();
+        OffloadArray::new(indices.checked(lane, self.shape()[axis.0], (axis.0, place)))
+    }
+
+    /// The elements at some [`Indices`] of an axis, whose place the indices' own axes take: NumPy's `take`.
+    /// It fuses into its consumers.
+    ///
+    /// ```
+    /// # use offload_array::prelude::*;
+    /// let m = Device::best()?.new_stream()?.arange(0, 6, 1)?.reshape([3, 2])?;
+    /// assert_eq!(m.select(Axis(0), &[2, 0, 2]).to_vec()?, [4, 5, 0, 1, 4, 5]);
+    /// assert!(m.select(Axis(1), &[2]).to_vec().is_err());
+    /// # Ok::<(), offload_array::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn select(&self, axis: Axis, indices: impl Indices) -> Self {
+        self.pick(axis.0, &self.checked_indices("select from", axis, indices))
+    }
+
+    /// [`select`](Self::select), for indices that are known to be in range.
+    #[track_caller]
+    pub(crate) fn pick(&self, axis: usize, indices: &OffloadArray<i64>) -> Self {
+        Self::new(self.handle.gathered("select", axis, &indices.handle).or_panic())
+    }
+}

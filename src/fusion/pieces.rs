@@ -1,0 +1,59 @@
+//! Finds which points of a kernel fall in each piece of a join.
+
+use smallvec::SmallVec;
+
+use super::draft::{Draft, Walk, WalkId};
+use super::graph::{Graph, NodeId, ViewId};
+use crate::ir::Guard;
+use crate::layout::{Layout, Region, Span, place};
+
+pub(super) struct Piece {
+    pub view: ViewId,
+    /// The walk through the join, limited to the piece's points.
+    pub walk: WalkId,
+    /// The piece's layout, continued over the whole join.
+    pub layout: Layout,
+}
+
+/// The steps of `0..len` at which `origin + step · k` lies in `start..end`: the first, and their number.
+fn steps_within(origin: isize, step: isize, len: usize, (start, end): (isize, isize)) -> (usize, usize) {
+    let (first, last) = match step {
+        0 if (start..end).contains(&origin) => return (0, len),
+        0 => return (0, 0),
+        1.. => (start - origin, end - 1 - origin),
+        _ => (origin - (end - 1), origin - start),
+    };
+    let (first, end) = ((first + step.abs() - 1).div_euclid(step.abs()).max(0), last.div_euclid(step.abs()) + 1);
+    (first as usize, (end.min(len as isize) - first).max(0) as usize)
+}
+
+impl Draft {
+    /// The pieces that a walk meets; `None` unless each one's points are a box.
+    pub fn pieces(&mut self, graph: &Graph, id: NodeId, axis: usize, walk: WalkId) -> Option<SmallVec<[Piece; 3]>> {
+        let (frame, points, mut pieces) = (&graph[id].shape, self.points_of(walk), SmallVec::new());
+        let visited = self.layout_of(walk);
+        let placement = place(&visited.shape, &visited.strides, visited.offset as isize, frame)?;
+        let mut crossing = (0..points.0.len()).filter(|&own| placement.steps[own][axis] != 0);
+        let (crossing, None) = (crossing.next(), crossing.next()) else { return None };
+        let (step, len) = crossing.map_or((0, 1), |own| (placement.steps[own][axis], points.0[own].len));
+        let mut start = 0;
+        for view in graph.recipe(id).views() {
+            let mut layout = graph[view].layout.clone();
+            let end = start + std::mem::replace(&mut layout.shape[axis], frame[axis]) as isize;
+            layout.offset = layout.offset.wrapping_add_signed(-start * layout.strides[axis]);
+            match (steps_within(placement.origin[axis], step, len, (start, end)), crossing) {
+                ((_, 0), _) => (),
+                ((first, count), Some(own)) if count < len => {
+                    let mut window: Region = points.clone();
+                    window.0[own] = Span { start: points.0[own].start + first, step: 1, len: count };
+                    let guard = Guard::Inside(self.window(&window));
+                    let walk = self.intern(Walk { guard, ..self.walks[walk].clone() });
+                    pieces.push(Piece { view, walk, layout });
+                }
+                _ => pieces.push(Piece { view, walk, layout }),
+            }
+            start = end;
+        }
+        Some(pieces)
+    }
+}

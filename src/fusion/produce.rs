@@ -1,0 +1,72 @@
+//! Runs a routine on arrays, and makes an array of its result.
+
+use std::sync::Arc;
+
+use super::graph::State;
+use super::{Doubts, Handle, Lane};
+use crate::dtype::DType;
+use crate::error::Result;
+use crate::layout::Layout;
+use crate::routines::Workshop;
+use crate::runtime::Allocation;
+
+/// A stored array's memory, which nothing overwrites while this lives, and where its elements lie in that.
+pub(crate) struct Held {
+    pub allocation: Arc<Allocation>,
+    pub layout: Layout,
+}
+
+impl Lane {
+    /// The array that `work` makes from some inputs. Like any array it keeps their failures, and that of the work,
+    /// for its read.
+    pub(crate) fn attempt(
+        &self,
+        inputs: &[&Handle],
+        result: (&[usize], DType),
+        work: impl FnOnce() -> Result<Handle>,
+    ) -> Handle {
+        self.attempt_after(Ok(()), inputs, result, work)
+    }
+
+    /// As [`attempt`](Self::attempt), with one more input that the work owns, and that may have failed.
+    pub(crate) fn attempt_after(
+        &self,
+        ready: Result<()>,
+        inputs: &[&Handle],
+        (shape, dtype): (&[usize], DType),
+        work: impl FnOnce() -> Result<Handle>,
+    ) -> Handle {
+        let mut doubts = Doubts::default();
+        inputs.iter().for_each(|input| doubts.add(input.doubts()));
+        let ready = ready
+            .and_then(|()| inputs.iter().try_for_each(|input| input.hold().map(drop)))
+            .and_then(|()| doubts.known());
+        let mut result = ready
+            .and_then(|()| work().inspect_err(|error| self.report(error)))
+            .unwrap_or_else(|error| self.adopt(Layout::dense(shape), dtype, State::Failed(Box::new(error))));
+        doubts.add(result.doubts());
+        result.set_doubts(&doubts);
+        result
+    }
+
+    /// As [`attempt`](Self::attempt), for a routine whose buffer has a layout without gaps. It is not called for an
+    /// empty result, and else no input may be empty.
+    pub(crate) fn produce<const N: usize>(
+        &self,
+        inputs: [&Handle; N],
+        (layout, dtype): (Layout, DType),
+        routine: impl FnOnce(&Workshop<'_>, [Held; N]) -> Result<Allocation>,
+    ) -> Handle {
+        self.attempt(&inputs, (&layout.shape, dtype), || {
+            if layout.len() == 0 {
+                return Ok(self.adopt(layout.clone(), dtype, State::Empty));
+            }
+            let held: Vec<Held> = inputs.iter().filter_map(|input| input.hold().transpose()).collect::<Result<_>>()?;
+            let Ok(held) = held.try_into() else { unreachable!("no input is empty") };
+            let (runtime, timeline) = (&self.engine().runtime, self.timeline());
+            let result = routine(&Workshop { runtime, timeline, allocate: &|bytes| self.allocate(bytes) }, held);
+            runtime.submit(timeline);
+            Ok(self.adopt(layout.clone(), dtype, State::Stored(Arc::new(result?))))
+        })
+    }
+}

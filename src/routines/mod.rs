@@ -1,0 +1,132 @@
+//! The routines that no fused kernel can stand for. Each has its device text, and its twin for the host.
+
+mod fourier;
+mod product;
+mod scan;
+mod sort;
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+pub(crate) use product::Multiplier;
+pub(crate) use scan::Columns;
+
+use crate::backend::cpu::{CpuFunction, Task};
+use crate::backend::{Arg, Backend, Function, Grid, Memory, Queue};
+use crate::codegen::memory_type;
+use crate::dtype::DType;
+use crate::error::Result;
+use crate::runtime::{Activity, Allocation, Runtime, Template, Timeline};
+
+/// A group has so many work-items, if the device allows.
+const ITEMS: usize = 256;
+/// What a kernel may declare on CUDA.
+const MAX_LOCAL_BYTES: usize = 48 << 10;
+
+const ARITHMETIC: &str = include_str!("../../device-kernels/arithmetic.h");
+
+/// A buffer of a launch, and whether it is written.
+type Use<'a> = (&'a Allocation, bool);
+
+/// Where routines run. Each returns a new buffer of exactly its result's size.
+pub(crate) struct Workshop<'a> {
+    pub runtime: &'static Runtime,
+    pub timeline: &'static Timeline,
+    pub allocate: &'a dyn Fn(usize) -> Result<Allocation>,
+}
+
+/// A closure on the buffers' addresses, and how many additions it is worth.
+struct Twin<F>(F, usize);
+
+impl<F: Fn(&[usize]) + Send + Sync + 'static> Task for Twin<F> {
+    fn work(&self, _: &[u64]) -> usize {
+        self.1
+    }
+
+    unsafe fn run(&self, buffers: &[usize], _: &[u64]) {
+        self.0(buffers);
+    }
+}
+
+impl Template {
+    /// Defines what `arithmetic.h` needs. Integers wrap, so their sign does not matter.
+    fn of_element(self, dtype: DType) -> Self {
+        let element = if dtype.is_integer() { format!("u{}", dtype.bits()) } else { memory_type(dtype) };
+        let template = self.define("T", element).define("REAL", dtype.real()).using(dtype);
+        template.flag("IS_COMPLEX", dtype.is_complex()).flag("IS_FLOAT", dtype.is_float()).include(ARITHMETIC)
+    }
+}
+
+impl Workshop<'_> {
+    fn is_host(&self) -> bool {
+        self.runtime.specs.backend == Backend::Cpu
+    }
+
+    fn items(&self) -> usize {
+        1 << self.runtime.specs.max_items.clamp(32, ITEMS).ilog2()
+    }
+
+    fn local_bytes(&self) -> usize {
+        self.runtime.specs.local_bytes.min(MAX_LOCAL_BYTES)
+    }
+
+    fn buffer(&self, len: usize, dtype: DType) -> Result<Allocation> {
+        (self.allocate)(len.saturating_mul(dtype.size()).min(isize::MAX as usize))
+    }
+
+    /// Queues work on some buffers, as one launch.
+    fn queue(
+        &self,
+        name: &str,
+        grid: Option<&Grid>,
+        uses: &[Use<'_>],
+        work: impl FnOnce(&dyn Queue) -> Result<()>,
+    ) -> Result<()> {
+        let describe =
+            |(buffer, written): &Use<'_>| format!("&{}{} bytes", if *written { "mut " } else { "" }, buffer.bytes);
+        let arguments = || uses.iter().map(describe).collect::<Vec<_>>().join(", ");
+        let activity = Activity::Launch { name, grid, arguments: &arguments };
+        self.timeline
+            .enqueue(uses.iter().copied(), |queue| self.runtime.observe(self.timeline, activity, || work(queue)))
+    }
+
+    /// Launches device text. Its parameters are the buffers, the table if there is one, and `Args` with these fields.
+    ///
+    /// # Safety
+    /// With these arguments the kernel must stay inside its buffers.
+    unsafe fn launch(
+        &self,
+        mut template: Template,
+        groups: usize,
+        (uses, table): (&[Use<'_>], Option<&Arc<dyn Memory>>),
+        fields: &[(&'static str, usize)],
+    ) -> Result<()> {
+        template.fields = fields.iter().map(|field| field.0).collect();
+        let grid = Grid { groups: [groups, 1, 1], items: [template.items, 1, 1], rank: 1, local_bytes: 0 };
+        let words: SmallVec<[u64; 12]> = fields.iter().map(|field| field.1 as u64).collect();
+        let function = self.runtime.function(&template)?;
+        let memories = uses.iter().map(|(buffer, _)| &buffer.memory).chain(table);
+        let args: SmallVec<[_; 6]> =
+            memories.map(Arg::Buffer).chain([Arg::Bytes(bytemuck::cast_slice(&words))]).collect();
+        // SAFETY: the caller vouches for the kernel.
+        self.queue(&template.name, Some(&grid), uses, |queue| unsafe { queue.launch(&function, &grid, &args) })
+    }
+
+    /// Calls `twin` with the buffers' addresses, in its turn on the CPU device. It is worth `work` additions.
+    fn on_host(
+        &self,
+        name: &str,
+        work: usize,
+        uses: &[Use<'_>],
+        twin: impl Fn(&[usize]) + Send + Sync + 'static,
+    ) -> Result<()> {
+        let function: Arc<dyn Function> = Arc::new(CpuFunction::new(name.into(), Twin(twin, work)));
+        let words = Arg::Bytes(bytemuck::cast_slice::<u64, u8>(&[]));
+        let args: SmallVec<[_; 6]> =
+            uses.iter().map(|(buffer, _)| Arg::Buffer(&buffer.memory)).chain([words]).collect();
+        let grid = Grid { groups: [0; 3], items: [0; 3], rank: 1, local_bytes: 0 };
+        // SAFETY: a twin answers for its own accesses.
+        self.queue(name, None, uses, |queue| unsafe { queue.launch(&function, &grid, &args) })
+    }
+}

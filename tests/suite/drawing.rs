@@ -1,0 +1,89 @@
+//! Random arrays, against a plain Philox that gives the published blocks.
+
+use crate::samples::assert_bits;
+use crate::support::{assert_refused, cost_of, each_device, each_device_alone};
+
+fn philox(mut counter: [u32; 4], mut key: [u32; 2]) -> [u32; 4] {
+    for _ in 0..10 {
+        let products = [u64::from(counter[0]) * 0xD251_1F53, u64::from(counter[2]) * 0xCD9E_8D57];
+        let (high, low) = (products.map(|product| (product >> 32) as u32), products.map(|product| product as u32));
+        counter = [high[1] ^ counter[1] ^ key[0], low[1], high[0] ^ counter[3] ^ key[1], low[0]];
+        key = [key[0].wrapping_add(0x9E37_79B9), key[1].wrapping_add(0xBB67_AE85)];
+    }
+    counter
+}
+
+const SEED: u64 = 0xfedc_ba98_7654_3210;
+
+fn block(element: u64, draw: u32) -> u128 {
+    let words = philox([element as u32, (element >> 32) as u32, draw, 0], [SEED as u32, (SEED >> 32) as u32]);
+    words.iter().rfold(0, |block, &word| block << 32 | u128::from(word))
+}
+
+/// From `kat_vectors` of Random123, by D. E. Shaw Research.
+#[test]
+fn the_reference_gives_the_published_blocks() {
+    assert_eq!(philox([0; 4], [0; 2]), [0x6627e8d5, 0xe169c58d, 0xbc57ac4c, 0x9b00dbd8]);
+    assert_eq!(philox([u32::MAX; 4], [u32::MAX; 2]), [0x408f276d, 0x41c83b0e, 0xa20bc7c6, 0x6d5451fd]);
+    let digits_of_pi = philox([0x243f6a88, 0x85a308d3, 0x13198a2e, 0x03707344], [0xa4093822, 0x299f31d0]);
+    assert_eq!(digits_of_pi, [0xd16cfe09, 0x94fdcceb, 0x5001e420, 0x24126ea1]);
+}
+
+#[test]
+fn a_seed_gives_the_same_values_on_every_device() {
+    each_device(|stream| {
+        assert_eq!(stream.random(0).integers::<u64>((), ..)?.item()?, 0x9b00dbd8_bc57ac4c);
+        let (mut random, all) = (stream.random(SEED), || 0..1001);
+        let expected: Vec<f64> = all().map(|i| (block(i, 0) as u64 >> 11) as f64 / 2.0_f64.powi(53)).collect();
+        assert_bits(&random.uniform([7, 143])?, &expected);
+        let expected: Vec<f32> = all().map(|i| (block(i, 1) as u64 >> 40) as f32 / 2.0_f32.powi(24)).collect();
+        assert_bits(&random.uniform(1001)?, &expected);
+        let scaled = |block: u128, count: u128| ((block >> 64) * count + ((block as u64 as u128 * count) >> 64)) >> 64;
+        let expected: Vec<i8> = all().map(|i| (scaled(block(i, 2), 200) as i32 - 100) as i8).collect();
+        assert_bits(&random.integers(1001, -100..100)?, &expected);
+        let expected: Vec<i64> =
+            all().map(|i| (scaled(block(i, 3), 3 << 62) as i128 + i128::from(i64::MIN)) as i64).collect();
+        assert_bits(&random.integers(1001, ..1 << 62)?, &expected);
+        let far = (1 << 33) + 5;
+        assert_eq!(random.integers::<u8>(1 << 34, ..)?.get([far as usize])?, (block(far, 4) >> 120) as u8);
+        assert_eq!(random.integers(2, 7..=7)?.to_vec()?, [7_u32, 7]);
+        assert_refused(random.integers(2, 7..7), &["none from 7 to 6"]);
+        Ok(())
+    });
+}
+
+#[test]
+fn normal_draws_have_the_normal_distribution() {
+    each_device(|stream| {
+        let (count, mut random) = (400_000, stream.random(7));
+        let single = random.clone().normal::<f32>(count)?.to_vec()?;
+        let (first, second) = (random.normal::<f64>(count)?.to_vec()?, random.normal::<f64>(count)?.to_vec()?);
+        for (bound, share) in
+            [(-3.0, 0.001_349_9), (-1.0, 0.158_655), (0.0, 0.5), (0.5, 0.691_462), (2.0, 0.977_25_f64)]
+        {
+            let found = first.iter().filter(|&&value| value < bound).count() as f64 / count as f64;
+            assert!(
+                (found - share).abs() < 4.0 * (share * (1.0 - share) / count as f64).sqrt(),
+                "{found} lie below {bound}"
+            );
+        }
+        let correlation = first.iter().zip(&second).map(|(a, b)| a * b).sum::<f64>() / count as f64;
+        assert!(correlation.abs() < 4.0 / (count as f64).sqrt());
+        assert!(first.iter().zip(single).all(|(double, single)| (double - f64::from(single)).abs() < 1e-3));
+        Ok(())
+    });
+}
+
+#[test]
+fn a_monte_carlo_estimate_stores_nothing() {
+    each_device_alone(|stream| {
+        let (mut random, mut pi) = (stream.random(1), 0.0);
+        let cost = cost_of(stream, || {
+            let (x, y) = (random.uniform::<f32>(4_000_000)?, random.uniform::<f32>(4_000_000)?);
+            pi = 4.0 * (&x * &x + &y * &y).less(1.0).cast::<f32>().mean().item()?;
+            Ok(())
+        })?;
+        assert!((pi - std::f32::consts::PI).abs() < 0.004 && cost.extra_bytes < 1 << 16, "{pi}: {cost:?}");
+        Ok(())
+    });
+}

@@ -1,0 +1,200 @@
+//! Reads and writes at indices, masks, and indices that are out of range.
+
+use ndarray::{Array1, ArrayD, Dimension, array};
+use offload_array::prelude::*;
+use offload_array::{Error, Number, Side};
+
+use crate::samples::{Random, Sample, assert_holds, fractions, noise, upload};
+use crate::support::{Outcome, assert_panics, assert_refused, cost_of, each_device, each_device_alone};
+
+#[test]
+fn the_indices_axes_take_the_place_of_the_selected_one() {
+    each_device(|stream| {
+        let host = noise(&[3, 5, 4], 1);
+        let (a, indices) = (upload::<f32>(stream, &host)?, stream.array(&array![[4_i8, 0, 1], [2, 2, 3]])?);
+        let expected = host.select(Axis(1), &[4, 2, 0, 2, 1, 3]).to_shape([3, 3, 2, 4])?.to_owned();
+        assert_holds(&a.select(Axis(1), indices.t()), &expected);
+        let flat = a.flatten();
+        assert_eq!(flat.select(Axis(0), flat.argmax()).item()?, *host.iter().max().unwrap() as f32);
+        let rows = a.index_axis(Axis(0), 0);
+        assert_holds(&flat.select(Axis(0), rows.argmin_axis(Axis(1)) * 0 + 7), &Array1::from_elem(5, host[[0, 1, 3]]));
+        assert_eq!(a.select(Axis(2), &[]).shape(), [3, 5, 0]);
+        Ok(stream.sync()?)
+    });
+}
+
+#[test]
+fn a_stray_index_fails_what_is_computed_from_it_and_nothing_else() {
+    each_device(|stream| {
+        let a = stream.array(&[10, 20, 30])?;
+        for stray in [3, -1, i64::MAX, 1 << 32] {
+            let mut host = vec![1_i64; 5000];
+            host[4321] = stray;
+            let indices = stream.array(&host)?;
+            let (failed, line, sound) = (a.select(Axis(0), &indices), line!(), a.select(Axis(0), indices.clamp(0, 2)));
+            let (head, sum) = (failed.slice(s![..2]) + 1, sound.sum());
+            assert_refused(
+                head.to_vec(),
+                &[&format!("index {stray} "), "axis 0", &format!("{}:{line}", file!()), "length 3"],
+            );
+            assert!(sum.item()? >= 99_990 && failed.to_vec().is_err() && a.to_vec().is_ok());
+            assert!(matches!(stream.sync(), Err(Error::OutOfRange { len: 3, .. })));
+            stream.sync()?;
+        }
+        let (failed, sound) = (a.select(Axis(0), &[0, 5]), a.select(Axis(0), &[2, 1]));
+        assert!(stream.sync().is_err() && failed.to_vec().is_err());
+        assert_eq!(sound.to_vec()?, [30, 20]);
+        assert_refused(a.slice(s![..0]).select(Axis(0), &[0]).to_vec(), &["length 0"]);
+        assert_refused(stream.zeros::<u8>([2, 0])?.select(Axis(0), &[2]).to_vec(), &["index 2 "]);
+        assert_refused(a.select(Axis(0), stream.array(&[u64::MAX])?).cumsum(Axis(0)).to_vec(), &["out of range"]);
+        assert_panics(|| a.select(Axis(1), &[0]), &["no axis 1"]);
+
+        let (mut put, mut added) = (a.clone(), a.cast::<f32>());
+        put.put(Axis(0), &[3], 0);
+        added.scatter_add(Axis(0), &[0, 4], 1.0);
+        assert_refused(put.to_vec(), &["index 3 "]);
+        assert_refused(added.to_vec(), &["index 4 "]);
+        assert_refused(a.bincount(30).to_vec(), &["index 30 ", "length 30"]);
+        assert_eq!(a.to_vec()?, [10, 20, 30]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_long_loop_of_gathers_waits_for_nothing() {
+    each_device_alone(|stream| {
+        let (table, mut at) = (stream.array(&[1_i64, 2, 3, 4, 0])?, stream.array(&[0_i64, 1])?);
+        let cost = cost_of(stream, || {
+            for _ in 0..2001 {
+                at = table.select(Axis(0), &at);
+                stream.flush()?;
+            }
+            Ok(())
+        })?;
+        assert_eq!((at.to_vec()?, cost.bytes_down, cost.launches), (vec![1, 2], 0, 2001));
+        Ok(())
+    });
+}
+
+fn scatters<T: Sample + Number>(stream: &Stream, shape: &[usize], axis: usize, count: usize) -> Outcome {
+    let (mut random, mut selected) = (Random(count as u64), shape.to_vec());
+    // Skewed, so that some runs are long and some elements are never met.
+    let indices: Vec<usize> = (0..count).map(|_| random.below(shape[axis]) * random.below(3) / 2).collect();
+    selected[axis] = count;
+    let (target, values) = (noise(shape, 2), noise(&selected, 3) % 7);
+    let (mut put, mut added) = (target.clone(), target.clone());
+    for (mut at, &value) in values.indexed_iter() {
+        at[axis] = indices[at[axis]];
+        put[&at] = value;
+        added[&at] += value;
+    }
+    let (before, values) = (upload::<T>(stream, &target.t().to_owned())?.t(), upload::<T>(stream, &values)?);
+    let (mut first, mut second) = (before.clone(), before.clone());
+    first.put(Axis(axis), &indices, &values);
+    second.scatter_add(Axis(axis), &indices, &values);
+    assert_holds(&first, &put);
+    assert_holds(&second, &added);
+    assert_holds(&before, &target);
+    Ok(())
+}
+
+#[test]
+fn put_keeps_the_last_and_scatter_add_adds_all() {
+    each_device(|stream| {
+        for (shape, axis, count) in
+            [(&[5][..], 0, 40_000), (&[70_000], 0, 3000), (&[3, 9, 4], 1, 33), (&[4, 2], 0, 1), (&[4], 0, 0)]
+        {
+            scatters::<f64>(stream, shape, axis, count)?;
+            scatters::<i32>(stream, shape, axis, count)?;
+        }
+        scatters::<u8>(stream, &[3, 9], 1, 1025)?;
+        scatters::<Complex32>(stream, &[9, 3], 0, 100)
+    });
+}
+
+#[test]
+fn a_scattered_sum_repeats_bit_for_bit_and_stays_accurate() {
+    each_device(|stream| {
+        let host = fractions(&[300_000], 4).mapv(|value| value as f32);
+        let (values, indices) = (stream.array(&host)?, stream.array(&(noise(&[300_000], 5) % 2))?);
+        let sums = || {
+            let mut sums = stream.zeros::<f32>(2)?;
+            sums.scatter_add(Axis(0), &indices, &values);
+            sums.to_vec()
+        };
+        let (first, exact) = (sums()?, host.mapv(f64::from).sum());
+        assert_eq!(first, sums()?);
+        assert!((f64::from(first[0] + first[1]) / exact - 1.0).abs() < 5e-7);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_scatter_costs_what_it_writes_and_reads_old_values() {
+    each_device_alone(|stream| {
+        let mut a = stream.array(&noise(&[1000, 50], 6))?;
+        let cost = cost_of(stream, || {
+            a.put(Axis(0), &[3, 4], 1);
+            a.scatter_add(Axis(0), &[4, 4], a.select(Axis(0), &[3, 4]));
+            Ok(())
+        })?;
+        assert!(cost.extra_bytes < 8000, "{cost:?}");
+        assert_eq!(a.slice(s![3..5, 7]).to_vec()?, [1, 3]);
+        assert_panics(|| a.put(Axis(0), &[1, 2], &[0; 3]), &["[2, 50]", "[3]"]);
+        assert_eq!(a.get([4, 0])?, 3);
+        Ok(())
+    });
+}
+
+#[test]
+fn bincount_counts_into_few_bins_and_many() {
+    each_device(|stream| {
+        for (bins, count) in [(251, 50_000), (5000, 7000), (3, 0)] {
+            let host = noise(&[count], 7) * (bins as i64 / 251);
+            let mut expected = vec![0; bins];
+            host.iter().for_each(|&bin| expected[bin as usize] += 1);
+            assert_eq!(upload::<u16>(stream, &host)?.bincount(bins).to_vec()?, expected);
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn filter_and_nonzero_keep_c_order() {
+    each_device(|stream| {
+        let host = (noise(&[40, 3, 70], 8) % 3).reversed_axes();
+        let a = upload::<f32>(stream, &host)?;
+        let kept: Vec<_> = host.indexed_iter().filter(|own| *own.1 != 0).collect();
+        assert_holds(&a.filter(a.not_equal(0.0))?, &Array1::from_iter(kept.iter().map(|own| *own.1)));
+        for (axis, indices) in a.nonzero()?.iter().enumerate() {
+            assert_holds(indices, &Array1::from_iter(kept.iter().map(|own| own.0.slice()[axis] as i64)));
+        }
+        let rows: Vec<bool> = (0..70).map(|row| row % 30 == 1).collect();
+        assert_holds(&a.filter(&rows)?, &host.select(Axis(0), &[1, 31, 61]));
+        assert_eq!(
+            (a.filter(a.less(0.0))?.shape(), a.slice(s![..0, 0, 0]).nonzero()?[0].shape()),
+            (&[0][..], &[0][..])
+        );
+        assert_refused(a.filter(&[true; 40]), &["[70, 3, 40]", "[40]"]);
+        Ok(())
+    });
+}
+
+#[test]
+fn searchsorted_finds_both_ends_of_a_run() {
+    each_device(|stream| {
+        let values: ArrayD<f64> =
+            (noise(&[5, 60], 9) - 5).mapv(|value| if value == 100 { f64::NAN } else { value as f64 });
+        for len in [0, 1, 2, 7, 200, 256] {
+            let mut sorted: Vec<f64> =
+                noise(&[len], 10).iter().map(|&value| if value > 240 { f64::NAN } else { value as f64 }).collect();
+            sorted.sort_by(f64::total_cmp);
+            let a = stream.array(&sorted)?;
+            let left = values.mapv(|value| sorted.partition_point(|own| own.total_cmp(&value).is_lt()) as i64);
+            let right = values.mapv(|value| sorted.partition_point(|own| own.total_cmp(&value).is_le()) as i64);
+            assert_holds(&a.searchsorted(&values, Side::Left), &left);
+            assert_holds(&a.searchsorted(&values.t(), Side::Right), &right.t());
+        }
+        Ok(())
+    });
+}

@@ -1,0 +1,131 @@
+//! Scans and sorts, against plain loops and the standard library's stable sort.
+
+use std::cmp::Ordering;
+
+use ndarray::ArrayD;
+use offload_array::prelude::*;
+use offload_array::{Number, Real};
+
+use crate::samples::{Random, Sample, Wide, assert_bits, assert_holds, assert_same, fractions, noise, upload};
+use crate::support::{Outcome, assert_panics, each_device};
+
+/// Each way that an axis is cut, at and around its limits.
+const SCANS: [(&[usize], usize); 12] = [
+    (&[1], 0),
+    (&[300, 24], 1),
+    (&[7, 25], 1),
+    (&[3, 97], 1),
+    (&[2, 449], 1),
+    (&[3840], 0),
+    (&[3, 7681], 1),
+    (&[140_000], 0),
+    (&[64, 5], 0),
+    (&[2, 4500, 3], 1),
+    (&[9000, 2], 0),
+    (&[3, 70, 600], 1),
+];
+
+fn running_sums<T: Sample + Number>(stream: &Stream, cases: &[(&[usize], usize)]) -> Outcome {
+    for &(shape, axis) in cases {
+        let mut host = noise(shape, 1) % 9;
+        let found = upload::<T>(stream, &host)?.cumsum(Axis(axis));
+        host.accumulate_axis_inplace(Axis(axis), |before, own| *own += before);
+        assert_holds(&found, &host);
+    }
+    Ok(())
+}
+
+#[test]
+fn running_sums_agree_with_a_loop() {
+    each_device(|stream| running_sums::<f32>(stream, &SCANS));
+    each_device(|stream| running_sums::<i8>(stream, &SCANS[6..9]));
+    each_device(|stream| running_sums::<Complex64>(stream, &SCANS[6..9]));
+    each_device(|stream| running_sums::<i64>(stream, &[(&[2, 4_100_000], 1)]));
+}
+
+#[test]
+fn running_products_wrap_and_follow_any_view() {
+    each_device(|stream| {
+        let host = (noise(&[6, 9000], 2) | 1).mapv(|odd| odd as u16 * 255);
+        let (a, view) =
+            (stream.array(&host)?.slice(s![1..;2, ..;-1]).t(), host.slice(s![1..;2, ..;-1]).reversed_axes());
+        for axis in [Axis(0), Axis(1)] {
+            let mut expected = view.to_owned();
+            expected.accumulate_axis_inplace(axis, |before, own| *own = own.wrapping_mul(*before));
+            assert_same(&a.cumprod(axis), &expected);
+        }
+        assert_eq!(stream.full(5000, Complex32::I)?.cumprod(Axis(0)).get([4997])?, Complex32::new(-1.0, 0.0));
+        assert_bits(&stream.full(100, -0.0_f32)?.cumsum(Axis(0)), &[-0.0; 100]);
+        assert_eq!(a.slice(s![..0, ..]).cumsum(Axis(0)).sort(Axis(1)).argsort(Axis(0)).to_vec()?, [0; 0]);
+        assert_panics(|| a.cumsum(Axis(2)), &["cumsum", "no axis 2"]);
+        assert_panics(|| a.sum().sort(Axis(0)), &["sort", "no axis 0"]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_running_sum_repeats_bit_for_bit_and_stays_accurate() {
+    each_device(|stream| {
+        let host = fractions(&[5_000_000], 3).mapv(|value| value as f32);
+        let (a, mut exact) = (stream.array(&host)?, 0.0);
+        let first = a.cumsum(Axis(0)).to_vec()?;
+        for (&term, &found) in host.iter().zip(&first) {
+            exact += f64::from(term);
+            assert!((f64::from(found) / exact - 1.0).abs() < 4e-6, "{found} is not {exact}");
+        }
+        (0..3).for_each(|_| assert_bits(&a.cumsum(Axis(0)), &first));
+        Ok(())
+    });
+}
+
+/// Any bits, with many ties and all the special floats.
+fn keys<T: Sample>(shape: &[usize]) -> ArrayD<T> {
+    let mut random = Random(shape[0] as u64);
+    let special = [0.0, -0.0, f64::NAN, -f64::NAN, f64::INFINITY, f64::NEG_INFINITY, 1e-40, -1e-40, 5.0];
+    ArrayD::from_shape_simple_fn(shape, || match (random.below(3), T::narrow(Wide::Parts(0.5, 0.0)) == T::small(0)) {
+        (0, _) => T::narrow(Wide::Parts(random.pick(&special), 0.0)),
+        (_, true) => T::narrow(Wide::Integer(random.bits().into())),
+        (_, false) => T::narrow(Wide::Parts(random.between(-1.0, 1.0) * random.between(-30.0, 30.0).exp2(), 0.0)),
+    })
+}
+
+fn sorts<T: Sample + Real>(stream: &Stream, cases: &[(&[usize], usize)]) -> Outcome {
+    for &(shape, axis) in cases {
+        let host = keys::<T>(shape);
+        let (mut sorted, mut order) = (host.clone(), ArrayD::<i64>::zeros(shape));
+        for (mut keys, mut order) in sorted.lanes_mut(Axis(axis)).into_iter().zip(order.lanes_mut(Axis(axis))) {
+            let mut pairs: Vec<(T, i64)> = keys.iter().copied().zip(0..).collect();
+            let is_nan = |key: &T| key.partial_cmp(key).is_none();
+            pairs.sort_by(|(a, _), (b, _)| is_nan(a).cmp(&is_nan(b)).then(a.partial_cmp(b).unwrap_or(Ordering::Equal)));
+            pairs.into_iter().enumerate().for_each(|(at, pair)| (keys[at], order[at]) = pair);
+        }
+        let a = stream.array(&host)?;
+        assert_same(&a.sort(Axis(axis)), &sorted);
+        assert_same(&a.argsort(Axis(axis)), &order);
+    }
+    Ok(())
+}
+
+const SORTS: [(&[usize], usize); 9] = [
+    (&[3, 2049], 1),
+    (&[700, 5], 1),
+    (&[1], 0),
+    (&[256, 3], 0),
+    (&[2, 257], 1),
+    (&[2048], 0),
+    (&[7680], 0),
+    (&[2, 4000, 3], 1),
+    (&[140_001], 0),
+];
+
+#[test]
+fn sorts_are_stable_with_nan_last() {
+    each_device(|stream| sorts::<f32>(stream, &SORTS));
+}
+
+#[test]
+fn every_width_of_key_is_sorted() {
+    for sorts in [sorts::<f64>, sorts::<i8>, sorts::<u16>, sorts::<i64>] {
+        each_device(|stream| sorts(stream, &SORTS[..2]));
+    }
+}

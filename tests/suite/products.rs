@@ -1,0 +1,128 @@
+//! Products of vectors and matrices, against loops over whole numbers, which every order of adding gets right.
+
+use ndarray::{Array2, Array3, ArrayD, ArrayRef2, Ix2, array};
+use offload_array::Number;
+use offload_array::prelude::*;
+
+use crate::samples::{Sample, assert_holds, assert_same, noise, upload};
+use crate::support::{Outcome, assert_panics, cost_of, each_device, each_device_alone};
+
+fn matrix<T: Sample>(rows: usize, columns: usize, seed: u64) -> Array2<T> {
+    let small = |seed| noise(&[rows, columns], seed).into_dimensionality::<Ix2>().unwrap() % 7 - 3;
+    ndarray::Zip::from(&small(seed))
+        .and(&small(seed + 9))
+        .map_collect(|&re, &im| Complex64::new(re as f64, im as f64).convert())
+}
+
+/// The sign of a zero depends on the order of adding.
+#[track_caller]
+fn assert_equal<T: Sample>(found: &OffloadArray<T>, expected: &ArrayRef2<T>) {
+    assert!(found.to_ndarray().unwrap() == expected.view().into_dyn(), "{found} is not {expected}");
+}
+
+fn products<T: Sample + Number>(stream: &Stream, sizes: &[[usize; 3]]) -> Outcome {
+    for &[rows, depth, columns] in sizes {
+        let (a, b) = (matrix::<T>(rows, depth, 1), matrix::<T>(depth, columns, 2));
+        let expected = a.dot(&b);
+        let (left, right) = (stream.array(&a)?, stream.array(&b)?);
+        assert_equal(&left.dot(&right), &expected);
+        assert_equal(&right.t().dot(left.t()), &expected.t());
+    }
+    Ok(())
+}
+
+const SIZES: [[usize; 3]; 7] =
+    [[65, 37, 130], [2, 2, 2], [12, 17, 13], [3, 200, 70], [20, 9001, 31], [9, 1, 8], [300, 70, 260]];
+
+#[test]
+fn matrix_products_agree_with_ndarray() {
+    each_device(|stream| products::<f32>(stream, &SIZES));
+    for products in [products::<f64>, products::<Complex32>, products::<Complex64>, products::<i32>, products::<i64>] {
+        each_device(|stream| products(stream, &SIZES[..1]));
+    }
+}
+
+#[test]
+fn large_tiles_and_narrow_integers_wrap_as_a_loop_does() {
+    each_device(|stream| {
+        let side = (stream.device().info().compute_units.isqrt() + 1) * 128 + 5;
+        let (a, b) = (noise(&[side, 19], 1) * 200, noise(&[19, side], 2) * 200);
+        let expected = a.view().into_dimensionality::<Ix2>()?.dot(&b.view().into_dimensionality::<Ix2>()?);
+        assert_holds(&upload::<u16>(stream, &a)?.dot(upload::<u16>(stream, &b)?), &expected);
+        Ok(())
+    });
+}
+
+#[test]
+fn single_precision_keeps_all_its_bits() {
+    each_device(|stream| {
+        let a = Array2::from_shape_fn([256, 256], |(i, j)| 1.0 + (i * 256 + j) as f32 * f32::EPSILON);
+        assert_same(&stream.array(&a)?.dot(stream.eye::<f32>(256)?), &a);
+        Ok(())
+    });
+}
+
+#[test]
+fn views_are_multiplied_and_transposed_ones_are_not_copied() {
+    each_device_alone(|stream| {
+        let host = matrix::<f32>(90, 100, 3);
+        let (a, mut found) = (stream.array(&host)?, None);
+        let cost = cost_of(stream, || {
+            found = Some(a.slice(s![3..80, 1..41]).t().dot(a.slice(s![5..82, 7..]).t().t()));
+            Ok(())
+        })?;
+        assert_equal(&found.unwrap(), &host.slice(s![3..80, 1..41]).t().dot(&host.slice(s![5..82, 7..])));
+        assert_eq!((cost.launches, cost.extra_bytes), (1, 40 * 93 * 4));
+        let repeated = host.row(0).broadcast([20, 100]).unwrap().t().to_owned();
+        let expected = host.slice(s![..;-3, ..;2]).dot(&repeated.slice(s![..50, ..]));
+        assert_equal(&a.slice(s![..;-3, ..;2]).dot(a.slice(s![0, ..50]).broadcast([20, 50])?.t()), &expected);
+        Ok(())
+    });
+}
+
+#[test]
+fn batches_broadcast_and_vectors_lose_their_axis() {
+    each_device(|stream| {
+        let (a, b) = (noise(&[2, 1, 14, 9], 4) % 9, noise(&[3, 9, 15], 5) % 9);
+        let expected = ArrayD::from_shape_fn(vec![2, 3, 14, 15], |at| {
+            (0..9).map(|k| a[[at[0], 0, at[2], k]] * b[[at[1], k, at[3]]]).sum()
+        });
+        let (left, right) = (upload::<f32>(stream, &a)?, upload::<f32>(stream, &b)?);
+        assert_holds(&left.matmul(&right), &expected);
+        assert_holds(&left.slice(s![1, 0, .., ..]).matmul(&right), &expected.slice(s![1, .., .., ..]));
+        assert_holds(&left.slice(s![1, 0, 4, ..]).matmul(&right), &expected.slice(s![1, .., 4, ..]));
+        assert_holds(&left.matmul(right.slice(s![2, .., 6])), &expected.slice(s![.., 2..3, .., 6]));
+        assert_holds(&stream.array(&[1, 2])?.outer(&array![[3, 4], [5, 6]]), &array![[3, 4, 5, 6], [6, 8, 10, 12]]);
+        assert_same(&right.slice(s![..0, .., ..]).matmul(right.slice(s![0, .., ..]).t()), &Array3::zeros([0, 9, 9]));
+        Ok(())
+    });
+}
+
+#[test]
+fn a_vector_product_fuses_like_a_sum() {
+    each_device_alone(|stream| {
+        let (x, mut product) = (stream.array(&[2.0_f64; 100])?, None);
+        let cost = cost_of(stream, || {
+            product = Some((&x + 1.0).dot(x.reverse() * 2.0));
+            Ok(())
+        })?;
+        let product = product.unwrap();
+        assert_eq!((product.ndim(), product.item()?, cost.launches, cost.extra_bytes), (0, 1200.0, 1, 8));
+        Ok(())
+    });
+}
+
+#[test]
+fn a_product_over_nothing_is_zero_and_wrong_shapes_panic() {
+    each_device(|stream| {
+        drop(stream.array(&[7.0; 6])?);
+        let (a, b) = (stream.zeros::<f64>([3, 0])?, stream.zeros::<f64>([0, 2])?);
+        assert_same(&a.dot(&b), &Array2::zeros([3, 2]));
+        assert_panics(|| b.dot(&a), &["[0, 2]", "[3, 0]", "inner lengths are 2 and 3"]);
+        assert_panics(|| a.dot(1.0), &["need an axis"]);
+        let (c, d) = (a.broadcast([2, 3, 0])?, b.broadcast([3, 0, 2])?);
+        assert_panics(|| c.dot(&b), &["matmul"]);
+        assert_panics(|| c.matmul(&d), &["[2, 3, 0]", "[3, 0, 2]", "batches"]);
+        Ok(())
+    });
+}
