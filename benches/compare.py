@@ -9,7 +9,7 @@ from datetime import datetime, timezone
 from pathlib import Path
 
 from comparison import chart, table, timing
-from comparison.results import PEER_TITLES, WORKLOADS, Results
+from comparison.results import ALTERNATIVE_TITLES, PEER_TITLES, WORKLOADS, Results
 
 
 def names(text: str) -> list[str]:
@@ -66,6 +66,9 @@ def main() -> int:
             column = timing.time_ours(binary, device, workloads, run)
             results.ours[device or column.description.split()[0].partition(":")[0]] = column
             save()
+        if not any(column.on_gpu for column in results.ours.values()):
+            for way in ALTERNATIVE_TITLES:
+                results.alternatives[way] = timing.time_alternative(binary, way, workloads, run)
     on_gpu = next(iter(results.ours.values())).on_gpu
     default_peers = [] if arguments.load else timing.installed_peers(on_gpu)
     for peer in default_peers if arguments.peers is None else arguments.peers:

@@ -10,7 +10,7 @@ use std::process::ExitCode;
 use offload_array::prelude::*;
 use offload_array::{Element, Float, Number, Random, Result, Side};
 
-use common::{run, time_steps};
+use common::{Settings, run, time_steps};
 
 type Step = Box<dyn FnMut() -> Result<()>>;
 
@@ -125,7 +125,7 @@ const CASES: &[(&str, Case)] = &[
 ];
 
 fn main() -> ExitCode {
-    run(|settings| {
+    run(|settings: &Settings| {
         settings.for_each_chosen(
             CASES,
             |name, wanted| name.contains(wanted),

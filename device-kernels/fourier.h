@@ -1,6 +1,7 @@
 // One pass of a Stockham FFT over rows of `len`: transforms of RADIX points, after passes whose radices multiply to
 // `done`. A group takes WIDTH neighbouring transforms, and runs each in local memory, in STAGES of the same kind.
-// `roots` has the RADIX-th roots of 1. The inverse conjugates on the way in and out.
+// `roots` has the RADIX-th roots of 1, and then the twiddles of each stage side by side.
+// The inverse conjugates on the way in and out.
 
 #define TILE (WIDTH * RADIX)
 #define PITCH ((RADIX + RADIX / 16) | 1)
@@ -16,7 +17,7 @@ FUNCTION void stage(LOCAL_POINTER T *tile, GLOBAL const T *RESTRICT roots, u32 i
 #pragma unroll
         for (u32 k = 0; k < radix; k++) {
             const T point = tile[AT(number / span, j + k * span)];
-            points[round * radix + k] = k == 0 || done == 1 ? point : times(point, roots[k * (j % done) * (span / done)]);
+            points[round * radix + k] = k == 0 || done == 1 ? point : times(point, roots[RADIX - 1 + k * done + j % done]);
         }
     }
     BARRIER;

@@ -160,10 +160,10 @@ fn reductions_stay_on_the_device_until_read() -> Result<()> {
 fn products_ordering_and_selection() -> Result<()> {
     each_device(|stream| {
         let m = stream.array(&array![[1.0, 2.0], [3.0, 4.0]])?;
-        assert_eq!(m.dot(&m.t()).to_vec()?, [5.0, 11.0, 11.0, 25.0]);
+        assert_eq!(m.dot(m.t()).to_vec()?, [5.0, 11.0, 11.0, 25.0]);
         let v = stream.array(&[30_i32, 10, 20])?;
-        assert_eq!(v.select(Axis(0), &v.argsort(Axis(0))).cumsum(Axis(0)).to_vec()?, [10, 30, 60]);
-        let large = v.filter(&v.greater(15))?;
+        assert_eq!(v.select(Axis(0), v.argsort(Axis(0))).cumsum(Axis(0)).to_vec()?, [10, 30, 60]);
+        let large = v.filter(v.greater(15))?;
         assert_eq!(concatenate(Axis(0), &[&large, &v.roll(Axis(0), 1)])?.to_vec()?, [30, 20, 20, 30, 10]);
         let mut bins = stream.zeros::<i32>(2)?;
         bins.scatter_add(Axis(0), &stream.array(&[1_i64, 0, 1])?, &v);

@@ -15,6 +15,8 @@ GROUPS = {
     "routines": ("dgemm", "fft", "cumsum", "sort", "gather"),
 }
 WORKLOADS = [name for names in GROUPS.values() for name in names]
+# What a Rust user would write instead. They are shown, but are not among the peers.
+ALTERNATIVE_TITLES = {"ndarray": "ndarray", "zip": "parallel `Zip`"}
 PEER_TITLES = {"numpy": "NumPy", "cupy": "CuPy", "torch": "PyTorch", "compile": "torch.compile", "jax": "jax.jit"}
 
 
@@ -37,18 +39,20 @@ class Results:
     machine: dict[str, str]
     ours: dict[str, Column] = field(default_factory=dict)
     peers: dict[str, Column] = field(default_factory=dict)
+    alternatives: dict[str, Column] = field(default_factory=dict)
 
     @staticmethod
     def load(path: Path) -> "Results":
         saved = json.loads(path.read_text(encoding="utf-8"))
-        ours, peers = ({name: Column(**column) for name, column in saved[side].items()} for side in ("ours", "peers"))
-        return Results(saved["shrink"], saved["machine"], ours, peers)
+        sides = [saved[side] for side in ("ours", "peers", "alternatives")]
+        columns = ({name: Column(**column) for name, column in side.items()} for side in sides)
+        return Results(saved["shrink"], saved["machine"], *columns)
 
     def save(self, path: Path) -> None:
         path.write_text(json.dumps(asdict(self), indent=1) + "\n", encoding="utf-8")
 
     def columns(self) -> list[Column]:
-        return [*self.ours.values(), *self.peers.values()]
+        return [*self.ours.values(), *self.peers.values(), *self.alternatives.values()]
 
     def best_peer(self, workload: str) -> str | None:
         timed = [name for name, column in self.peers.items() if workload in column.microseconds]

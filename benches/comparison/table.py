@@ -1,6 +1,6 @@
 """Writes a comparison as Markdown."""
 
-from .results import GROUPS, PEER_TITLES, Column, Results
+from .results import ALTERNATIVE_TITLES, GROUPS, PEER_TITLES, Column, Results
 
 # Peers make one call a step, as we do, so these mostly time Python and the peer's dispatch.
 DISPATCH_BOUND = ("tiny_op", "cg")
@@ -31,6 +31,7 @@ def ratio_cell(ratio: float | None) -> str:
 
 def times(results: Results, workloads: list[str]) -> list[str]:
     timed = [*(f"ours, `{device}`" for device in results.ours), *(PEER_TITLES[peer] for peer in results.peers)]
+    timed += [ALTERNATIVE_TITLES[name] for name in results.alternatives]
     lines = [
         "Microseconds a step. The speed-up is the best peer's time over ours.",
         "",

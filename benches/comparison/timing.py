@@ -40,6 +40,12 @@ def time_ours(binary: Path, device: str | None, workloads: list[str], run: str) 
     return filled(Column(name, run, on_gpu=kind == "GPU"), lines, workloads)
 
 
+def time_alternative(binary: Path, way: str, workloads: list[str], run: str) -> Column:
+    lines = run_aloud([str(binary.resolve()), *workloads], {"OFFLOAD_DEVICE": "cpu", "ALTERNATIVE": way})
+    written = [name for name in workloads if any(line.startswith(f"{name} ") for line in lines)]
+    return filled(Column(way, run, on_gpu=False), lines, written)
+
+
 def time_peer(peer: str, on_gpu: bool, workloads: list[str], run: str) -> Column:
     # Left to choose, JAX would fall back to the CPU without failing.
     platforms = {"JAX_PLATFORMS": "cuda" if on_gpu else "cpu"}

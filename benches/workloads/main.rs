@@ -1,9 +1,12 @@
 //! Checks and times the workloads that `peers.py` times on other libraries. Prints `name microseconds` lines.
 //!
 //! `[OFFLOAD_DEVICE=NAME] [SHRINK=K] cargo bench --bench workloads -- [--verbose] [NAME...]`
+//!
+//! With `ALTERNATIVE=ndarray` or `zip` it times those that are also written with ndarray, in that way.
 
 #![allow(clippy::reversed_empty_ranges, reason = "`s![1..-1]` counts from the end")]
 
+mod alternatives;
 #[path = "../common/mod.rs"]
 mod common;
 mod inputs;
@@ -85,6 +88,10 @@ impl Workload {
                 return Err("a step started no work, so there is nothing to time".into());
             }
         }
+        self.compare(&*program)
+    }
+
+    fn compare(&self, program: &dyn Program) -> Outcome {
         let (results, references) = (program.results()?, (self.reference)(&mut Inputs::small()));
         let lengths = |results: &[Vec<f64>]| results.iter().map(Vec::len).collect::<Vec<_>>();
         if lengths(&results) != lengths(&references) {
@@ -111,6 +118,17 @@ impl Workload {
         settings.print_counters(name, &timing);
         Ok(())
     }
+
+    fn measure_alternative(&self, name: &str, settings: &Settings, is_zip: bool) -> Outcome {
+        let Some((_, build)) = alternatives::ALTERNATIVES.iter().find(|own| own.0 == name) else { return Ok(()) };
+        let mut program = build(&mut Inputs::small(), is_zip)?;
+        (0..references::STEPS).try_for_each(|_| program.step())?;
+        self.compare(&*program)?;
+        let mut program = build(&mut Inputs::full(settings.shrink), is_zip)?;
+        let timing = time_steps(&settings.device.new_stream()?, self.steps.min(5), || program.step())?;
+        println!("{name} {:.1}", timing.microseconds);
+        Ok(())
+    }
 }
 
 fn main() -> ExitCode {
@@ -118,7 +136,11 @@ fn main() -> ExitCode {
         settings.for_each_chosen(
             WORKLOADS,
             |name, wanted| name == wanted,
-            |name, workload| workload.measure(name, settings),
+            |name, workload| match std::env::var("ALTERNATIVE").as_deref() {
+                Err(_) => workload.measure(name, settings),
+                Ok(way @ ("ndarray" | "zip")) => workload.measure_alternative(name, settings, way == "zip"),
+                Ok(other) => Err(format!("ALTERNATIVE is `{other}`; it must be `ndarray` or `zip`").into()),
+            },
         )
     })
 }

@@ -109,7 +109,7 @@ pub(crate) struct Build {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Author<'a> {
     /// The generator: every operation must round as written.
-    Generator,
+    Generator { has_nested_barriers: bool },
     /// A user: the compiler keeps its defaults, and the kernels' parameters are recorded.
     User(&'a Build),
 }

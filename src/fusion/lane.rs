@@ -111,6 +111,16 @@ impl Lane {
         Ok(self.adopt(layout, dtype, State::Stored(Arc::new(allocation))))
     }
 
+    /// Host memory, dense and not empty, as an array of the CPU device.
+    ///
+    /// # Safety
+    /// The memory must outlive the array and all work on it, and be left alone by its owner until then.
+    pub(crate) unsafe fn borrow(&self, address: usize, shape: &[usize], dtype: DType) -> Handle {
+        let layout = Layout::dense(shape);
+        let allocation = self.engine().runtime.borrowed(address, layout.len() * dtype.size());
+        self.adopt(layout, dtype, State::Stored(Arc::new(allocation)))
+    }
+
     pub(crate) fn uninitialised(&self, shape: &[usize], order: &[usize], dtype: DType) -> Result<Handle> {
         let len = checked_len("make", shape, dtype)?;
         // Not every byte is a `bool`.

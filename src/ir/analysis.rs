@@ -27,7 +27,8 @@ impl Kernel {
         let (kept, reduced) = self.strides_of(access).split_at(self.kept);
         if moves(reduced) || self.accesses[access].guard != Guard::Always {
             self.finest_level()
-        } else if moves(kept) {
+        } else if moves(kept) || self.accesses[access].buffer.is_some_and(|buffer| self.buffers[buffer].written) {
+            // Only the work-item that overwrites a single element may read it.
             Level::Output
         } else {
             Level::Launch

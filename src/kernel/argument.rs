@@ -3,10 +3,12 @@
 use std::borrow::Cow;
 use std::fmt;
 
+use ndarray::{ArrayRef, IxDyn};
 use smallvec::SmallVec;
 
 use super::RawBuffer;
 use crate::array::{Element, HostData, HostDataMut, Mirror, OffloadArray, PinnedBuffer, ViewMut, scalar, upload};
+use crate::backend::Backend;
 use crate::dtype::{DType, Scalar};
 use crate::error::Result;
 use crate::fusion::{Handle, Lane};
@@ -83,17 +85,16 @@ impl fmt::Display for Bound<'_> {
 }
 
 pub(super) mod sealed {
-    use super::{Bound, BoundList, Lane, Result};
+    use super::{Binder, Bound, BoundList, Result};
 
     pub trait Bind {
-        /// Host data is copied to the device of `lane`.
-        fn bind<'a>(self, lane: &Lane) -> Result<Bound<'a>>
+        fn bind<'a>(self, binder: &mut Binder<'_>) -> Result<Bound<'a>>
         where
             Self: 'a;
     }
 
     pub trait BindAll {
-        fn bind_all<'a>(self, lane: &Lane, bound: &mut BoundList<'a>) -> Result<()>
+        fn bind_all<'a>(self, binder: &mut Binder<'_>, bound: &mut BoundList<'a>) -> Result<()>
         where
             Self: 'a;
     }
@@ -116,8 +117,8 @@ pub struct Local(pub usize);
 /// | a number or `bool` | its value |
 /// | `&OffloadArray`, `&Mirror` | a pointer to read |
 /// | `&mut OffloadArray`, `&mut Mirror`, `&mut ViewMut` | a pointer to read and write |
-/// | `&[T]`, `&[T; N]`, `&Vec`, `&PinnedBuffer`, or a borrowed ndarray | a pointer to a copy |
-/// | the same with `&mut` | a pointer to a copy, which is copied back before `invoke` returns |
+/// | `&[T]`, `&[T; N]`, `&Vec`, `&PinnedBuffer`, or a borrowed ndarray | a pointer to a copy; on the CPU device, to dense data itself |
+/// | the same with `&mut` | the same, and a copy is copied back before `invoke` returns |
 /// | `&RawBuffer`, `&mut RawBuffer` | a pointer to elements of any type |
 /// | [`Local`] | a pointer to local memory |
 /// | [`Null`], `None` | the null pointer |
@@ -134,12 +135,65 @@ pub trait Argument: sealed::Bind {}
 )]
 pub trait Arguments: sealed::BindAll {}
 
-fn copied_in<'a, T: Element>(lane: &Lane, host: &(impl HostData<T> + ?Sized)) -> Result<Bound<'a>> {
-    Ok(Bound::Shared(Cow::Owned(upload(lane, host.elements())?), Contents::Elements))
+/// Brings host data to a lane's device.
+pub struct Binder<'a> {
+    lane: &'a Lane,
+    /// Whether it may be used where it lies, and whether some has been.
+    can_lend: bool,
+    has_lent: bool,
 }
 
-fn copied_in_and_out<'a, T: Element>(lane: &Lane, host: &'a mut (impl HostDataMut<T> + ?Sized)) -> Result<Bound<'a>> {
-    let copy = upload(lane, host.elements())?;
+impl<'a> Binder<'a> {
+    pub(super) fn copying(lane: &'a Lane) -> Self {
+        Self { lane, can_lend: false, has_lent: false }
+    }
+
+    /// On the CPU device it lends dense host data. It must be dropped before the arguments' borrow ends, and after
+    /// their kernel has been queued.
+    pub(super) fn lending(lane: &'a Lane) -> Self {
+        let runtime = &lane.engine().runtime;
+        Self {
+            lane,
+            can_lend: runtime.specs.backend == Backend::Cpu && runtime.check_can_wait().is_ok(),
+            has_lent: false,
+        }
+    }
+
+    /// A kernel in C may leave any byte in a `bool`, so those are copied.
+    fn lend<T: Element>(&mut self, start: *const T, view: &ArrayRef<T, IxDyn>) -> Option<Handle> {
+        let is_fit = view.is_standard_layout() && !view.is_empty() && T::DTYPE != DType::Bool;
+        (self.can_lend && is_fit).then(|| {
+            self.has_lent = true;
+            // SAFETY: the array is dropped with the arguments, and `drop` waits for the work on it.
+            unsafe { self.lane.borrow(start as usize, view.shape(), T::DTYPE) }
+        })
+    }
+}
+
+impl Drop for Binder<'_> {
+    fn drop(&mut self) {
+        if self.has_lent {
+            // A queue that is broken has still run its jobs.
+            let _ = self.lane.timeline().queue.finish();
+        }
+    }
+}
+
+fn copied_in<'a, T: Element>(binder: &mut Binder<'_>, host: &(impl HostData<T> + ?Sized)) -> Result<Bound<'a>> {
+    let view = host.elements();
+    let handle = binder.lend(view.as_ptr(), &view).map_or_else(|| upload(binder.lane, view), Ok)?;
+    Ok(Bound::Shared(Cow::Owned(handle), Contents::Elements))
+}
+
+fn copied_in_and_out<'a, T: Element>(
+    binder: &mut Binder<'_>,
+    host: &'a mut (impl HostDataMut<T> + ?Sized),
+) -> Result<Bound<'a>> {
+    let mut view = host.elements_mut();
+    if let Some(lent) = binder.lend(view.as_mut_ptr(), &view) {
+        return Ok(Bound::Staged(lent, Box::new(|written| written.doubts().wait())));
+    }
+    let copy = upload(binder.lane, host.elements())?;
     Ok(Bound::Staged(copy, Box::new(|written| OffloadArray::<T>::new(written).copy_to(host))))
 }
 
@@ -147,7 +201,7 @@ macro_rules! arguments {
     ($([$($generics:tt)*] $type:ty, |$argument:pat_param, $lane:pat_param| $bound:expr;)*) => {$(
         impl<$($generics)*> Argument for $type {}
         impl<$($generics)*> sealed::Bind for $type {
-            fn bind<'a>(self, $lane: &Lane) -> Result<Bound<'a>>
+            fn bind<'a>(self, $lane: &mut Binder<'_>) -> Result<Bound<'a>>
             where
                 Self: 'a,
             {
@@ -163,7 +217,7 @@ arguments! {
     [] Local, |Local(bytes), _| Ok(Bound::Local(bytes));
     [] &RawBuffer, |raw, _| Ok(Bound::Shared(Cow::Borrowed(&raw.bytes.handle), Contents::Bytes));
     [] &mut RawBuffer, |raw, _| Ok(Bound::Exclusive(&mut raw.bytes.handle, Contents::Bytes));
-    [A: Argument] Option<A>, |option, lane| option.map_or(Ok(Bound::Null), |argument| argument.bind(lane));
+    [A: Argument] Option<A>, |option, binder| option.map_or(Ok(Bound::Null), |argument| argument.bind(binder));
     [T: Element] &OffloadArray<T>, |array, _| Ok(Bound::Shared(Cow::Borrowed(&array.handle), Contents::Elements));
     [T: Element] &mut OffloadArray<T>, |array, _| Ok(Bound::Exclusive(&mut array.handle, Contents::Elements));
     [T: Element, H: ?Sized] &Mirror<'_, T, H>, |mirror, _| Ok(Bound::Shared(Cow::Borrowed(&mirror.handle), Contents::Elements));
@@ -177,8 +231,8 @@ arguments! {
 macro_rules! host_arguments {
     ($([$($generics:tt)*] [$($writable:tt)*] $type:ty;)*) => {$(
         arguments! {
-            [T: Element, $($generics)* $($writable)*] &mut $type, |host, lane| copied_in_and_out::<T>(lane, host);
-            [T: Element, $($generics)*] &$type, |host, lane| copied_in::<T>(lane, host);
+            [T: Element, $($generics)* $($writable)*] &mut $type, |host, binder| copied_in_and_out::<T>(binder, host);
+            [T: Element, $($generics)*] &$type, |host, binder| copied_in::<T>(binder, host);
         }
     )*};
 }
@@ -196,12 +250,12 @@ macro_rules! tuple {
         impl<$($name: Argument),*> Arguments for ($($name,)*) {}
         impl<$($name: Argument),*> sealed::BindAll for ($($name,)*) {
             #[allow(non_snake_case, unused_variables)]
-            fn bind_all<'a>(self, lane: &Lane, bound: &mut BoundList<'a>) -> Result<()>
+            fn bind_all<'a>(self, binder: &mut Binder<'_>, bound: &mut BoundList<'a>) -> Result<()>
             where
                 Self: 'a,
             {
                 let ($($name,)*) = self;
-                $(bound.push($name.bind(lane)?);)*
+                $(bound.push($name.bind(binder)?);)*
                 Ok(())
             }
         }

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::argument::{Bound, BoundList};
+use super::argument::{Binder, Bound, BoundList};
 use super::check::check;
 use super::host::{self, HostFunction, Passed};
 use super::library::Code;
@@ -17,7 +17,8 @@ use crate::stream::Stream;
 
 impl Stream {
     /// Queues a kernel with a tuple of [`Argument`](crate::Argument)s. It waits for the kernel only if host memory is
-    /// borrowed with `&mut`. Copying other host memory in may wait for earlier work.
+    /// borrowed: with `&mut`, or on the CPU device, which uses dense host data where it lies. Copying other host memory
+    /// in may wait for earlier work.
     ///
     /// The kernel sees each array dense, in C order, from offset 0. An array that is borrowed with `&mut` is unshared
     /// first, so it aliases no other argument. A launch that is refused changes nothing.
@@ -49,8 +50,8 @@ impl Stream {
     /// only those that are borrowed with `&mut`.
     pub unsafe fn invoke(&self, kernel: &Kernel, launch: Launch, arguments: impl Arguments) -> Result<()> {
         self.lane.engine().check_same("invoke a kernel", kernel.0.device.engine)?;
-        let mut bound = BoundList::new();
-        arguments.bind_all(&self.lane, &mut bound)?;
+        let (mut binder, mut bound) = (Binder::lending(&self.lane), BoundList::new());
+        arguments.bind_all(&mut binder, &mut bound)?;
         // SAFETY: the caller vouches for the kernel.
         unsafe { self.invoke_bound(kernel, &launch, &mut bound) }
     }

@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use super::Arguments;
-use super::argument::{Bound, BoundList};
+use super::argument::{Binder, Bound, BoundList};
 use super::loan::Loans;
 use crate::backend::Backend;
 use crate::error::{Error, Result};
@@ -56,7 +56,7 @@ impl Stream {
     ) -> Result<R> {
         let (runtime, timeline) = (&self.lane.engine().runtime, self.lane.timeline());
         let mut bound = BoundList::new();
-        arrays.bind_all(&self.lane, &mut bound)?;
+        arrays.bind_all(&mut Binder::copying(&self.lane), &mut bound)?;
         for (number, argument) in (1..).zip(&bound) {
             if let Bound::Scalar(_) | Bound::Local(_) = argument {
                 return Err(Error::argument("lend memory", format!("argument {number} is {argument}, which has none")));

@@ -18,6 +18,8 @@ const FOURIER: &str = include_str!("../../device-kernels/fourier.h");
 /// The radices that our kernel's stages can have, in the order that they are tried.
 const RADICES: [usize; 7] = [13, 11, 7, 5, 3, 4, 2];
 const TILE_BYTES: usize = 32 << 10;
+/// Short rows fill only so many points, which spares registers.
+const ROW_TILE: usize = 1024;
 /// Where there are several passes, a group takes at least so many neighbouring transforms.
 const MIN_WIDTH: usize = 8;
 
@@ -98,11 +100,14 @@ impl Workshop<'_> {
         let capacity = (1 << (self.local_bytes() * 3 / 4).min(TILE_BYTES).ilog2()) / dtype.size();
         let (mut latest, mut done) = (None, 1);
         for radix in if len <= capacity { vec![len] } else { passes(len, capacity / MIN_WIDTH) } {
-            let (width, transforms) = (self.items().min(1 << (capacity / radix).ilog2()), batch * len / radix);
-            let calls = stages(radix)
+            let tile = if radix == len { radix.max(capacity.min(ROW_TILE)) } else { capacity };
+            let (width, transforms) = (self.items().min(1 << (tile / radix).ilog2()), batch * len / radix);
+            let stages = stages(radix)
                 .into_iter()
                 .flatten()
-                .scan(1, |done, radix| Some(format!("STAGE({radix}, {}) ", std::mem::replace(done, *done * radix))));
+                .scan(1, |done, own| Some((own, std::mem::replace(done, *done * own))));
+            let stages: Vec<(usize, usize)> = stages.collect();
+            let calls = stages.iter().map(|(own, done)| format!("STAGE({own}, {done}) "));
             let template = Template::new(format!("{name}_{radix}"), self.items(), batch * len)
                 .of_element(dtype)
                 .define("RADIX", radix)
@@ -112,7 +117,10 @@ impl Workshop<'_> {
                 .flag("IS_WHOLE", radix == len)
                 .include(FOURIER);
             let roots = self.runtime.table(self.timeline, (dtype, radix), || {
-                let parts = (0..radix).map(|k| root(k, radix)).flat_map(|root| [root.re, root.im]);
+                let twiddles = stages
+                    .iter()
+                    .flat_map(|&(own, done)| (done..own * done).map(move |k| root(k / done * (k % done), own * done)));
+                let parts = (0..radix).map(|k| root(k, radix)).chain(twiddles).flat_map(|root| [root.re, root.im]);
                 parts.flat_map(|part| Scalar::float(dtype.real(), part).bytes().to_vec()).collect()
             })?;
             let output = self.buffer(batch * len, dtype)?;

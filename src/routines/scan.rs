@@ -70,9 +70,7 @@ impl Workshop<'_> {
         } else if inner > 1 || len <= SHORT_ROW {
             (if outer * inner < MANY_COLUMNS { SHORT_CHUNK } else { LONG_CHUNK }, None)
         } else {
-            let most = (crate::sweep("SCAN", ITEM_BYTES).min(self.local_bytes() / self.items() - 48)
-                / dtype.size().max(crate::sweep("LEAST", 8)))
-                | 1;
+            let most = (ITEM_BYTES.min(self.local_bytes() / self.items() - 48) / dtype.size().max(8)) | 1;
             let (team, share) = [(32, 3), (64, 7)]
                 .into_iter()
                 .find(|(team, share)| team * share >= len)

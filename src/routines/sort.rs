@@ -60,11 +60,7 @@ impl Workshop<'_> {
         let (count, items) = (Self::position_type(rows * len), self.items());
         let slot_bytes = key.size() + if has_positions { size_of::<u16>() } else { 0 };
         let fits = |share: &usize| items * (share * slot_bytes + 40) + DIGITS * count.size() <= self.local_bytes();
-        let tile = if self.is_host() {
-            HOST_TILE
-        } else {
-            items * [crate::sweep("SORT", 15), 11, 7].into_iter().find(fits).unwrap_or(3)
-        };
+        let tile = if self.is_host() { HOST_TILE } else { items * [15, 11, 7].into_iter().find(fits).unwrap_or(3) };
         let sort = Sort { key, rows, len, count, has_positions, tile, shift: 0 };
         if len <= if self.is_host() { HOST_SHORT } else { SLOTS } {
             let output = self.buffer(rows * len, if has_positions { count } else { key })?;

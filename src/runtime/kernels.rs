@@ -12,6 +12,7 @@ use crate::backend::{Author, Backend, Function, Specs};
 use crate::codegen::{self, Dialect};
 use crate::dtype::DType;
 use crate::error::Result;
+use crate::ir::procedure::{Statement, contains};
 use crate::ir::{Kernel, Procedure};
 
 /// A program that makes more kernels than this starts afresh, so that they take bounded memory.
@@ -33,6 +34,11 @@ pub(crate) trait Buildable: Clone + Eq + Hash {
     fn text(&self, dialect: &Dialect) -> String;
     fn for_cpu(&self) -> CpuFunction;
     fn shelf(kernels: &mut Kernels) -> &mut Functions<Self>;
+
+    /// Whether a user has put a barrier in a loop or under a condition.
+    fn has_nested_barriers(&self) -> bool {
+        false
+    }
 }
 
 impl Buildable for Kernel {
@@ -77,6 +83,11 @@ impl Buildable for Procedure {
     fn shelf(kernels: &mut Kernels) -> &mut Functions<Self> {
         &mut kernels.procedures
     }
+
+    fn has_nested_barriers(&self) -> bool {
+        let is_barrier = |statement: &Statement| matches!(statement, Statement::Barrier(_));
+        self.body.iter().flat_map(Statement::blocks).any(|inner| contains(inner, &is_barrier))
+    }
 }
 
 impl Buildable for Template {
@@ -118,7 +129,9 @@ impl Runtime {
         kernel.types().into_iter().try_for_each(|dtype| self.check_type(dtype))?;
         let (start, name, source) = (Instant::now(), kernel.name(), self.source(kernel));
         let (function, is_cached) = match &source {
-            Some(source) => self.build(&name, source)?,
+            Some(source) => {
+                self.build(&name, source, Author::Generator { has_nested_barriers: kernel.has_nested_barriers() })?
+            }
             None => (Arc::new(kernel.for_cpu()) as _, false),
         };
         self.note(Activity::Compile { name: &name, source: source.as_deref().unwrap_or(""), is_cached }, Some(start));
@@ -137,7 +150,7 @@ impl Runtime {
     }
 
     /// The function, and whether it came from the disk.
-    fn build(&self, name: &str, source: &str) -> Result<(Arc<dyn Function>, bool)> {
+    fn build(&self, name: &str, source: &str, author: Author<'_>) -> Result<(Arc<dyn Function>, bool)> {
         let Specs { name: device, version, driver_version, .. } = &self.specs;
         let key = format!("{}\n{device}\n{version} {driver_version}\n{source}", env!("CARGO_PKG_VERSION"));
         let cache = disk::Cache::open();
@@ -146,7 +159,7 @@ impl Runtime {
         if let Some(function) = cache.and_then(|cache| cache.read(&key)).and_then(load) {
             return Ok((function, true));
         }
-        let module = self.driver.compile(source, Author::Generator)?;
+        let module = self.driver.compile(source, author)?;
         if let Some((cache, binary)) = cache.and_then(|cache| Some((cache, module.binary().ok()?))) {
             cache.write(&key, &binary).unwrap_or_else(|error| tracing::warn!(%error, "cannot cache a kernel"));
         }

@@ -82,11 +82,12 @@ impl Allocation {
     }
 }
 
-struct Nowhere;
+/// An address that is not the pool's.
+struct Foreign(usize);
 
-impl Memory for Nowhere {
+impl Memory for Foreign {
     fn raw(&self) -> usize {
-        0
+        self.0
     }
 }
 
@@ -127,7 +128,12 @@ impl Runtime {
 
     /// Stands for a buffer in work that is planned and never run.
     pub fn placeholder(&'static self, bytes: usize) -> Allocation {
-        Allocation { runtime: self, memory: Arc::new(Nowhere), bytes, size: 0, uses: Mutex::default() }
+        self.borrowed(0, bytes)
+    }
+
+    /// Stands for host memory on the CPU device.
+    pub fn borrowed(&'static self, address: usize, bytes: usize) -> Allocation {
+        Allocation { runtime: self, memory: Arc::new(Foreign(address)), bytes, size: 0, uses: Mutex::default() }
     }
 
     fn new_block(&self, size: usize) -> Result<Block> {

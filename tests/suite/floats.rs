@@ -1,6 +1,6 @@
 //! Real functions: Rust's bits where they are promised, and within 4 ulp of `libm` elsewhere.
 
-use std::f64::consts::{FRAC_PI_2, PI};
+use std::f64::consts::{FRAC_PI_2, LN_2, PI};
 
 use offload_array::Float;
 use offload_array::prelude::*;
@@ -169,6 +169,10 @@ fn check_close<T: Float + Sample>(stream: &Stream) -> Outcome {
         ("powi(0)", x.powi(0), |_, _| 1.0),
         ("powi(2^24 + 1)", x.powi((1 << 24) + 1), |a, _| libm::pow(a, 16_777_217.0)),
     ];
+    assert_within_4_ulp(stream, &cases, &a, &b)
+}
+
+fn assert_within_4_ulp<T: Float + Sample>(stream: &Stream, cases: &[Close<T>], a: &[T], b: &[T]) -> Outcome {
     stream.flush()?;
     let mut failures = Vec::new();
     for (name, result, rule) in cases {
@@ -181,6 +185,31 @@ fn check_close<T: Float + Sample>(stream: &Stream) -> Outcome {
     }
     assert!(failures.is_empty(), "more than 4 ulp off in {}:\n{}", T::DTYPE, failures.join("\n"));
     Ok(())
+}
+
+/// Where an argument's reduction cancels most, and on both sides of each range that the CPU device has a series for.
+fn check_reductions<T: Float + Sample>(stream: &Stream) -> Outcome {
+    let mut random = Random(9);
+    let turns = (1..25_000).map(f64::from).chain((0..25_000).map(|_| random.between(14.0, 32.0).exp2().round()));
+    let halvings = (-2200..2200).map(|k| f64::from(k) * LN_2 / 2.0);
+    let roots = (-2148..2048).map(|k| (f64::from(k) / 2.0).exp2());
+    let limits = [20.0, 86.0, 107.5, 700.0, 875.0, 32_768.0, 1e9].into_iter().flat_map(|limit| [limit, -limit]);
+    let centres = turns.map(|k| k * FRAC_PI_2).chain(halvings).chain(roots).chain(limits).map(T::of);
+    let a: Vec<T> = centres.flat_map(|x| [-1.0, 0.0, 1.0].map(|k| x + x * T::epsilon() * T::of(0.75 * k))).collect();
+    let x = stream.array(&a)?;
+    let cases: [Close<T>; 5] = [
+        ("exp", x.exp(), |a, _| libm::exp(a)),
+        ("ln", x.ln(), |a, _| libm::log(a)),
+        ("sin", x.sin(), |a, _| libm::sin(a)),
+        ("cos", x.cos(), |a, _| libm::cos(a)),
+        ("tanh", x.tanh(), |a, _| libm::tanh(a)),
+    ];
+    assert_within_4_ulp(stream, &cases, &a, &a)
+}
+
+#[test]
+fn functions_are_within_4_ulp_where_their_arguments_are_reduced() {
+    each_device(|stream| check_reductions::<f32>(stream).and_then(|()| check_reductions::<f64>(stream)));
 }
 
 #[test]
@@ -263,16 +292,21 @@ fn no_algebra_is_applied_that_is_false_for_some_float() {
     });
 }
 
+/// Each value meets other neighbours, common and rare, in a shifted, a strided and a reversed view.
+fn check_positions<T: Float + Sample>(stream: &Stream) -> Outcome {
+    let function =
+        |x: OffloadArray<T>, y| offload_array::stack(Axis(0), &[x.exp(), x.ln(), x.sin(), x.cos(), x.tanh(), x.pow(y)]);
+    let (a, b) = inputs::<T>();
+    let (x, y) = (stream.array(&a)?, stream.array(&b)?);
+    let whole = function(x.clone(), y.clone())?.to_ndarray()?;
+    for (start, step) in [(5, 1), (1, 3), (0, -1)] {
+        let part = function(x.slice(s![start..;step]), y.slice(s![start..;step]))?;
+        assert_bits(&part, &whole.slice(s![.., start..;step]).iter().copied().collect::<Vec<_>>());
+    }
+    Ok(())
+}
+
 #[test]
 fn a_function_gives_the_same_bits_at_every_position() {
-    each_device(|stream| {
-        let function = |x: &OffloadArray<f64>| x.exp().sin() + x.ln() * x.pow(x).tanh();
-        for value in [0.3, 1.7, 41.9] {
-            let x = stream.array(&[value; 1031])?;
-            let first = function(&x).to_vec()?[0];
-            assert_bits(&function(&x), &[first; 1031]);
-            assert_bits(&function(&x.slice(s![1..;3])), &[first; 344]);
-        }
-        Ok(())
-    });
+    each_device(|stream| check_positions::<f32>(stream).and_then(|()| check_positions::<f64>(stream)));
 }

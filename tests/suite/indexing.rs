@@ -17,7 +17,10 @@ fn the_indices_axes_take_the_place_of_the_selected_one() {
         let flat = a.flatten();
         assert_eq!(flat.select(Axis(0), flat.argmax()).item()?, *host.iter().max().unwrap() as f32);
         let rows = a.index_axis(Axis(0), 0);
-        assert_holds(&flat.select(Axis(0), rows.argmin_axis(Axis(1)) * 0 + 7), &Array1::from_elem(5, host[[0, 1, 3]]));
+        assert_holds(
+            &flat.select(Axis(0), rows.argmin_axis(Axis(1)).clamp(7, 7)),
+            &Array1::from_elem(5, host[[0, 1, 3]]),
+        );
         assert_eq!(a.select(Axis(2), &[]).shape(), [3, 5, 0]);
         Ok(stream.sync()?)
     });
@@ -193,7 +196,7 @@ fn searchsorted_finds_both_ends_of_a_run() {
             let left = values.mapv(|value| sorted.partition_point(|own| own.total_cmp(&value).is_lt()) as i64);
             let right = values.mapv(|value| sorted.partition_point(|own| own.total_cmp(&value).is_le()) as i64);
             assert_holds(&a.searchsorted(&values, Side::Left), &left);
-            assert_holds(&a.searchsorted(&values.t(), Side::Right), &right.t());
+            assert_holds(&a.searchsorted(values.t(), Side::Right), &right.t());
         }
         Ok(())
     });

@@ -421,3 +421,27 @@ fn a_small_part_of_a_huge_lazy_array_is_computed_alone() {
         Ok(())
     });
 }
+
+#[test]
+fn the_cpu_device_lends_host_slices_to_a_kernel() {
+    crate::support::cpu_alone(|stream| {
+        let source = Source::new().rust("addresses", |args| {
+            let (found, other): (&mut [u64], &[f32]) = args.unpack()?;
+            std::thread::sleep(std::time::Duration::from_millis(20));
+            found.copy_from_slice(&[found.as_ptr() as u64, other.as_ptr() as u64, other[0] as u64]);
+            Ok(())
+        });
+        let kernel = stream.device().compile(&source)?.kernel("addresses")?;
+        let (mut found, mut other, mut kept) = ([0_u64; 3], vec![7.0_f32; 5], stream.zeros::<u64>(3)?);
+        // SAFETY: the kernel is written in safe Rust.
+        let cost =
+            cost_of(stream, || Ok(unsafe { stream.invoke(&kernel, Launch::global([1]), (&mut found, &other)) }?))?;
+        assert_eq!(found, [found.as_ptr() as u64, other.as_ptr() as u64, 7]);
+        assert_eq!((cost.bytes_up, cost.bytes_down, cost.extra_bytes), (0, 0, 0));
+        // SAFETY: as above.
+        unsafe { stream.invoke(&kernel, Launch::global([1]), (&mut kept, &other))? };
+        other.fill(0.0);
+        assert_eq!(kept.get([2])?, 7);
+        Ok(())
+    });
+}

@@ -6,7 +6,8 @@ use smallvec::{SmallVec, smallvec};
 
 use super::fold::Along;
 use super::routines::with_bits;
-use crate::ir::{Kernel, Nest};
+use super::simd::vectorised;
+use crate::ir::{Guard, Kernel, Nest};
 
 /// The width of a block that some operand crosses by columns.
 const TILE_COLUMNS: usize = 32;
@@ -62,13 +63,18 @@ impl<'a> Blocks<'a> {
         Self { kernel, words, lane, slow, extents, origin: smallvec![0; kernel.rank], rows: 1, columns: 1 }
     }
 
-    fn len(&self, axis: usize) -> usize {
+    /// The number of points in the block.
+    pub fn len(&self) -> usize {
+        self.rows * self.columns
+    }
+
+    fn len_of(&self, axis: usize) -> usize {
         self.words[self.kernel.axis_words(axis).len] as usize
     }
 
     /// The number of blocks along some axes.
     pub fn count(&self, axes: Range<usize>) -> usize {
-        axes.map(|axis| self.len(axis).div_ceil(self.extents[axis])).product()
+        axes.map(|axis| self.len_of(axis).div_ceil(self.extents[axis])).product()
     }
 
     /// Moves to block `number` along some axes, and stays put along the others.
@@ -78,7 +84,7 @@ impl<'a> Blocks<'a> {
             number = if axis == axes.start { 0 } else { number / self.count(axis..axis + 1) };
             self.origin[axis] = step * self.extents[axis];
         }
-        let size = |axis: usize| self.extents[axis].min(self.len(axis) - self.origin[axis]);
+        let size = |axis: usize| self.extents[axis].min(self.len_of(axis) - self.origin[axis]);
         (self.rows, self.columns) = (self.slow.map_or(1, size), size(self.lane));
     }
 
@@ -106,6 +112,19 @@ impl<'a> Blocks<'a> {
         let corner: isize = self.origin.iter().enumerate().map(|(axis, &at)| at as isize * stride(axis)).sum();
         let first = self.words[self.kernel.accesses[access].offset] as isize + corner;
         Walk { first, row: self.slow.map_or(0, stride), column: stride(self.lane) }
+    }
+
+    /// The least and the greatest offset that an access reaches in the whole launch.
+    pub fn reach(&self, access: usize) -> (isize, isize) {
+        let own = self.kernel.accesses[access];
+        let first = self.words[own.offset] as isize;
+        self.kernel.strides_of(access).iter().enumerate().fold((first, first), |(least, greatest), (axis, stride)| {
+            let limit = if let Guard::Inside(window) = own.guard { self.kernel.window(window)[axis] } else { None };
+            let (start, len) =
+                limit.map_or((0, self.len_of(axis)), |word| (self.words[word] as usize, self.words[word + 1] as usize));
+            let [low, high] = [start, start + len - 1].map(|at| at as isize * stride.value(self.words));
+            (least + low.min(high), greatest + low.max(high))
+        })
     }
 
     pub fn is_dense(&self, walk: Walk) -> bool {
@@ -151,34 +170,44 @@ pub(super) unsafe fn copy(
 ) {
     let corner = |walk: Walk| Walk { first: walk.at(rows.start, columns.start), ..walk };
     let (mut walks, mut shape) = ([corner(from.1), corner(to.1)], (rows.len(), columns.len()));
-    if shape.1 < shape.0.min(8) {
+    if shape.0 == 0 || shape.1 == 0 {
+        return;
+    }
+    if walks.iter().all(|walk| walk.row == walk.column * shape.1 as isize) {
+        shape = (1, shape.0 * shape.1);
+    } else if shape.1 < shape.0.min(8) {
         walks = walks.map(|walk| Walk { row: walk.column, column: walk.row, ..walk });
         shape = (shape.1, shape.0);
     }
     // SAFETY: the caller vouches for both walks.
-    with_bits!(size, T => unsafe { copy_rows::<T>(from.0.cast(), to.0.cast(), walks, shape) });
+    with_bits!(size, T => vectorised(#[inline(always)] || unsafe { copy_rows::<T>(from.0.cast(), to.0.cast(), walks, shape) }));
 }
 
 /// # Safety
 /// As for [`copy`].
+#[inline(always)]
 unsafe fn copy_rows<T: Copy>(from: *const T, to: *mut T, [source, target]: [Walk; 2], (rows, columns): (usize, usize)) {
-    if columns == 0 {
-        return;
-    }
     for row in 0..rows {
         // SAFETY: the caller vouches for every element of both walks.
         unsafe {
             let (from, to) = (from.offset(source.at(row, 0)), to.offset(target.at(row, 0)));
-            let each = |from_step: isize, to_step: isize| {
-                (0..columns as isize).for_each(|k| to.offset(k * to_step).write(from.offset(k * from_step).read()));
-            };
             // Constant steps let the common cases vectorise.
             match (source.column, target.column) {
                 (1, 1) => to.copy_from_nonoverlapping(from, columns),
-                (0, 1) => std::slice::from_raw_parts_mut(to, columns).fill(from.read()),
-                (-1, 1) => each(-1, 1),
-                (from_step, to_step) => each(from_step, to_step),
+                (0, 1) => copy_row((from, 0), (to, 1), columns),
+                (-1, 1) => copy_row((from, -1), (to, 1), columns),
+                (from_step, to_step) => copy_row((from, from_step), (to, to_step), columns),
             }
         }
+    }
+}
+
+/// # Safety
+/// As for [`copy`].
+#[inline(always)]
+unsafe fn copy_row<T: Copy>((from, from_step): (*const T, isize), (to, to_step): (*mut T, isize), len: usize) {
+    for k in 0..len as isize {
+        // SAFETY: the caller vouches for every element.
+        unsafe { to.offset(k * to_step).write(from.offset(k * from_step).read()) };
     }
 }

@@ -2,24 +2,27 @@
 //! Invariant: how a reduction is cut into parts depends on sizes alone, so its result is the same on any number of threads.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicU32, Ordering};
 
 use parking_lot::Mutex;
 use smallvec::{SmallVec, smallvec};
 
 use super::Task;
-use super::block::{Blocks, Walk, copy};
+use super::block::Blocks;
 use super::fold::{Folder, folder};
-use super::program::{Pass, Program, Step};
-use super::routines::{GROUP, Source, splat, with_bits};
+use super::memory::end_streaming;
+use super::program::{Action, Pass, Program};
+use super::routines::{GROUP, Source};
 use super::scratch::Scratch;
 use super::threads::{in_shares, parallel, share, tasks_for};
-use crate::ir::{Expr, Fault, Guard, Value, header};
+use crate::ir::{Expr, Guard, Nest, Stride, header};
 
 /// With fewer blocks of outputs than this, each is cut into parts that threads can share.
 const ENOUGH_TASKS: usize = 128;
 const CONSTANT_BYTES: usize = GROUP * 16;
-const UNIFORM: Walk = Walk { first: 0, row: 0, column: 0 };
+/// An output of this size would only push other things out of the cache, so it is written past that.
+const STREAMED_BYTES: usize = 32 << 20;
+/// A smaller operand is likely to be in the cache already.
+const PREFETCHED_BYTES: usize = 8 << 20;
 
 impl Task for Program {
     fn work(&self, words: &[u64]) -> usize {
@@ -63,41 +66,95 @@ impl Task for Program {
 }
 
 /// One thread's state. It exists only inside [`Program::run`], whose caller vouches for every access of the kernel.
-struct Evaluator<'a> {
-    program: &'a Program,
-    buffers: &'a [usize],
-    words: &'a [u64],
-    blocks: Blocks<'a>,
+pub(super) struct Evaluator<'a> {
+    pub program: &'a Program,
+    pub buffers: &'a [usize],
+    pub words: &'a [u64],
+    pub blocks: Blocks<'a>,
     /// The registers, then each reduction's results, then the constants.
     scratch: Scratch,
-    sources: SmallVec<[Source; 16]>,
-    folders: Vec<Box<dyn Folder>>,
+    pub sources: SmallVec<[Source; 16]>,
+    pub folders: Vec<Box<dyn Folder>>,
+    /// By access: the least and the greatest offset.
+    pub reaches: SmallVec<[(isize, isize); 8]>,
+    /// The accesses that run ahead through each buffer, whose next block is asked for early.
+    pub streams: SmallVec<[usize; 8]>,
+    /// A bit for each buffer that is written past the cache.
+    streamed: u64,
+}
+
+impl Drop for Evaluator<'_> {
+    fn drop(&mut self) {
+        if self.streamed != 0 {
+            end_streaming();
+        }
+    }
 }
 
 impl<'a> Evaluator<'a> {
     fn new(program: &'a Program, buffers: &'a [usize], words: &'a [u64], blocks: Blocks<'a>) -> Self {
-        let registers = program.registers + program.reductions.len();
-        let bytes = registers * program.capacity * program.element_bytes + program.constants.len() * CONSTANT_BYTES;
-        let scratch = Scratch::new(bytes);
-        let sources = smallvec![Source { start: scratch.start, mask: 0 }; program.kernel.insts.len()];
-        let folders = program.kernel.reductions().map(|(_, reducer, dtype)| folder(reducer, dtype)).collect();
-        let mut evaluator = Self { program, buffers, words, blocks, scratch, sources, folders };
+        let (kernel, registers) = (&program.kernel, program.registers + program.reductions.len());
+        let scratch = Scratch::new(registers * program.register_bytes + program.constants.len() * CONSTANT_BYTES);
+        let sources = smallvec![Source { start: scratch.start, mask: 0 }; kernel.insts.len()];
+        let folders = kernel.reductions().map(|(_, reducer, dtype)| folder(reducer, dtype)).collect();
+        let reaches = (0..kernel.accesses.len()).map(|access| blocks.reach(access)).collect();
+        let streams = SmallVec::new();
+        let mut evaluator =
+            Self { program, buffers, words, blocks, scratch, sources, folders, reaches, streams, streamed: 0 };
         for step in &program.constants {
             let register = evaluator.register(registers).wrapping_add(step.register * CONSTANT_BYTES);
-            evaluator.sources[step.value] = evaluator.compute(step, register, false);
+            evaluator.sources[step.value] = match step.action {
+                Action::Apply(routine, operands) => {
+                    // SAFETY: the operands and the register hold one group.
+                    unsafe { routine(GROUP, &operands.map(|operand| evaluator.sources[operand]), register, register) };
+                    Source { start: register, mask: 0 }
+                }
+                _ => evaluator.compute(step, register),
+            };
+        }
+        let points = (words[header::KEPT] * words[header::REDUCED]) as usize;
+        if points >= PREFETCHED_BYTES / size_of::<f64>() && kernel.nest != Nest::Tiles {
+            evaluator.find_streams();
         }
         evaluator
     }
 
-    fn register(&self, index: usize) -> *mut u8 {
-        self.scratch.start.wrapping_add(index * self.program.capacity * self.program.element_bytes)
+    fn find_streams(&mut self) {
+        let kernel = &self.program.kernel;
+        let is_run = |access: usize| {
+            let (own, strides) = (kernel.accesses[access], kernel.strides_of(access));
+            own.is_affine() && !matches!(own.guard, Guard::Outside(_)) && strides[kernel.lane_axis()] == Stride::Forward
+        };
+        for buffer in 0..kernel.buffers.len() {
+            let runs = (0..kernel.accesses.len())
+                .filter(|&access| kernel.accesses[access].buffer == Some(buffer) && is_run(access));
+            let Some(leader) = runs.max_by_key(|&access| self.words[kernel.accesses[access].offset] as isize) else {
+                continue;
+            };
+            let is_read = |access: usize| kernel.accesses[access].buffer == Some(buffer) && is_run(access);
+            let is_loaded = kernel.insts.iter().any(|inst| matches!(inst.expr, Expr::Load(access) if is_read(access)));
+            let bytes = (self.reaches[leader].1 - self.reaches[leader].0) as usize * kernel.dtype_of(leader).size();
+            if !is_loaded && bytes >= STREAMED_BYTES {
+                self.streamed |= 1 << buffer;
+            } else if bytes >= PREFETCHED_BYTES {
+                self.streams.push(leader);
+            }
+        }
     }
 
-    fn results(&self, reduction: usize) -> *mut u8 {
+    pub fn is_streamed(&self, access: usize) -> bool {
+        self.program.kernel.accesses[access].buffer.is_some_and(|buffer| self.streamed >> buffer & 1 != 0)
+    }
+
+    pub fn register(&self, index: usize) -> *mut u8 {
+        self.scratch.start.wrapping_add(index * self.program.register_bytes)
+    }
+
+    pub fn results(&self, reduction: usize) -> *mut u8 {
         self.register(self.program.registers + reduction)
     }
 
-    fn buffer(&self, access: usize) -> *mut u8 {
+    pub fn buffer(&self, access: usize) -> *mut u8 {
         self.program.kernel.accesses[access].buffer.map_or(0, |buffer| self.buffers[buffer]) as _
     }
 
@@ -123,174 +180,5 @@ impl<'a> Evaluator<'a> {
         self.blocks.seek(0..self.program.kernel.kept, output);
         self.blocks.keep_outputs();
         self.run(&self.program.output_pass);
-    }
-
-    fn run(&mut self, pass: &Pass) {
-        let (kernel, (rows, columns)) = (&self.program.kernel, (self.blocks.rows, self.blocks.columns));
-        // A load may stay in its buffer only if no store can change it before its last use.
-        let borrow = pass.stores.is_empty()
-            || pass.stores.iter().all(|store| !matches!(kernel.insts[store.value].expr, Expr::Load(_)));
-        for (index, step) in pass.steps.iter().enumerate() {
-            if let ([store], [], Some(routine)) = (&pass.stores[..], &pass.folds[..], step.routine)
-                && index + 1 == pass.steps.len()
-                && let walk = self.blocks.walk(store.access)
-                && self.blocks.is_dense(walk)
-                && (rows * columns).is_multiple_of(GROUP)
-            {
-                let target = self
-                    .buffer(store.access)
-                    .wrapping_offset(walk.first * kernel.dtype_of(store.access).size() as isize);
-                // SAFETY: the block is whole groups, dense in its buffer, which operands read only at the same index.
-                return unsafe { routine(rows * columns, self.operands(step.value), target) };
-            }
-            self.sources[step.value] = self.compute(step, self.register(step.register), borrow);
-        }
-        for &reduction in &pass.folds {
-            let [values, positions, _] = self.operands(self.program.reductions[reduction]);
-            // SAFETY: both were just computed for this block.
-            unsafe { self.folders[reduction].add(values, positions, self.blocks.reduction().0) };
-        }
-        for store in &pass.stores {
-            let Source { start, mask } = self.sources[store.value];
-            let from = (start, if mask == 0 { UNIFORM } else { Walk::dense(columns) });
-            let to = (self.buffer(store.access), self.blocks.walk(store.access));
-            // SAFETY: the value is in a register, and the store is in bounds.
-            unsafe { copy(kernel.dtype_of(store.access).size(), from, to, 0..rows, 0..columns) };
-        }
-    }
-
-    fn operands(&self, value: Value) -> [Source; 3] {
-        let operands = self.program.kernel.insts[value].expr.operands();
-        std::array::from_fn(|k| self.sources[operands[k.min(operands.len() - 1)]])
-    }
-
-    /// Computes a value for the present block. For a constant the block is one point.
-    fn compute(&self, step: &Step, register: *mut u8, borrow: bool) -> Source {
-        let (kernel, (rows, columns)) = (&self.program.kernel, (self.blocks.rows, self.blocks.columns));
-        let (inst, dense) = (&kernel.insts[step.value], Source { start: register, mask: usize::MAX });
-        let size = inst.dtype.size();
-        if let Some(routine) = step.routine {
-            let operands = self.operands(step.value);
-            let mask = operands.iter().fold(0, |mask, operand| mask | operand.mask);
-            // SAFETY: every source and the register hold the block, rounded up to whole groups.
-            unsafe { routine(if mask == 0 { GROUP } else { rows * columns }, operands, register) };
-            return Source { start: register, mask };
-        }
-        match &inst.expr {
-            Expr::Argument(word) => splat(size, self.words[*word..].as_ptr().cast(), register),
-            Expr::Literal(scalar) => splat(size, scalar.words().as_ptr().cast(), register),
-            &Expr::Load(access) => self.load(access, register, borrow),
-            &Expr::Gather(access, [index]) => self.look_up(access, self.sources[index], register, borrow),
-            &Expr::Check(number, _) => self.check(number, self.operands(step.value), register),
-            Expr::Reduce(..) => {
-                let reduction = self.program.reductions.partition_point(|&value| value < step.value);
-                self.gather(size, (self.results(reduction), self.blocks.reduction().1), register, true)
-            }
-            &Expr::Offset(access) => {
-                let walk = self.blocks.walk(access);
-                if self.blocks.is_uniform(walk) {
-                    return splat(size, (walk.first as i64).to_ne_bytes().as_ptr(), register);
-                }
-                // SAFETY: the register holds the block.
-                let offsets = unsafe { std::slice::from_raw_parts_mut(register.cast::<i64>(), rows * columns) };
-                for (row, offsets) in offsets.chunks_exact_mut(columns).enumerate() {
-                    offsets.iter_mut().enumerate().for_each(|(column, offset)| *offset = walk.at(row, column) as i64);
-                }
-                dense
-            }
-            &Expr::Inside(window) => {
-                let (inner_rows, inner_columns) = self.blocks.inside(window);
-                // SAFETY: the register holds the block.
-                let flags = unsafe { std::slice::from_raw_parts_mut(register, rows * columns) };
-                flags.fill(0);
-                inner_rows.for_each(|row| flags[row * columns..][inner_columns.clone()].fill(1));
-                dense
-            }
-            Expr::Apply(..) => unreachable!("an operation has a routine"),
-        }
-    }
-
-    fn check(&self, number: usize, [indices, len, _]: [Source; 3], register: *mut u8) -> Source {
-        let count = if indices.mask == 0 { GROUP } else { self.blocks.rows * self.blocks.columns };
-        // SAFETY: the sources hold so many `i64`s, and the register has room for them.
-        let (len, given, checked) = unsafe {
-            let given = std::slice::from_raw_parts(indices.start.cast::<u64>(), count);
-            (len.element::<u64>(0), given, std::slice::from_raw_parts_mut(register.cast::<u64>(), count))
-        };
-        checked.copy_from_slice(given);
-        if given.iter().fold(false, |any, &index| any | (index >= len)) {
-            let stray = checked.iter_mut().filter(|index| **index >= len).map(std::mem::take).last();
-            let records = self.buffers[self.buffers.len() - 1] as *mut Fault;
-            // SAFETY: the record is this launch's own, and only the thread that claims its site writes the rest.
-            unsafe {
-                let record = records.add(self.words[header::RECORD] as usize + number);
-                if AtomicU32::from_ptr(&raw mut (*record).site).swap(1, Ordering::Relaxed) == 0 {
-                    (*record).index = stray.unwrap_or(0) as i64;
-                }
-            }
-        }
-        Source { start: register, mask: indices.mask }
-    }
-
-    fn look_up(&self, access: usize, indices: Source, register: *mut u8, borrow: bool) -> Source {
-        let (kernel, (rows, columns)) = (&self.program.kernel, (self.blocks.rows, self.blocks.columns));
-        let (size, buffer, walk) = (kernel.dtype_of(access).size(), self.buffer(access), self.blocks.walk(access));
-        let jump = kernel.accesses[access].jump.expect("a gather jumps");
-        let (stride, len) = (self.words[jump] as isize, self.words[jump + 1]);
-        let distance = |at: usize| {
-            // SAFETY: the source holds an index for each point.
-            let index = unsafe { indices.element::<u64>(at) };
-            if index < len { index as isize * stride } else { 0 }
-        };
-        if indices.mask == 0 {
-            return self.gather(size, (buffer, Walk { first: walk.first + distance(0), ..walk }), register, borrow);
-        }
-        with_bits!(size, T => for row in 0..rows {
-            for (column, at) in (row * columns..).take(columns).enumerate() {
-                // SAFETY: the walk is in bounds at every index of its axis, and the register holds the block.
-                unsafe { register.cast::<T>().add(at).write(buffer.cast::<T>().offset(walk.at(row, column) + distance(at)).read()) };
-            }
-        });
-        Source { start: register, mask: usize::MAX }
-    }
-
-    fn load(&self, access: usize, register: *mut u8, borrow: bool) -> Source {
-        let (kernel, (rows, columns)) = (&self.program.kernel, (self.blocks.rows, self.blocks.columns));
-        let (size, from) =
-            (kernel.dtype_of(access).size(), (self.buffer(access).cast_const(), self.blocks.walk(access)));
-        let part = |rows: Range<usize>, part_columns: Range<usize>| {
-            // SAFETY: the guard holds on these rows and columns, so they are in bounds; the register holds the block.
-            unsafe { copy(size, from, (register, Walk::dense(columns)), rows, part_columns) };
-        };
-        match kernel.accesses[access].guard {
-            Guard::Always => return self.gather(size, from, register, borrow),
-            Guard::Inside(window) => match self.blocks.inside(window) {
-                inside if inside == (0..rows, 0..columns) => return self.gather(size, from, register, borrow),
-                (rows, columns) => part(rows, columns),
-            },
-            Guard::Outside(window) => {
-                let (inner_rows, inner_columns) = self.blocks.inside(window);
-                part(0..inner_rows.start, 0..columns);
-                part(inner_rows.end..rows, 0..columns);
-                part(inner_rows.clone(), 0..inner_columns.start);
-                part(inner_rows, inner_columns.end..columns);
-            }
-        }
-        Source { start: register, mask: usize::MAX }
-    }
-
-    /// The whole block of a walk that is in bounds: where it lies, if that is dense, else copied to the register.
-    fn gather(&self, size: usize, from: (*const u8, Walk), register: *mut u8, borrow: bool) -> Source {
-        let (rows, columns) = (self.blocks.rows, self.blocks.columns);
-        let first = from.0.wrapping_offset(from.1.first * size as isize);
-        if self.blocks.is_uniform(from.1) {
-            return splat(size, first, register);
-        }
-        if borrow && self.blocks.is_dense(from.1) && (rows * columns).is_multiple_of(GROUP) {
-            return Source { start: first, mask: usize::MAX };
-        }
-        // SAFETY: the walk is in bounds, and the register holds the block.
-        unsafe { copy(size, from, (register, Walk::dense(columns)), 0..rows, 0..columns) };
-        Source { start: register, mask: usize::MAX }
     }
 }

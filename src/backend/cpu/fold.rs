@@ -5,6 +5,7 @@ use std::any::Any;
 use num_complex::{Complex32, Complex64};
 
 use super::routines::{Source, with_bits, with_real};
+use super::simd::{prefetch, vectorised};
 use crate::dtype::DType;
 use crate::ir::Reducer;
 
@@ -12,6 +13,9 @@ use crate::ir::Reducer;
 const STRIPES: usize = 32;
 /// Blocks that are folded one after another before their result enters the counter.
 const RUN: usize = 16;
+
+/// How many bytes ahead a row is asked for. The hardware does not look beyond a page.
+const AHEAD: usize = 4096;
 
 /// How a block of `rows` × `columns` values maps to outputs.
 #[derive(Clone, Copy)]
@@ -118,6 +122,9 @@ fn fold_row<P: Copy>(row: &[P], fold: impl Fn(P, P) -> P + Copy) -> P {
         return row[1..].iter().fold(row[0], |a, &b| fold(a, b));
     };
     for group in groups {
+        (0..size_of_val(group))
+            .step_by(64)
+            .for_each(|line| prefetch(group.as_ptr().cast::<u8>().wrapping_add(AHEAD + line)));
         fold_into(&mut stripes, group, fold);
     }
     fold_into(&mut stripes, rest, fold);
@@ -158,7 +165,7 @@ impl<P: Partial, F: Fn(P, P) -> P + Copy + Send + 'static> Folder for Tree<P, F>
         // SAFETY: the caller vouches for the sources.
         let input = unsafe { P::view(values, positions, rows * columns, &mut self.input) };
         let (fold, work, current) = (self.fold, &mut self.work, &mut self.current);
-        pulp::Arch::new().dispatch(
+        vectorised(
             #[inline(always)]
             || {
                 work.clear();

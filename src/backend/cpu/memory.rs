@@ -81,23 +81,38 @@ pub(super) fn physical_bytes() -> usize {
 /// # Safety
 /// As for [`std::ptr::copy_nonoverlapping`].
 pub(crate) unsafe fn copy_past_cache(from: *const u8, to: *mut u8, bytes: usize) {
+    // SAFETY: the caller vouches for both ranges.
+    unsafe { stream(from, to, bytes) };
+    end_streaming();
+}
+
+/// As [`copy_past_cache`], for a thread that copies many pieces.
+///
+/// # Safety
+/// As for that, and nothing may touch the target before this thread has called [`end_streaming`].
+pub(super) unsafe fn stream(from: *const u8, to: *mut u8, bytes: usize) {
     let head = to.align_offset(CACHE_LINE).min(bytes);
     let end = if cfg!(target_arch = "x86_64") { bytes - (bytes - head) % CACHE_LINE } else { head };
-    // SAFETY: all accesses lie in the caller's ranges, the streamed ones aligned, and the fence makes them visible.
+    // SAFETY: all accesses lie in the caller's ranges, and the streamed ones are aligned.
     unsafe {
-        #[cfg(target_arch = "x86_64")]
-        {
-            use std::arch::x86_64::{_MM_HINT_T1, _mm_loadu_si128, _mm_prefetch, _mm_sfence, _mm_stream_si128};
-            for line in (head..end).step_by(CACHE_LINE) {
-                // The hardware does not prefetch across pages.
-                _mm_prefetch::<_MM_HINT_T1>(from.wrapping_add(line + 4096).cast());
-                for at in [0, 16, 32, 48].map(|part| line + part) {
-                    _mm_stream_si128(to.add(at).cast(), _mm_loadu_si128(from.add(at).cast()));
-                }
-            }
-            _mm_sfence();
-        }
         to.copy_from_nonoverlapping(from, head);
+        #[cfg(target_arch = "x86_64")]
+        for line in (head..end).step_by(CACHE_LINE) {
+            use std::arch::x86_64::{_mm_loadu_si128, _mm_stream_si128};
+            // The hardware does not prefetch across pages.
+            super::simd::prefetch(from.wrapping_add(line + 4096));
+            for at in [0, 16, 32, 48].map(|part| line + part) {
+                _mm_stream_si128(to.add(at).cast(), _mm_loadu_si128(from.add(at).cast()));
+            }
+        }
         to.add(end).copy_from_nonoverlapping(from.add(end), bytes - end);
     }
+}
+
+pub(super) fn end_streaming() {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every such processor has the instruction.
+    unsafe {
+        std::arch::x86_64::_mm_sfence();
+    };
 }

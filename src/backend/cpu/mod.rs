@@ -4,11 +4,14 @@ mod block;
 mod evaluate;
 mod fold;
 mod lockstep;
+mod maths;
 mod memory;
 mod program;
 mod queue;
 mod routines;
 mod scratch;
+mod simd;
+mod steps;
 mod threads;
 
 use std::sync::Arc;

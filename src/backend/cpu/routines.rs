@@ -3,6 +3,8 @@
 
 use num_traits::Float;
 
+use super::maths;
+use super::simd::{prefetch, vectorised};
 use crate::dtype::{DType, Scalar};
 use crate::ir::Op;
 
@@ -36,45 +38,69 @@ pub(super) fn splat(size: usize, from: *const u8, register: *mut u8) -> Source {
 }
 
 /// Computes `len` results, rounded up to whole groups. The output may be an operand, but not overlap one otherwise.
-pub(super) type Routine = unsafe fn(len: usize, operands: [Source; 3], output: *mut u8);
+/// Meanwhile it asks for 8 bytes a result from `ahead` on, so that memory works while it computes.
+pub(super) type Routine = unsafe fn(len: usize, operands: &[Source; 3], output: *mut u8, ahead: *const u8);
 
+/// `f` may decline an element, which `rare` then takes.
+///
 /// # Safety
 /// Each operand and the output must be valid for `len` elements of its type, rounded up to whole groups.
 #[inline(always)]
 unsafe fn groups<A: Copy, B: Copy, C: Copy, R>(
-    len: usize,
-    [a, b, c]: [Source; 3],
-    output: *mut u8,
-    f: impl Fn(A, B, C) -> R,
+    (len, &[a, b, c], output, ahead): (usize, &[Source; 3], *mut u8, *const u8),
+    f: impl Fn(A, B, C) -> (R, bool),
+    rare: impl Fn(A, B, C) -> R,
 ) {
-    for at in (0..len).step_by(GROUP) {
+    for at in (0..len.div_ceil(GROUP)).map(|group| group * GROUP) {
+        prefetch(ahead.wrapping_add(8 * at));
+        prefetch(ahead.wrapping_add(8 * at + 64));
         // SAFETY: the caller vouches for the ranges. A whole group is read before any of it is written.
         unsafe {
             let a = a.start.cast::<A>().add(at & a.mask).cast::<[A; GROUP]>().read_unaligned();
             let b = b.start.cast::<B>().add(at & b.mask).cast::<[B; GROUP]>().read_unaligned();
             let c = c.start.cast::<C>().add(at & c.mask).cast::<[C; GROUP]>().read_unaligned();
-            let output = output.cast::<R>().add(at);
+            let (output, mut all_hold) = (output.cast::<R>().add(at), true);
             for k in 0..GROUP {
-                output.add(k).write_unaligned(f(a[k], b[k], c[k]));
+                let (result, holds) = f(a[k], b[k], c[k]);
+                output.add(k).write_unaligned(result);
+                all_hold &= holds;
+            }
+            for k in 0..if all_hold { 0 } else { GROUP } {
+                if !f(a[k], b[k], c[k]).1 {
+                    output.add(k).write_unaligned(rare(a[k], b[k], c[k]));
+                }
             }
         }
     }
 }
 
-/// A routine from a closure of one to three operands. `call` marks one that calls the maths library, where SIMD is no help.
+/// A routine from a closure of one to three operands. `call` marks one that calls the maths library, where SIMD is no
+/// help. One of `maths` is followed by what takes its rare arguments.
 macro_rules! routine {
-    ($($call:ident)? |$a:ident: $A:ty| $body:expr) => { routine!($($call)? |$a: $A, _b: (), _c: ()| $body) };
-    ($($call:ident)? |$a:ident: $A:ty, $b:ident: $B:ty| $body:expr) => { routine!($($call)? |$a: $A, $b: $B, _c: ()| $body) };
+    ($($call:ident)? |$a:ident: $A:ty| $($body:expr),+) => { routine!($($call)? |$a: $A, _b: (), _c: ()| $($body),+) };
+    ($($call:ident)? |$a:ident: $A:ty, $b:ident: $B:ty| $($body:expr),+) => {
+        routine!($($call)? |$a: $A, $b: $B, _c: ()| $($body),+)
+    };
     (call |$a:ident: $A:ty, $b:ident: $B:ty, $c:ident: $C:ty| $body:expr) => {
         // SAFETY: whoever calls a `Routine` vouches for its operands.
-        |len, operands, output| unsafe { groups(len, operands, output, |$a: $A, $b: $B, $c: $C| $body) }
+        |len, operands, output, ahead| unsafe {
+            groups((len, operands, output, ahead), |$a: $A, $b: $B, $c: $C| ($body, true), |_, _, _| unreachable!())
+        }
     };
     (|$a:ident: $A:ty, $b:ident: $B:ty, $c:ident: $C:ty| $body:expr) => {
-        |len, operands, output| {
-            pulp::Arch::new().dispatch(
+        routine!(@ $a $A, $b $B, $c $C, ($body, true), |_, _, _| unreachable!())
+    };
+    (|$a:ident: $A:ty, $b:ident: $B:ty, $c:ident: $C:ty| $body:expr, $rare:expr) => {
+        routine!(@ $a $A, $b $B, $c $C, $body, |$a, $b, $c| $rare)
+    };
+    (@ $a:ident $A:ty, $b:ident $B:ty, $c:ident $C:ty, $body:expr, $rare:expr) => {
+        |len, operands, output, ahead| {
+            vectorised(
                 #[inline(always)]
                 // SAFETY: whoever calls a `Routine` vouches for its operands.
-                || unsafe { groups(len, operands, output, #[inline(always)] |$a: $A, $b: $B, $c: $C| $body) },
+                move || unsafe {
+                    groups((len, operands, output, ahead), #[inline(always)] |$a: $A, $b: $B, $c: $C| $body, $rare)
+                },
             )
         }
     };
@@ -117,7 +143,7 @@ pub(super) fn maximum<F: Float>(a: F, b: F) -> F {
 }
 
 macro_rules! float_routine {
-    ($op:expr, $F:ty) => {
+    ($op:expr, $F:ty, $width:ident) => {
         match $op {
             Op::Neg => routine!(|a: $F| -a),
             Op::Abs => routine!(|a: $F| a.abs()),
@@ -128,22 +154,22 @@ macro_rules! float_routine {
             Op::RoundTiesEven => routine!(|a: $F| a.round_ties_even()),
             Op::Sqrt => routine!(|a: $F| a.sqrt()),
             Op::Cbrt => routine!(call |a: $F| a.cbrt()),
-            Op::Exp => routine!(call |a: $F| a.exp()),
+            Op::Exp => routine!(|a: $F| maths::$width::exp(a), a.exp()),
             Op::Exp2 => routine!(call |a: $F| a.exp2()),
             Op::ExpM1 => routine!(call |a: $F| a.exp_m1()),
-            Op::Ln => routine!(call |a: $F| a.ln()),
+            Op::Ln => routine!(|a: $F| maths::$width::ln(a), a.ln()),
             Op::Log2 => routine!(call |a: $F| a.log2()),
             Op::Log10 => routine!(call |a: $F| a.log10()),
             Op::Ln1p => routine!(call |a: $F| a.ln_1p()),
-            Op::Sin => routine!(call |a: $F| a.sin()),
-            Op::Cos => routine!(call |a: $F| a.cos()),
+            Op::Sin => routine!(|a: $F| maths::$width::sin(a), a.sin()),
+            Op::Cos => routine!(|a: $F| maths::$width::cos(a), a.cos()),
             Op::Tan => routine!(call |a: $F| a.tan()),
             Op::Asin => routine!(call |a: $F| a.asin()),
             Op::Acos => routine!(call |a: $F| a.acos()),
             Op::Atan => routine!(call |a: $F| a.atan()),
             Op::Sinh => routine!(call |a: $F| a.sinh()),
             Op::Cosh => routine!(call |a: $F| a.cosh()),
-            Op::Tanh => routine!(call |a: $F| a.tanh()),
+            Op::Tanh => routine!(|a: $F| maths::$width::tanh(a), a.tanh()),
             // The standard library's own inverse hyperbolic functions lose digits, and overflow early.
             Op::Asinh => routine!(call |a: $F| libm::Libm::<$F>::asinh(a)),
             Op::Acosh => routine!(call |a: $F| if a < 1.0 { <$F>::NAN } else { libm::Libm::<$F>::acosh(a) }),
@@ -155,7 +181,9 @@ macro_rules! float_routine {
             Op::Div => routine!(|a: $F, b: $F| a / b),
             Op::Rem => routine!(call |a: $F, b: $F| a % b),
             // The C library makes an exception of signalling NaNs, which GPUs do not.
-            Op::Pow => routine!(call |a: $F, b: $F| if a == 1.0 || b == 0.0 { 1.0 } else { a.powf(b) }),
+            Op::Pow => {
+                routine!(|a: $F, b: $F| maths::$width::pow(a, b), if a == 1.0 || b == 0.0 { 1.0 } else { a.powf(b) })
+            }
             Op::Atan2 => routine!(call |a: $F, b: $F| a.atan2(b)),
             Op::Hypot => routine!(call |a: $F, b: $F| a.hypot(b)),
             Op::CopySign => routine!(|a: $F, b: $F| a.copysign(b)),
@@ -242,8 +270,8 @@ pub(super) fn routine(op: Op, from: DType, to: DType) -> Routine {
         (Op::NotEqual, _) => with_real!(from, A => routine!(|a: A, b: A| u8::from(a != b))),
         (Op::Less, _) => with_real!(from, A => routine!(|a: A, b: A| u8::from(a < b))),
         (Op::LessEqual, _) => with_real!(from, A => routine!(|a: A, b: A| u8::from(a <= b))),
-        (_, DType::F32) => float_routine!(op, f32),
-        (_, DType::F64) => float_routine!(op, f64),
+        (_, DType::F32) => float_routine!(op, f32, single),
+        (_, DType::F64) => float_routine!(op, f64, double),
         (_, DType::I8) => integer_routine!(op, i8, u8),
         (_, DType::I16) => integer_routine!(op, i16, u16),
         (_, DType::I32) => integer_routine!(op, i32, u32),
@@ -261,6 +289,6 @@ pub(crate) fn apply(op: Op, operands: [Scalar; 3], to: DType) -> Scalar {
     let [sources @ .., result] = groups.each_mut().map(|group| group.as_mut_ptr().cast::<u8>());
     let source = |k: usize| splat(operands[k].dtype.size(), operands[k].words().as_ptr().cast(), sources[k]);
     // SAFETY: each holds a group of the widest type.
-    unsafe { routine(op, operands[0].dtype, to)(GROUP, std::array::from_fn(source), result) };
+    unsafe { routine(op, operands[0].dtype, to)(GROUP, &std::array::from_fn(source), result, result) };
     Scalar::from_bytes(to, &bytemuck::bytes_of(&groups[3])[..to.size()])
 }

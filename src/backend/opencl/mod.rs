@@ -195,6 +195,6 @@ impl Driver for OpenCl {
     unsafe fn load(&self, binary: &[u8]) -> Result<Box<dyn Module>> {
         // SAFETY: the device belongs to the context, and the caller vouches for the binary.
         let raw = unsafe { cl3::program::create_program_with_binary(self.context()?, &[self.device.id()], &[binary]) };
-        self.build(raw.map_err(failure("clCreateProgramWithBinary"))?, Author::Generator)
+        self.build(raw.map_err(failure("clCreateProgramWithBinary"))?, Author::Generator { has_nested_barriers: false })
     }
 }

@@ -31,8 +31,12 @@ impl OpenCl {
         let quoted =
             |folder: &String| if folder.contains(' ') { format!("-I \"{folder}\"") } else { format!("-I {folder}") };
         match author {
-            Author::Generator if self.rounds_correctly => "-w -cl-fp32-correctly-rounded-divide-sqrt".into(),
-            Author::Generator => "-w".into(),
+            Author::Generator { has_nested_barriers } => {
+                let rounding = if self.rounds_correctly { " -cl-fp32-correctly-rounded-divide-sqrt" } else { "" };
+                // PoCL 3.1 gives wrong results for some loops with barriers, once its front end has rearranged them.
+                let is_delicate = has_nested_barriers && self.specs.version.to_lowercase().contains("pocl");
+                format!("-w{rounding}{}", if is_delicate { " -cl-opt-disable" } else { "" })
+            }
             Author::User(build) => {
                 let options = build.include_dirs.iter().map(quoted).chain(build.options.iter().cloned());
                 options.fold("-cl-kernel-arg-info".into(), |all, option| all + " " + &option)
@@ -43,7 +47,7 @@ impl OpenCl {
     pub(super) fn build(&self, raw: *mut c_void, author: Author<'_>) -> Result<Box<dyn Module>> {
         let program = Object { raw, release: program::release_program };
         let (is_users, has_complex_header) = match author {
-            Author::Generator => (false, false),
+            Author::Generator { .. } => (false, false),
             Author::User(build) => (true, build.has_complex_header),
         };
         let module = ClModule { program, device: self.device, is_users, has_complex_header };

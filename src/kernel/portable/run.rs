@@ -14,7 +14,7 @@ use crate::error::{Error, Result};
 use crate::fusion::Lane;
 use crate::ir::procedure::Space;
 use crate::kernel::Launch;
-use crate::kernel::argument::{Bound, BoundList};
+use crate::kernel::argument::{Binder, Bound, BoundList};
 use crate::kernel::loan::Loans;
 use crate::layout::{Shape, checked_len};
 use crate::stream::Stream;
@@ -34,7 +34,7 @@ impl Stream {
     /// their reads, and the stream's next `sync`, return the error.
     pub fn run<P>(&self, kernel: &Portable<P>, launch: Launch, arguments: impl Arguments<P>) -> Result<()> {
         let mut bound = BoundList::new();
-        arguments.bind_all(&self.lane, &mut bound)?;
+        arguments.bind_all(&mut Binder::copying(&self.lane), &mut bound)?;
         run(&self.lane, &kernel.plan, &kernel.variants, launch, &mut bound)
     }
 }

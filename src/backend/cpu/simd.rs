@@ -1,0 +1,30 @@
+//! Compiles a loop for each SIMD level, and picks one at run time.
+
+/// A bare closure would be called through a shim that is not inlined, and so get none of the level's instructions.
+struct Inlined<F>(F);
+
+impl<F: FnMut()> pulp::WithSimd for Inlined<F> {
+    type Output = ();
+
+    #[inline(always)]
+    fn with_simd<S: pulp::Simd>(mut self, _: S) {
+        self.0();
+    }
+}
+
+/// `work`, and all that it calls, must be `#[inline(always)]`.
+#[inline(always)]
+pub(super) fn vectorised(work: impl FnMut()) {
+    pulp::Arch::new().dispatch(Inlined(work));
+}
+
+/// Asks for a cache line, which need not exist.
+#[inline(always)]
+#[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
+pub(super) fn prefetch(line: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(line.cast());
+    };
+}

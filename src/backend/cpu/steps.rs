@@ -1,0 +1,263 @@
+//! Runs the steps of a pass for one block. A value lies in its register, or where it is loaded from or stored to.
+//! Every access is one that the caller of the program's `run` vouches for.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use super::block::{Walk, copy};
+use super::evaluate::Evaluator;
+use super::memory::stream;
+use super::program::{Action, Pass, Step};
+use super::routines::{GROUP, Source, splat, with_bits};
+use crate::ir::{Expr, Fault, Guard, header};
+
+const UNIFORM: Walk = Walk { first: 0, row: 0, column: 0 };
+
+/// A shorter run of bytes is mostly parts of cache lines, which cannot be written past the cache.
+const STREAMED_RUN: usize = 1024;
+
+fn in_a_row(start: *const u8) -> Source {
+    Source { start, mask: usize::MAX }
+}
+
+impl Evaluator<'_> {
+    pub fn run(&mut self, pass: &Pass) {
+        let (len, mut streams) = (self.blocks.len(), 0..self.streams.len());
+        for step in &pass.steps {
+            let register = self.register(step.register);
+            self.sources[step.value] = match (step.action, step.target) {
+                (Action::Apply(routine, operands), target) => {
+                    let operands = operands.map(|operand| self.sources[operand]);
+                    let mask = operands[0].mask | operands[1].mask | operands[2].mask;
+                    let direct =
+                        target.filter(|_| len.is_multiple_of(GROUP)).and_then(|access| self.dense_target(access));
+                    let (output, ahead) =
+                        (direct.unwrap_or(register), streams.next().map_or(register.cast_const(), |k| self.ahead(k)));
+                    let mask = if direct.is_some() { usize::MAX } else { mask };
+                    // SAFETY: the sources and the output hold the block in whole groups. An operand that lies in the
+                    // target has the same index there.
+                    unsafe { routine(if mask == 0 { GROUP } else { len }, &operands, output, ahead) };
+                    let result = Source { start: output, mask };
+                    target.filter(|_| direct.is_none()).inspect(|&access| self.store(access, result));
+                    result
+                }
+                (Action::Patch(window, operands), target) => {
+                    self.patch(step, window, operands.map(|own| self.sources[own]), target)
+                }
+                (Action::Other, _) => self.compute(step, register),
+            };
+        }
+        for &reduction in &pass.folds {
+            let operands = self.program.kernel.insts[self.program.reductions[reduction]].expr.operands();
+            let [values, positions] = [0, operands.len() - 1].map(|k| self.sources[operands[k]]);
+            // SAFETY: both were just computed for this block.
+            unsafe { self.folders[reduction].add(values, positions, self.blocks.reduction().0) };
+        }
+        pass.stores.iter().for_each(|store| self.store(store.access, self.sources[store.value]));
+    }
+
+    fn size(&self, access: usize) -> usize {
+        self.program.kernel.dtype_of(access).size()
+    }
+
+    fn place(&self, access: usize, offset: isize) -> *mut u8 {
+        self.buffer(access).wrapping_offset(offset.wrapping_mul(self.size(access) as isize))
+    }
+
+    /// Where the next block of a stream is likely to start.
+    fn ahead(&self, stream: usize) -> *const u8 {
+        let access = self.streams[stream];
+        self.place(access, self.blocks.walk(access).first + self.blocks.len() as isize)
+    }
+
+    /// Where a store's block starts, if it has no gaps and is to go through the cache.
+    fn dense_target(&self, access: usize) -> Option<*mut u8> {
+        let walk = self.blocks.walk(access);
+        (self.blocks.is_dense(walk) && !self.is_streamed(access)).then(|| self.place(access, walk.first))
+    }
+
+    fn walk_of(&self, source: Source) -> (*const u8, Walk) {
+        (source.start, if source.mask == 0 { UNIFORM } else { Walk::dense(self.blocks.columns) })
+    }
+
+    fn store(&self, access: usize, source: Source) {
+        self.store_part(access, source, (0..self.blocks.rows, 0..self.blocks.columns));
+    }
+
+    fn store_part(&self, access: usize, source: Source, (rows, columns): (Range<usize>, Range<usize>)) {
+        let (walk, size, width) = (self.blocks.walk(access), self.size(access), self.blocks.columns);
+        let is_whole = self.blocks.is_dense(walk) && columns.len() == width;
+        let (runs, run) = if is_whole {
+            (rows.start..rows.end.min(rows.start + 1), rows.len() * width)
+        } else {
+            (rows.clone(), columns.len())
+        };
+        // SAFETY: the source holds the block, and the store is in bounds. The two overlap only if they are the same.
+        unsafe {
+            if self.is_streamed(access) && walk.column == 1 && source.mask != 0 && run * size >= STREAMED_RUN {
+                for row in runs {
+                    stream(
+                        source.start.add((row * width + columns.start) * size),
+                        self.place(access, walk.at(row, columns.start)),
+                        run * size,
+                    );
+                }
+            } else if source.start != self.place(access, walk.first) {
+                copy(size, self.walk_of(source), (self.buffer(access), walk), rows, columns);
+            }
+        }
+    }
+
+    /// The parts of the block around some of its rows and columns.
+    fn around(&self, (rows, columns): (Range<usize>, Range<usize>)) -> [(Range<usize>, Range<usize>); 4] {
+        let (height, width) = (self.blocks.rows, self.blocks.columns);
+        [
+            (0..rows.start, 0..width),
+            (rows.end..height, 0..width),
+            (rows.clone(), 0..columns.start),
+            (rows, columns.end..width),
+        ]
+    }
+
+    fn patch(&self, step: &Step, window: usize, [inner, outer]: [Source; 2], target: Option<usize>) -> Source {
+        let (size, inside) = (self.program.kernel.insts[step.value].dtype.size(), self.blocks.inside(window));
+        if let Some(access) = target.filter(|_| step.is_last) {
+            self.store_part(access, inner, inside.clone());
+            self.around(inside).into_iter().for_each(|part| self.store_part(access, outer, part));
+            return inner;
+        }
+        let direct =
+            target.filter(|_| self.blocks.len().is_multiple_of(GROUP)).and_then(|access| self.dense_target(access));
+        let output = direct.unwrap_or(self.register(step.register));
+        let fill = |source: Source, (rows, columns): (Range<usize>, Range<usize>)| {
+            if source.start != output {
+                // SAFETY: both hold the block, and they overlap only as a whole.
+                unsafe { copy(size, self.walk_of(source), (output, Walk::dense(self.blocks.columns)), rows, columns) };
+            }
+        };
+        // One long copy is faster than one for each row.
+        let is_most = outer.start != output && 2 * inside.0.len() * inside.1.len() > self.blocks.len();
+        fill(inner, if is_most { (inside.0.clone(), 0..self.blocks.columns) } else { inside.clone() });
+        self.around(inside).into_iter().for_each(|part| fill(outer, part));
+        target.filter(|_| direct.is_none()).inspect(|&access| self.store(access, in_a_row(output)));
+        in_a_row(output)
+    }
+
+    /// Computes a value that is no operation. For a constant the block is one point.
+    pub fn compute(&self, step: &Step, register: *mut u8) -> Source {
+        let (inst, (rows, columns)) = (&self.program.kernel.insts[step.value], (self.blocks.rows, self.blocks.columns));
+        let size = inst.dtype.size();
+        match &inst.expr {
+            Expr::Argument(word) => splat(size, self.words[*word..].as_ptr().cast(), register),
+            Expr::Literal(scalar) => splat(size, scalar.words().as_ptr().cast(), register),
+            &Expr::Load(access) => self.load(access, register),
+            &Expr::Gather(access, [index]) => self.look_up(access, self.sources[index], register),
+            &Expr::Check(number, operands) => self.check(number, operands.map(|own| self.sources[own]), register),
+            Expr::Reduce(..) => {
+                let reduction = self.program.reductions.partition_point(|&value| value < step.value);
+                self.gather(size, (self.results(reduction), self.blocks.reduction().1), register, true)
+            }
+            &Expr::Offset(access) => {
+                let walk = self.blocks.walk(access);
+                if self.blocks.is_uniform(walk) {
+                    return splat(size, (walk.first as i64).to_ne_bytes().as_ptr(), register);
+                }
+                // SAFETY: the register holds the block.
+                let offsets = unsafe { std::slice::from_raw_parts_mut(register.cast::<i64>(), rows * columns) };
+                for (row, offsets) in offsets.chunks_exact_mut(columns).enumerate() {
+                    offsets.iter_mut().enumerate().for_each(|(column, offset)| *offset = walk.at(row, column) as i64);
+                }
+                in_a_row(register)
+            }
+            Expr::Inside(_) | Expr::Apply(..) => unreachable!("these have actions of their own"),
+        }
+    }
+
+    fn check(&self, number: usize, [indices, len]: [Source; 2], register: *mut u8) -> Source {
+        let count = if indices.mask == 0 { GROUP } else { self.blocks.len() };
+        // SAFETY: the sources hold so many `i64`s, and the register has room for them.
+        let (len, given, checked) = unsafe {
+            let given = std::slice::from_raw_parts(indices.start.cast::<u64>(), count);
+            (len.element::<u64>(0), given, std::slice::from_raw_parts_mut(register.cast::<u64>(), count))
+        };
+        checked.copy_from_slice(given);
+        if given.iter().fold(false, |any, &index| any | (index >= len)) {
+            let stray = checked.iter_mut().filter(|index| **index >= len).map(std::mem::take).last();
+            let records = self.buffers[self.buffers.len() - 1] as *mut Fault;
+            // SAFETY: the record is this launch's own, and only the thread that claims its site writes the rest.
+            unsafe {
+                let record = records.add(self.words[header::RECORD] as usize + number);
+                if AtomicU32::from_ptr(&raw mut (*record).site).swap(1, Ordering::Relaxed) == 0 {
+                    (*record).index = stray.unwrap_or(0) as i64;
+                }
+            }
+        }
+        Source { start: register, mask: indices.mask }
+    }
+
+    fn look_up(&self, access: usize, indices: Source, register: *mut u8) -> Source {
+        let (size, buffer, walk) = (self.size(access), self.buffer(access), self.blocks.walk(access));
+        let jump = self.program.kernel.accesses[access].jump.expect("a gather jumps");
+        let (stride, len, columns) = (self.words[jump] as isize, self.words[jump + 1], self.blocks.columns);
+        let distance = |at: usize| {
+            // SAFETY: the source holds an index for each point.
+            let index = unsafe { indices.element::<u64>(at) };
+            if index < len { index as isize * stride } else { 0 }
+        };
+        if indices.mask == 0 {
+            let can_stay = self.blocks.len().is_multiple_of(GROUP);
+            return self.gather(size, (buffer, Walk { first: walk.first + distance(0), ..walk }), register, can_stay);
+        }
+        with_bits!(size, T => for row in 0..self.blocks.rows {
+            for (column, at) in (row * columns..).take(columns).enumerate() {
+                let element = buffer.cast::<T>().wrapping_offset(walk.at(row, column) + distance(at));
+                // SAFETY: the walk is in bounds at every index of its axis, and the register holds the block.
+                unsafe { register.cast::<T>().add(at).write(element.read()) };
+            }
+        });
+        in_a_row(register)
+    }
+
+    fn load(&self, access: usize, register: *mut u8) -> Source {
+        let (own, walk, size) = (self.program.kernel.accesses[access], self.blocks.walk(access), self.size(access));
+        let (buffer, len) = (own.buffer.expect("a load has a buffer"), self.blocks.len());
+        let (from, is_written) =
+            ((self.buffer(access).cast_const(), walk), self.program.kernel.buffers[buffer].written);
+        let can_stay = len.is_multiple_of(GROUP) && self.program.can_borrow[buffer];
+        let part = |(rows, columns): (Range<usize>, Range<usize>)| {
+            // SAFETY: the guard holds on these rows and columns, so they are in bounds; the register holds the block.
+            unsafe { copy(size, from, (register, Walk::dense(self.blocks.columns)), rows, columns) };
+        };
+        // Between the least and the greatest offset of an access all is in bounds, so a guard or a ragged end is no bar.
+        let is_within = || {
+            let (least, greatest) = self.reaches[access];
+            least <= walk.first && walk.first + len.next_multiple_of(GROUP) as isize <= greatest + 1
+        };
+        match own.guard {
+            Guard::Always if can_stay => return self.gather(size, from, register, true),
+            Guard::Outside(window) => self.around(self.blocks.inside(window)).into_iter().for_each(part),
+            _ if !is_written && self.blocks.is_dense(walk) && is_within() => {
+                return in_a_row(self.place(access, walk.first));
+            }
+            Guard::Always => return self.gather(size, from, register, false),
+            Guard::Inside(window) => part(self.blocks.inside(window)),
+        }
+        in_a_row(register)
+    }
+
+    /// The whole block of a walk that is in bounds: where it lies, if it can stay and is dense, else in the register.
+    fn gather(&self, size: usize, from: (*const u8, Walk), register: *mut u8, can_stay: bool) -> Source {
+        let first = from.0.wrapping_offset(from.1.first * size as isize);
+        if self.blocks.is_uniform(from.1) {
+            return splat(size, first, register);
+        }
+        if can_stay && self.blocks.is_dense(from.1) {
+            return in_a_row(first);
+        }
+        // SAFETY: the walk is in bounds, and the register holds the block.
+        unsafe {
+            copy(size, from, (register, Walk::dense(self.blocks.columns)), 0..self.blocks.rows, 0..self.blocks.columns)
+        };
+        in_a_row(register)
+    }
+}
