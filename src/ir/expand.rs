@@ -211,6 +211,18 @@ pub(crate) fn expansion(op: Op, operands: &[DType], dtype: DType) -> (Vec<Inst>,
 impl Kernel {
     /// The same kernel in the operations that back ends implement.
     pub fn expanded(&self) -> Self {
+        self.expanded_by(expand)
+    }
+
+    /// The same for the CPU, where one pass of `Hypot` gives the bits of the twenty that a complex `abs` becomes.
+    pub fn expanded_for_host(&self) -> Self {
+        self.expanded_by(|op, operands, dtype| match operands {
+            [z] if op == Op::Abs && z.dtype.is_complex() => z.part(Op::Re).binary(Op::Hypot, z.part(Op::Im)),
+            _ => expand(op, operands, dtype),
+        })
+    }
+
+    fn expanded_by(&self, expand: for<'a> fn(Op, &[Term<'a>], DType) -> Term<'a>) -> Self {
         let body = Body::default();
         let mut terms: Vec<Term<'_>> = Vec::new();
         for &Inst { expr, dtype } in &self.insts {

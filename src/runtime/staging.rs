@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 
 use super::Runtime;
-use crate::backend::cpu::{copy_past_cache, parallel};
+use crate::backend::cpu::{copy_past_cache, in_order};
 use crate::backend::{Memory, Queue, Signal};
 use crate::error::Result;
 
@@ -113,7 +113,7 @@ impl<'a> Journey<'a> {
             }
             Ok(())
         };
-        parallel(self.bytes.div_ceil(piece), threads, &|number| {
+        in_order(self.bytes.div_ceil(piece), threads, &|number| {
             if failure.get().is_none() {
                 carry(number * piece).unwrap_or_else(|error| drop(failure.set(error)));
             }

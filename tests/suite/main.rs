@@ -15,6 +15,7 @@
 #![allow(clippy::reversed_empty_ranges, reason = "`s![1..-1]` counts its end from the back")]
 
 mod assembling;
+mod blocks;
 mod boundaries;
 mod casts;
 mod complex;

@@ -6,11 +6,14 @@ use smallvec::{SmallVec, smallvec};
 
 use super::fold::Along;
 use super::routines::with_bits;
-use super::simd::vectorised;
+use super::simd::{prefetch, vectorised};
 use crate::ir::{Guard, Kernel, Nest};
 
 /// The width of a block that some operand crosses by columns.
-const TILE_COLUMNS: usize = 32;
+const TILE_COLUMNS: usize = 64;
+/// The hardware does not prefetch rows of up to so many bytes, so a copy asks for them some rows ahead.
+const SHORT_ROW: usize = 1024;
+const ROWS_AHEAD: usize = 8;
 
 /// A cursor over the blocks of a launch. A block spans `rows` of the slow axis and `columns` of the lane axis.
 #[derive(Clone)]
@@ -22,6 +25,8 @@ pub(super) struct Blocks<'a> {
     /// A whole block's size along each axis.
     extents: SmallVec<[usize; 4]>,
     origin: SmallVec<[usize; 4]>,
+    /// By access: where the block lies.
+    walks: SmallVec<[Walk; 4]>,
     pub rows: usize,
     pub columns: usize,
 }
@@ -60,7 +65,12 @@ impl<'a> Blocks<'a> {
         if let Some(slow) = slow {
             extents[slow] = len(slow).min(capacity / extents[lane]);
         }
-        Self { kernel, words, lane, slow, extents, origin: smallvec![0; kernel.rank], rows: 1, columns: 1 }
+        let mut walks = SmallVec::new();
+        for (access, own) in kernel.accesses.iter().enumerate() {
+            let stride = |axis: usize| kernel.strides_of(access)[axis].value(words);
+            walks.push(Walk { first: words[own.offset] as isize, row: slow.map_or(0, stride), column: stride(lane) });
+        }
+        Self { kernel, words, lane, slow, extents, origin: smallvec![0; kernel.rank], walks, rows: 1, columns: 1 }
     }
 
     /// The number of points in the block.
@@ -82,7 +92,11 @@ impl<'a> Blocks<'a> {
         for axis in axes.clone().rev() {
             let step = if axis == axes.start { number } else { number % self.count(axis..axis + 1) };
             number = if axis == axes.start { 0 } else { number / self.count(axis..axis + 1) };
-            self.origin[axis] = step * self.extents[axis];
+            let at = step * self.extents[axis];
+            let distance = at as isize - std::mem::replace(&mut self.origin[axis], at) as isize;
+            for (access, walk) in self.walks.iter_mut().enumerate().take_while(|_| distance != 0) {
+                walk.first += distance * self.kernel.strides_of(access)[axis].value(self.words);
+            }
         }
         let size = |axis: usize| self.extents[axis].min(self.len_of(axis) - self.origin[axis]);
         (self.rows, self.columns) = (self.slow.map_or(1, size), size(self.lane));
@@ -107,11 +121,7 @@ impl<'a> Blocks<'a> {
     }
 
     pub fn walk(&self, access: usize) -> Walk {
-        let strides = self.kernel.strides_of(access);
-        let stride = |axis: usize| strides[axis].value(self.words);
-        let corner: isize = self.origin.iter().enumerate().map(|(axis, &at)| at as isize * stride(axis)).sum();
-        let first = self.words[self.kernel.accesses[access].offset] as isize + corner;
-        Walk { first, row: self.slow.map_or(0, stride), column: stride(self.lane) }
+        self.walks[access]
     }
 
     /// The least and the greatest offset that an access reaches in the whole launch.
@@ -173,9 +183,11 @@ pub(super) unsafe fn copy(
     if shape.0 == 0 || shape.1 == 0 {
         return;
     }
+    // Going against the grain of memory, each element would take a cache line, and those may all share one set.
+    let is_crossed = |walk: &Walk| walk.row.abs() == 1 && walk.column.unsigned_abs() >= shape.0;
     if walks.iter().all(|walk| walk.row == walk.column * shape.1 as isize) {
         shape = (1, shape.0 * shape.1);
-    } else if shape.1 < shape.0.min(8) {
+    } else if shape.1 < shape.0.min(8) || shape.0 >= 8 && walks.iter().any(is_crossed) {
         walks = walks.map(|walk| Walk { row: walk.column, column: walk.row, ..walk });
         shape = (shape.1, shape.0);
     }
@@ -191,6 +203,10 @@ unsafe fn copy_rows<T: Copy>(from: *const T, to: *mut T, [source, target]: [Walk
         // SAFETY: the caller vouches for every element of both walks.
         unsafe {
             let (from, to) = (from.offset(source.at(row, 0)), to.offset(target.at(row, 0)));
+            if source.column == 1 && rows > ROWS_AHEAD && columns * size_of::<T>() <= SHORT_ROW {
+                let ahead = from.wrapping_offset(source.row * ROWS_AHEAD as isize).cast::<u8>();
+                (0..columns * size_of::<T>()).step_by(64).for_each(|line| prefetch(ahead.wrapping_add(line)));
+            }
             // Constant steps let the common cases vectorise.
             match (source.column, target.column) {
                 (1, 1) => to.copy_from_nonoverlapping(from, columns),

@@ -1,6 +1,7 @@
 //! Runs a program over all blocks of a launch.
 //! Invariant: how a reduction is cut into parts depends on sizes alone, so its result is the same on any number of threads.
 
+use std::cell::OnceCell;
 use std::ops::Range;
 
 use parking_lot::Mutex;
@@ -23,6 +24,7 @@ const CONSTANT_BYTES: usize = GROUP * 16;
 const STREAMED_BYTES: usize = 32 << 20;
 /// A smaller operand is likely to be in the cache already.
 const PREFETCHED_BYTES: usize = 8 << 20;
+pub(super) const MAX_STREAMS: usize = 8;
 
 impl Task for Program {
     fn work(&self, words: &[u64]) -> usize {
@@ -33,23 +35,17 @@ impl Task for Program {
         let (kernel, blocks) = (&self.kernel, Blocks::new(&self.kernel, words, self.capacity));
         let (outputs, points) = (blocks.count(0..kernel.kept), blocks.count(kernel.kept..kernel.rank));
         let tasks = tasks_for(self.work(words));
+        if tasks == 1 {
+            return Evaluator::new(self, buffers, words, blocks).complete(0..outputs, points);
+        }
         let evaluator = || Evaluator::new(self, buffers, words, blocks.clone());
         let parts = (tasks.min(ENOUGH_TASKS) / outputs).min(points);
         if parts < 2 || self.point_passes.len() != 1 {
-            return in_shares(outputs, tasks, &|outputs| {
-                let mut evaluator = evaluator();
-                for output in outputs {
-                    for pass in &self.point_passes {
-                        evaluator.visit(pass, output, 0..points);
-                        evaluator.finish_folds(pass);
-                    }
-                    evaluator.store_outputs(output);
-                }
-            });
+            return in_shares(outputs, tasks, &|outputs| evaluator().complete(outputs, points));
         }
         let pass = &self.point_passes[0];
         let partials: Vec<_> = (0..outputs * parts).map(|_| Mutex::new(Vec::new())).collect();
-        parallel(partials.len(), usize::MAX, &|task| {
+        parallel(partials.len(), &|task| {
             let mut evaluator = evaluator();
             evaluator.visit(pass, task / parts, share(points, task % parts, parts));
             *partials[task].lock() = std::mem::take(&mut evaluator.folders);
@@ -75,10 +71,9 @@ pub(super) struct Evaluator<'a> {
     scratch: Scratch,
     pub sources: SmallVec<[Source; 16]>,
     pub folders: Vec<Box<dyn Folder>>,
-    /// By access: the least and the greatest offset.
-    pub reaches: SmallVec<[(isize, isize); 8]>,
+    reaches: OnceCell<SmallVec<[(isize, isize); 8]>>,
     /// The accesses that run ahead through each buffer, whose next block is asked for early.
-    pub streams: SmallVec<[usize; 8]>,
+    pub streams: SmallVec<[usize; MAX_STREAMS]>,
     /// A bit for each buffer that is written past the cache.
     streamed: u64,
 }
@@ -97,8 +92,7 @@ impl<'a> Evaluator<'a> {
         let scratch = Scratch::new(registers * program.register_bytes + program.constants.len() * CONSTANT_BYTES);
         let sources = smallvec![Source { start: scratch.start, mask: 0 }; kernel.insts.len()];
         let folders = kernel.reductions().map(|(_, reducer, dtype)| folder(reducer, dtype)).collect();
-        let reaches = (0..kernel.accesses.len()).map(|access| blocks.reach(access)).collect();
-        let streams = SmallVec::new();
+        let (reaches, streams) = (OnceCell::new(), SmallVec::new());
         let mut evaluator =
             Self { program, buffers, words, blocks, scratch, sources, folders, reaches, streams, streamed: 0 };
         for step in &program.constants {
@@ -106,7 +100,9 @@ impl<'a> Evaluator<'a> {
             evaluator.sources[step.value] = match step.action {
                 Action::Apply(routine, operands) => {
                     // SAFETY: the operands and the register hold one group.
-                    unsafe { routine(GROUP, &operands.map(|operand| evaluator.sources[operand]), register, register) };
+                    unsafe {
+                        routine(GROUP, &operands.map(|operand| evaluator.sources[operand]), register, std::ptr::null())
+                    };
                     Source { start: register, mask: 0 }
                 }
                 _ => evaluator.compute(step, register),
@@ -133,13 +129,19 @@ impl<'a> Evaluator<'a> {
             };
             let is_read = |access: usize| kernel.accesses[access].buffer == Some(buffer) && is_run(access);
             let is_loaded = kernel.insts.iter().any(|inst| matches!(inst.expr, Expr::Load(access) if is_read(access)));
-            let bytes = (self.reaches[leader].1 - self.reaches[leader].0) as usize * kernel.dtype_of(leader).size();
+            let bytes = (self.reach(leader).1 - self.reach(leader).0) as usize * kernel.dtype_of(leader).size();
             if !is_loaded && bytes >= STREAMED_BYTES {
                 self.streamed |= 1 << buffer;
-            } else if bytes >= PREFETCHED_BYTES {
+            } else if bytes >= PREFETCHED_BYTES && self.streams.len() < MAX_STREAMS {
                 self.streams.push(leader);
             }
         }
+    }
+
+    /// The least and the greatest offset of an access.
+    pub fn reach(&self, access: usize) -> (isize, isize) {
+        let accesses = 0..self.program.kernel.accesses.len();
+        self.reaches.get_or_init(|| accesses.map(|access| self.blocks.reach(access)).collect())[access]
     }
 
     pub fn is_streamed(&self, access: usize) -> bool {
@@ -156,6 +158,17 @@ impl<'a> Evaluator<'a> {
 
     pub fn buffer(&self, access: usize) -> *mut u8 {
         self.program.kernel.accesses[access].buffer.map_or(0, |buffer| self.buffers[buffer]) as _
+    }
+
+    /// Runs all passes for some blocks of outputs, each of which has so many blocks of points.
+    fn complete(&mut self, outputs: Range<usize>, points: usize) {
+        for output in outputs {
+            for pass in &self.program.point_passes {
+                self.visit(pass, output, 0..points);
+                self.finish_folds(pass);
+            }
+            self.store_outputs(output);
+        }
     }
 
     /// Runs a pass over some of the blocks of points of one block of outputs.

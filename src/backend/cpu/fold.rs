@@ -104,6 +104,30 @@ fn fold_into<P: Copy>(target: &mut [P], other: &[P], fold: impl Fn(P, P) -> P) {
     }
 }
 
+/// The same for an operand that may come from memory. No store straddles two cache lines.
+#[inline(always)]
+fn fold_stream<P: Copy>(target: &mut [P], other: &[P], fold: impl Fn(P, P) -> P + Copy) {
+    let head = target.as_ptr().align_offset(64).min(target.len());
+    let ((target_head, target), (other_head, other)) = (target.split_at_mut(head), other.split_at(head));
+    let ((targets, target_rest), (others, other_rest)) =
+        (target.as_chunks_mut::<STRIPES>(), other.as_chunks::<STRIPES>());
+    fold_into(target_head, other_head, fold);
+    for (target, other) in targets.iter_mut().zip(others) {
+        prefetch_beyond(other);
+        let mut folded = *target;
+        fold_into(&mut folded, other, fold);
+        *target = folded;
+    }
+    fold_into(target_rest, other_rest, fold);
+}
+
+#[inline(always)]
+fn prefetch_beyond<P>(group: &[P; STRIPES]) {
+    for line in 0..size_of_val(group).div_ceil(64) {
+        prefetch(group.as_ptr().cast::<u8>().wrapping_add(AHEAD + 64 * line));
+    }
+}
+
 /// Folds the rows of `work` in pairs until the first holds the result.
 #[inline(always)]
 fn halve<P: Copy>(work: &mut [P], columns: usize, fold: impl Fn(P, P) -> P + Copy) {
@@ -122,9 +146,7 @@ fn fold_row<P: Copy>(row: &[P], fold: impl Fn(P, P) -> P + Copy) -> P {
         return row[1..].iter().fold(row[0], |a, &b| fold(a, b));
     };
     for group in groups {
-        (0..size_of_val(group))
-            .step_by(64)
-            .for_each(|line| prefetch(group.as_ptr().cast::<u8>().wrapping_add(AHEAD + line)));
+        prefetch_beyond(group);
         fold_into(&mut stripes, group, fold);
     }
     fold_into(&mut stripes, rest, fold);
@@ -183,7 +205,7 @@ impl<P: Partial, F: Fn(P, P) -> P + Copy + Send + 'static> Folder for Tree<P, F>
                         &work[..]
                     }
                 };
-                if current.is_empty() { current.extend_from_slice(folded) } else { fold_into(current, folded, fold) }
+                if current.is_empty() { current.extend_from_slice(folded) } else { fold_stream(current, folded, fold) }
             },
         );
         self.run += 1;

@@ -1,4 +1,4 @@
-//! `exp`, `ln`, `pow`, `sin`, `cos` and `tanh` without branches or tables, so that a loop over them vectorises.
+//! `exp`, `ln`, `pow`, `sin`, `cos`, `tanh` and `hypot` without branches or tables, so that a loop over them vectorises.
 //!
 //! Each gives a result and whether that holds. It does not for rare arguments, which go to the maths library. That
 //! depends on the argument alone, and every product is fused or not by the source, so all loops give the same bits.
@@ -27,26 +27,33 @@ macro_rules! functions {
             F::from_bits((shifted.to_bits() << MANTISSA).wrapping_add((1.0 as F).to_bits()))
         }
 
-        /// 2ᵏ and eʳ − 1, where `x + low` is k · ln 2 + r.
+        /// 2ᵏ, and r in two parts, where `x + low` is k · ln 2 + r.
         #[inline(always)]
-        fn exp_parts(x: F, low: F) -> (F, F) {
+        fn reduce(x: F, low: F) -> (F, F, F) {
             let shifted = x.mul_add(consts::LOG2_E, SHIFTER);
             let k = shifted - SHIFTER;
-            let r = k.mul_add(-LN2, x) + k.mul_add(-LN2_LOW, low);
-            (scale(shifted), (r * r).mul_add(exp_series(r), r))
+            (scale(shifted), k.mul_add(-LN2, x), k.mul_add(-LN2_LOW, low))
+        }
+
+        /// 2ᵏ and eʳ − 1, where `x` is k · ln 2 + r.
+        #[inline(always)]
+        fn exp_parts(x: F) -> (F, F) {
+            let (scale, coarse, fine) = reduce(x, 0.0);
+            let r = coarse + fine;
+            (scale, (r * r).mul_add(exp_series(r), r))
         }
 
         #[inline(always)]
         pub fn exp(x: F) -> (F, bool) {
             // Far below the range is common, as in a bell curve's tails. A subnormal product there would be slow.
             let is_zero = x < -1.25 * EXP_LIMIT;
-            let (scale, rest) = exp_parts(if is_zero { 0.0 } else { x }, 0.0);
+            let (scale, rest) = exp_parts(if is_zero { 0.0 } else { x });
             (if is_zero { 0.0 } else { (1.0 + rest) * scale }, is_zero | (x.abs() < EXP_LIMIT))
         }
 
         #[inline(always)]
         pub fn tanh(x: F) -> (F, bool) {
-            let (scale, rest) = exp_parts(if x.abs() > 20.0 { 40.0 } else { 2.0 * x.abs() }, 0.0);
+            let (scale, rest) = exp_parts(if x.abs() > 20.0 { 40.0 } else { 2.0 * x.abs() });
             let grown = scale.mul_add(rest, scale - 1.0);
             ((grown / (grown + 2.0)).copysign(x), true)
         }
@@ -72,6 +79,18 @@ macro_rules! functions {
         #[inline(always)]
         pub fn cos(x: F) -> (F, bool) {
             (turned_sine(x.abs(), 1), x.abs() < TURN_LIMIT)
+        }
+
+        #[inline(always)]
+        pub fn hypot(a: F, b: F) -> (F, bool) {
+            let size = a.abs() + b.abs();
+            ((a * a + b * b).sqrt(), (size <= SQUARE_LIMIT) & ((size >= 1.0 / SQUARE_LIMIT) | (size == 0.0)))
+        }
+
+        /// The same where the squares would overflow or underflow, as `ir::complex` has it for other devices.
+        pub fn scaled_hypot(a: F, b: F) -> F {
+            let scale = if a.abs() + b.abs() > 1.0 { 1.0 / SQUARE_SCALE } else { SQUARE_SCALE };
+            if a.is_infinite() || b.is_infinite() { F::INFINITY } else { hypot(a * scale, b * scale).0 / scale }
         }
 
         /// e and m, where a positive normal number is 2ᵉ · m, and m is within a factor of √2 from 1.
@@ -112,6 +131,9 @@ pub(super) mod single {
     const QUARTER: [F; 3] = [consts::FRAC_PI_2, -4.371_139e-8, -1.715_124_5e-15];
     const EXP_LIMIT: F = 86.0;
     const TURN_LIMIT: F = 32_768.0;
+    /// Numbers within a factor of 2⁴⁸ from 1 can be squared, and 2⁹⁰ brings all others near enough.
+    const SQUARE_LIMIT: F = F::from_bits((127 + 48) << 23);
+    const SQUARE_SCALE: F = F::from_bits((127 + 90) << 23);
 
     #[inline(always)]
     fn exp_series(r: F) -> F {
@@ -154,6 +176,8 @@ pub(super) mod double {
     const QUARTER: [F; 3] = [consts::FRAC_PI_2, 6.123_233_995_736_766e-17, -1.497_384_904_859_169_8e-33];
     const EXP_LIMIT: F = 700.0;
     const TURN_LIMIT: F = 1e9;
+    const SQUARE_LIMIT: F = F::from_bits((1023 + 480) << 52);
+    const SQUARE_SCALE: F = F::from_bits((1023 + 600) << 52);
 
     #[inline(always)]
     fn exp_series(r: F) -> F {
@@ -209,7 +233,9 @@ pub(super) mod double {
     pub fn pow(x: F, y: F) -> (F, bool) {
         let ((logarithm, low), twice) = (half_logarithm(x.abs()), y + y);
         let z = twice * logarithm;
-        let (scale, rest) = exp_parts(z, twice.mul_add(low, twice.mul_add(logarithm, -z)));
+        let (scale, coarse, fine) = reduce(z, twice.mul_add(low, twice.mul_add(logarithm, -z)));
+        let r = coarse + fine;
+        let rest = r + (r * r).mul_add(exp_series(r), coarse - r + fine);
         let (size, is_odd) = ((1.0 + rest) * scale, (0.5 * y).trunc() != 0.5 * y);
         let holds = is_positive_normal(x.abs()) & (z.abs() < EXP_LIMIT) & ((x > 0.0) | (y.trunc() == y));
         (if (x < 0.0) & is_odd { -size } else { size }, holds)

@@ -109,6 +109,27 @@ pub(super) unsafe fn stream(from: *const u8, to: *mut u8, bytes: usize) {
     }
 }
 
+/// As [`stream`], with copies of one element of `size` bytes, which is a power of two up to 16.
+///
+/// # Safety
+/// As for that. The target must hold whole elements.
+pub(super) unsafe fn stream_copies(element: *const u8, size: usize, to: *mut u8, bytes: usize) {
+    const PIECE: usize = 16 * CACHE_LINE;
+    let mut copies = [0_u8; PIECE + 16];
+    // SAFETY: each piece lies in the caller's range, and starts at the byte of an element that it has there.
+    unsafe {
+        super::with_bits!(size, T => {
+            let element = element.cast::<T>().read_unaligned().to_ne_bytes();
+            copies.as_chunks_mut().0.fill(element);
+        });
+        let head = to.align_offset(CACHE_LINE).min(bytes);
+        to.copy_from_nonoverlapping(copies.as_ptr(), head);
+        for at in (head..bytes).step_by(PIECE) {
+            stream(copies.as_ptr().add(at % size), to.add(at), PIECE.min(bytes - at));
+        }
+    }
+}
+
 pub(super) fn end_streaming() {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: every such processor has the instruction.

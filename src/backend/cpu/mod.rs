@@ -1,6 +1,7 @@
 //! The CPU back end: evaluates the IR a block at a time, on a private pool of threads.
 
 mod block;
+mod chain;
 mod evaluate;
 mod fold;
 mod lockstep;
@@ -21,7 +22,7 @@ pub(crate) use memory::{advise_huge_pages, copy_past_cache};
 pub(crate) use program::Program;
 pub(crate) use queue::CpuQueue;
 pub(crate) use routines::{apply, with_bits};
-pub(crate) use threads::{in_pool, in_shares, is_pool_thread, parallel, tasks_for};
+pub(crate) use threads::{in_order, in_pool, in_shares, is_pool_thread, tasks_for};
 
 use super::{Author, Backend, Driver, Function, Memory, Module, Profile, Queue, Specs};
 use crate::error::Result;

@@ -1,18 +1,23 @@
 //! Turns a kernel into straight-line passes over a block, with its temporaries in as few registers as can hold them.
 
+use smallvec::SmallVec;
+
 use super::CpuFunction;
+use super::chain::Chain;
 use super::routines::{Routine, routine};
-use crate::ir::{Expr, Kernel, Level, Op, Store, Value};
+use crate::ir::{Expr, Kernel, Level, Nest, Op, Store, Stride, Value};
 
 /// The registers of a pass should fit the first-level cache.
-const CACHE_BYTES: usize = 24 << 10;
+const CACHE_BYTES: usize = 16 << 10;
 /// The fewest and the most elements in a block.
-const CAPACITIES: (usize, usize) = (256, 1024);
+const CAPACITIES: (usize, usize) = (256, 2048);
+/// The same where a block takes pieces of rows that lie far apart, which memory delivers faster the longer they are.
+const CROSSING_CAPACITIES: (usize, usize) = (1024, 4096);
 /// Registers are this much further apart than they need be, so that they do not all start in one set of the cache.
 const SKEW: usize = 320;
 
-#[derive(Clone, Copy)]
 pub(super) enum Action {
+    Chain(Chain),
     Apply(Routine, [Value; 3]),
     /// The first value inside a window, and the second outside it.
     Patch(usize, [Value; 2]),
@@ -72,14 +77,35 @@ fn action(kernel: &Kernel, value: Value) -> Action {
     }
 }
 
+/// By value: whether it is likely to differ along a block's rows. One that does not is computed once a block.
+fn varying(kernel: &Kernel) -> Vec<bool> {
+    let mut varies = Vec::new();
+    for inst in &kernel.insts {
+        varies.push(match inst.expr {
+            Expr::Load(access) | Expr::Offset(access) => kernel.strides_of(access)[kernel.lane_axis()] != Stride::Zero,
+            Expr::Reduce(..) => kernel.nest == Nest::Columns,
+            Expr::Gather(..) | Expr::Inside(_) => true,
+            expr => expr.operands().iter().any(|&operand| varies[operand]),
+        });
+    }
+    varies
+}
+
 /// The buffer that a value is loaded from.
 fn buffer_of(kernel: &Kernel, value: Value) -> Option<usize> {
     if let Expr::Load(access) = kernel.insts[value].expr { kernel.accesses[access].buffer } else { None }
 }
 
+/// Whether a value is a load that seldom needs its register.
+fn is_read_in_place(kernel: &Kernel, value: Value) -> bool {
+    let Expr::Load(access) = kernel.insts[value].expr else { return false };
+    kernel.nest != Nest::Tiles
+        && matches!(kernel.strides_of(access)[kernel.lane_axis()], Stride::Zero | Stride::Forward)
+}
+
 impl Program {
     pub fn compile(kernel: &Kernel) -> CpuFunction {
-        let (name, kernel) = (kernel.name(), kernel.expanded());
+        let (name, kernel) = (kernel.name(), kernel.expanded_for_host());
         let stages = kernel.stages();
         let reductions: Vec<Value> = kernel.reductions().map(|(value, ..)| value).collect();
         let is_constant = |value: Value| stages[value].level == Level::Launch;
@@ -106,7 +132,10 @@ impl Program {
         let sizes: Vec<Vec<usize>> = passes.map(|pass| pass.schedule(&kernel, &reductions, is_constant)).collect();
         let registers = sizes.iter().map(Vec::len).max().unwrap_or(0);
         let point_bytes = sizes.iter().map(|sizes| sizes.iter().sum()).fold(1, usize::max);
-        let capacity = (1 << (CACHE_BYTES / point_bytes).max(1).ilog2()).clamp(CAPACITIES.0, CAPACITIES.1);
+        let is_crossing = matches!(kernel.nest, Nest::Tiles | Nest::Columns) && point_bytes <= 3 * size_of::<f64>();
+        let (bytes, (fewest, most)) =
+            if is_crossing { (6 * CACHE_BYTES, CROSSING_CAPACITIES) } else { (CACHE_BYTES, CAPACITIES) };
+        let capacity = (1 << (bytes / point_bytes).max(1).ilog2()).clamp(fewest, most);
         let register_bytes = capacity * kernel.insts.iter().map(|inst| inst.dtype.size()).max().unwrap_or(1) + SKEW;
         let is_stored = |buffer| kernel.stores.iter().any(|store| buffer_of(&kernel, store.value) == Some(buffer));
         let can_borrow =
@@ -129,24 +158,46 @@ impl Program {
 }
 
 impl Pass {
-    /// Fills in the steps, and returns the size of the widest element of each register that they use.
-    fn schedule(&mut self, kernel: &Kernel, reductions: &[Value], is_constant: impl Fn(Value) -> bool) -> Vec<usize> {
-        let end = kernel.insts.len();
-        let operands = |value: Value| match (action(kernel, value), &kernel.insts[value].expr) {
-            (_, Expr::Reduce(..)) => &[],
-            (Action::Patch(..), expr) => &expr.operands()[1..],
-            (_, expr) => expr.operands(),
-        };
-        let mut last_use = vec![None; end];
-        let folded = self.folds.iter().flat_map(|&k| kernel.insts[reductions[k]].expr.operands());
-        folded.chain(self.stores.iter().map(|store| &store.value)).for_each(|&value| last_use[value] = Some(end));
-        for value in (0..end).rev() {
-            if last_use[value].is_some() {
-                operands(value).iter().for_each(|&operand| last_use[operand] = last_use[operand].or(Some(value)));
+    /// By value: how many values of the pass use it. Being one of its `results` counts as two.
+    fn users(kernel: &Kernel, results: &[Value]) -> Vec<usize> {
+        let mut users = vec![0; kernel.insts.len()];
+        results.iter().for_each(|&value| users[value] += 2);
+        for (value, inst) in kernel.insts.iter().enumerate().rev() {
+            if users[value] > 0 && !matches!(inst.expr, Expr::Reduce(..)) {
+                let operands = inst.expr.operands();
+                (0..operands.len())
+                    .filter(|&k| !operands[..k].contains(&operands[k]))
+                    .for_each(|k| users[operands[k]] += 1);
             }
         }
+        users
+    }
+
+    /// Fills in the steps, and returns the size of the widest element that each of their registers is likely to hold.
+    fn schedule(&mut self, kernel: &Kernel, reductions: &[Value], is_constant: impl Fn(Value) -> bool) -> Vec<usize> {
+        let folded = self.folds.iter().flat_map(|&k| kernel.insts[reductions[k]].expr.operands());
+        let results: Vec<Value> = folded.chain(self.stores.iter().map(|store| &store.value)).copied().collect();
+        let (end, users, varies) = (kernel.insts.len(), Self::users(kernel, &results), varying(kernel));
+        let is_transient = |value: Value| users[value] == 1 && varies[value] && !is_constant(value);
+        let (mut last_use, mut actions) = (vec![None; end], Vec::new());
+        results.iter().for_each(|&value| last_use[value] = Some(end));
+        for value in (0..end).rev() {
+            if last_use[value].is_none() || is_constant(value) {
+                continue;
+            }
+            let action =
+                Chain::ending_in(kernel, value, is_transient).map_or_else(|| action(kernel, value), Action::Chain);
+            let operands: SmallVec<[Value; 4]> = match (&action, &kernel.insts[value].expr) {
+                (_, Expr::Reduce(..)) => SmallVec::new(),
+                (Action::Chain(chain), _) => chain.operands[..].into(),
+                (Action::Patch(..), expr) => expr.operands()[1..].into(),
+                (_, expr) => expr.operands().into(),
+            };
+            operands.iter().for_each(|&operand| last_use[operand] = last_use[operand].or(Some(value)));
+            actions.push((value, action));
+        }
         let (mut holders, mut sizes): (Vec<Value>, Vec<usize>) = (Vec::new(), Vec::new());
-        for value in (0..end).filter(|&value| last_use[value].is_some() && !is_constant(value)) {
+        for (value, action) in actions.into_iter().rev() {
             // An operand's register is not free yet: the result may be wider, or the operand a single value.
             let free = holders.iter().position(|&holder| last_use[holder] < Some(value));
             let register = free.unwrap_or_else(|| {
@@ -154,8 +205,8 @@ impl Pass {
                 sizes.push(0);
                 holders.len() - 1
             });
-            (holders[register], sizes[register]) = (value, sizes[register].max(kernel.insts[value].dtype.size()));
-            let action = action(kernel, value);
+            let size = if is_read_in_place(kernel, value) { 0 } else { kernel.insts[value].dtype.size() };
+            (holders[register], sizes[register]) = (value, sizes[register].max(size));
             let is_read_later =
                 |buffer| (0..end).any(|load| buffer_of(kernel, load) == buffer && last_use[load] > Some(value));
             let is_own = |store: &Store| store.value == value && !is_read_later(kernel.accesses[store.access].buffer);

@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use smallvec::SmallVec;
 
-use super::{CpuFunction, parallel};
+use super::CpuFunction;
+use super::threads::parallel;
 use crate::backend::{Arg, Function, Grid, Memory, Queue, Signal, own};
 use crate::error::{Error, Result};
 
@@ -86,7 +87,7 @@ impl CpuQueue {
     unsafe fn copy(&self, from: usize, to: usize, bytes: usize, memory: &Arc<dyn Memory>) -> Result<()> {
         let memory = memory.clone();
         let job = move || {
-            parallel(bytes.div_ceil(COPY_PIECE), usize::MAX, &|piece| {
+            parallel(bytes.div_ceil(COPY_PIECE), &|piece| {
                 let start = piece * COPY_PIECE;
                 let (from, to) = ((from + start) as *const u8, (to + start) as *mut u8);
                 // SAFETY: the caller vouches for both ranges, and the pieces are apart.

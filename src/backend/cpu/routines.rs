@@ -38,7 +38,7 @@ pub(super) fn splat(size: usize, from: *const u8, register: *mut u8) -> Source {
 }
 
 /// Computes `len` results, rounded up to whole groups. The output may be an operand, but not overlap one otherwise.
-/// Meanwhile it asks for 8 bytes a result from `ahead` on, so that memory works while it computes.
+/// Meanwhile it asks for 8 bytes a result from `ahead` on, unless that is null, so that memory works while it computes.
 pub(super) type Routine = unsafe fn(len: usize, operands: &[Source; 3], output: *mut u8, ahead: *const u8);
 
 /// `f` may decline an element, which `rare` then takes.
@@ -52,8 +52,10 @@ unsafe fn groups<A: Copy, B: Copy, C: Copy, R>(
     rare: impl Fn(A, B, C) -> R,
 ) {
     for at in (0..len.div_ceil(GROUP)).map(|group| group * GROUP) {
-        prefetch(ahead.wrapping_add(8 * at));
-        prefetch(ahead.wrapping_add(8 * at + 64));
+        if !ahead.is_null() {
+            prefetch(ahead.wrapping_add(8 * at));
+            prefetch(ahead.wrapping_add(8 * at + 64));
+        }
         // SAFETY: the caller vouches for the ranges. A whole group is read before any of it is written.
         unsafe {
             let a = a.start.cast::<A>().add(at & a.mask).cast::<[A; GROUP]>().read_unaligned();
@@ -185,7 +187,7 @@ macro_rules! float_routine {
                 routine!(|a: $F, b: $F| maths::$width::pow(a, b), if a == 1.0 || b == 0.0 { 1.0 } else { a.powf(b) })
             }
             Op::Atan2 => routine!(call |a: $F, b: $F| a.atan2(b)),
-            Op::Hypot => routine!(call |a: $F, b: $F| a.hypot(b)),
+            Op::Hypot => routine!(|a: $F, b: $F| maths::$width::hypot(a, b), maths::$width::scaled_hypot(a, b)),
             Op::CopySign => routine!(|a: $F, b: $F| a.copysign(b)),
             Op::Minimum => routine!(|a: $F, b: $F| minimum(a, b)),
             Op::Maximum => routine!(|a: $F, b: $F| maximum(a, b)),
@@ -289,6 +291,6 @@ pub(crate) fn apply(op: Op, operands: [Scalar; 3], to: DType) -> Scalar {
     let [sources @ .., result] = groups.each_mut().map(|group| group.as_mut_ptr().cast::<u8>());
     let source = |k: usize| splat(operands[k].dtype.size(), operands[k].words().as_ptr().cast(), sources[k]);
     // SAFETY: each holds a group of the widest type.
-    unsafe { routine(op, operands[0].dtype, to)(GROUP, &std::array::from_fn(source), result, result) };
+    unsafe { routine(op, operands[0].dtype, to)(GROUP, &std::array::from_fn(source), result, std::ptr::null()) };
     Scalar::from_bytes(to, &bytemuck::bytes_of(&groups[3])[..to.size()])
 }

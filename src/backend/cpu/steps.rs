@@ -5,10 +5,11 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use super::block::{Walk, copy};
-use super::evaluate::Evaluator;
-use super::memory::stream;
+use super::evaluate::{Evaluator, MAX_STREAMS};
+use super::memory::{stream, stream_copies};
 use super::program::{Action, Pass, Step};
 use super::routines::{GROUP, Source, splat, with_bits};
+use super::simd::prefetch;
 use crate::ir::{Expr, Fault, Guard, header};
 
 const UNIFORM: Walk = Walk { first: 0, row: 0, column: 0 };
@@ -20,31 +21,33 @@ fn in_a_row(start: *const u8) -> Source {
     Source { start, mask: usize::MAX }
 }
 
+fn is_filled((rows, columns): &(Range<usize>, Range<usize>)) -> bool {
+    !rows.is_empty() && !columns.is_empty()
+}
+
 impl Evaluator<'_> {
     pub fn run(&mut self, pass: &Pass) {
-        let (len, mut streams) = (self.blocks.len(), 0..self.streams.len());
+        let len = self.blocks.len();
+        let mut ahead = [std::ptr::null(); MAX_STREAMS];
+        ahead.iter_mut().zip(&self.streams).for_each(|(start, &access)| *start = self.ahead(access));
+        let mut ahead = &ahead[..self.streams.len()];
         for step in &pass.steps {
-            let register = self.register(step.register);
-            self.sources[step.value] = match (step.action, step.target) {
-                (Action::Apply(routine, operands), target) => {
+            self.sources[step.value] = match &step.action {
+                Action::Chain(chain) => {
+                    let mask = chain.operands.iter().fold(0, |mask, &own| mask | self.sources[own].mask);
+                    let ahead = ahead.split_off(..ahead.len().min(chain.operands.len())).unwrap_or_default();
+                    // SAFETY: see `produce`.
+                    self.produce(step, mask, len, |len, output| unsafe { chain.run(len, &self.sources, output, ahead) })
+                }
+                Action::Apply(routine, operands) => {
                     let operands = operands.map(|operand| self.sources[operand]);
                     let mask = operands[0].mask | operands[1].mask | operands[2].mask;
-                    let direct =
-                        target.filter(|_| len.is_multiple_of(GROUP)).and_then(|access| self.dense_target(access));
-                    let (output, ahead) =
-                        (direct.unwrap_or(register), streams.next().map_or(register.cast_const(), |k| self.ahead(k)));
-                    let mask = if direct.is_some() { usize::MAX } else { mask };
-                    // SAFETY: the sources and the output hold the block in whole groups. An operand that lies in the
-                    // target has the same index there.
-                    unsafe { routine(if mask == 0 { GROUP } else { len }, &operands, output, ahead) };
-                    let result = Source { start: output, mask };
-                    target.filter(|_| direct.is_none()).inspect(|&access| self.store(access, result));
-                    result
+                    let ahead = ahead.split_off_first().map_or(std::ptr::null(), |&start| start);
+                    // SAFETY: see `produce`.
+                    self.produce(step, mask, len, |len, output| unsafe { routine(len, &operands, output, ahead) })
                 }
-                (Action::Patch(window, operands), target) => {
-                    self.patch(step, window, operands.map(|own| self.sources[own]), target)
-                }
-                (Action::Other, _) => self.compute(step, register),
+                Action::Patch(window, operands) => self.patch(step, *window, operands.map(|own| self.sources[own])),
+                Action::Other => self.compute(step, self.register(step.register)),
             };
         }
         for &reduction in &pass.folds {
@@ -56,6 +59,20 @@ impl Evaluator<'_> {
         pass.stores.iter().for_each(|store| self.store(store.access, self.sources[store.value]));
     }
 
+    /// Has `work` compute a step from operands whose masks add up to `mask`, and makes the step's store.
+    ///
+    /// The sources and the output hold the length that `work` gets, in whole groups. An operand that lies in the
+    /// target has the same index there.
+    #[inline]
+    fn produce(&self, step: &Step, mask: usize, len: usize, work: impl FnOnce(usize, *mut u8)) -> Source {
+        let direct = self.dense_target(step);
+        let (output, mask) = direct.map_or((self.register(step.register), mask), |target| (target, usize::MAX));
+        work(if mask == 0 { GROUP } else { len }, output);
+        let result = Source { start: output, mask };
+        step.target.filter(|_| direct.is_none()).inspect(|&access| self.store(access, result));
+        result
+    }
+
     fn size(&self, access: usize) -> usize {
         self.program.kernel.dtype_of(access).size()
     }
@@ -65,13 +82,13 @@ impl Evaluator<'_> {
     }
 
     /// Where the next block of a stream is likely to start.
-    fn ahead(&self, stream: usize) -> *const u8 {
-        let access = self.streams[stream];
+    fn ahead(&self, access: usize) -> *const u8 {
         self.place(access, self.blocks.walk(access).first + self.blocks.len() as isize)
     }
 
-    /// Where a store's block starts, if it has no gaps and is to go through the cache.
-    fn dense_target(&self, access: usize) -> Option<*mut u8> {
+    /// Where the block of a step's store starts, if it is whole groups without gaps and is to go through the cache.
+    fn dense_target(&self, step: &Step) -> Option<*mut u8> {
+        let access = step.target.filter(|_| self.blocks.len().is_multiple_of(GROUP))?;
         let walk = self.blocks.walk(access);
         (self.blocks.is_dense(walk) && !self.is_streamed(access)).then(|| self.place(access, walk.first))
     }
@@ -81,29 +98,20 @@ impl Evaluator<'_> {
     }
 
     fn store(&self, access: usize, source: Source) {
-        self.store_part(access, source, (0..self.blocks.rows, 0..self.blocks.columns));
-    }
-
-    fn store_part(&self, access: usize, source: Source, (rows, columns): (Range<usize>, Range<usize>)) {
-        let (walk, size, width) = (self.blocks.walk(access), self.size(access), self.blocks.columns);
-        let is_whole = self.blocks.is_dense(walk) && columns.len() == width;
-        let (runs, run) = if is_whole {
-            (rows.start..rows.end.min(rows.start + 1), rows.len() * width)
-        } else {
-            (rows.clone(), columns.len())
-        };
+        let (walk, size, rows, columns) =
+            (self.blocks.walk(access), self.size(access), self.blocks.rows, self.blocks.columns);
+        let (runs, run) = if self.blocks.is_dense(walk) { (1, rows * columns * size) } else { (rows, columns * size) };
         // SAFETY: the source holds the block, and the store is in bounds. The two overlap only if they are the same.
         unsafe {
-            if self.is_streamed(access) && walk.column == 1 && source.mask != 0 && run * size >= STREAMED_RUN {
-                for row in runs {
-                    stream(
-                        source.start.add((row * width + columns.start) * size),
-                        self.place(access, walk.at(row, columns.start)),
-                        run * size,
-                    );
+            if self.is_streamed(access) && walk.column == 1 && run >= STREAMED_RUN {
+                for (row, target) in (0..runs).map(|row| (row, self.place(access, walk.at(row, 0)))) {
+                    match source.mask {
+                        0 => stream_copies(source.start, size, target, run),
+                        _ => stream(source.start.add(row * run), target, run),
+                    }
                 }
             } else if source.start != self.place(access, walk.first) {
-                copy(size, self.walk_of(source), (self.buffer(access), walk), rows, columns);
+                copy(size, self.walk_of(source), (self.buffer(access), walk), 0..rows, 0..columns);
             }
         }
     }
@@ -119,15 +127,14 @@ impl Evaluator<'_> {
         ]
     }
 
-    fn patch(&self, step: &Step, window: usize, [inner, outer]: [Source; 2], target: Option<usize>) -> Source {
+    fn patch(&self, step: &Step, window: usize, [inner, outer]: [Source; 2]) -> Source {
         let (size, inside) = (self.program.kernel.insts[step.value].dtype.size(), self.blocks.inside(window));
-        if let Some(access) = target.filter(|_| step.is_last) {
-            self.store_part(access, inner, inside.clone());
-            self.around(inside).into_iter().for_each(|part| self.store_part(access, outer, part));
+        let inside_len = inside.0.len() * inside.1.len();
+        if let Some(access) = step.target.filter(|_| step.is_last && inside_len == self.blocks.len()) {
+            self.store(access, inner);
             return inner;
         }
-        let direct =
-            target.filter(|_| self.blocks.len().is_multiple_of(GROUP)).and_then(|access| self.dense_target(access));
+        let direct = self.dense_target(step);
         let output = direct.unwrap_or(self.register(step.register));
         let fill = |source: Source, (rows, columns): (Range<usize>, Range<usize>)| {
             if source.start != output {
@@ -136,10 +143,10 @@ impl Evaluator<'_> {
             }
         };
         // One long copy is faster than one for each row.
-        let is_most = outer.start != output && 2 * inside.0.len() * inside.1.len() > self.blocks.len();
+        let is_most = outer.start != output && 2 * inside_len > self.blocks.len();
         fill(inner, if is_most { (inside.0.clone(), 0..self.blocks.columns) } else { inside.clone() });
-        self.around(inside).into_iter().for_each(|part| fill(outer, part));
-        target.filter(|_| direct.is_none()).inspect(|&access| self.store(access, in_a_row(output)));
+        self.around(inside).into_iter().filter(is_filled).for_each(|part| fill(outer, part));
+        step.target.filter(|_| direct.is_none()).inspect(|&access| self.store(access, in_a_row(output)));
         in_a_row(output)
     }
 
@@ -230,12 +237,22 @@ impl Evaluator<'_> {
         };
         // Between the least and the greatest offset of an access all is in bounds, so a guard or a ragged end is no bar.
         let is_within = || {
-            let (least, greatest) = self.reaches[access];
+            let (least, greatest) = self.reach(access);
             least <= walk.first && walk.first + len.next_multiple_of(GROUP) as isize <= greatest + 1
         };
         match own.guard {
             Guard::Always if can_stay => return self.gather(size, from, register, true),
-            Guard::Outside(window) => self.around(self.blocks.inside(window)).into_iter().for_each(part),
+            Guard::Outside(window) => {
+                let (rows, columns) = self.blocks.inside(window);
+                self.around((rows.clone(), columns.clone())).into_iter().filter(is_filled).for_each(part);
+                // The hardware foresees no rim, and each of its elements would wait for memory.
+                if !self.streams.is_empty() && columns.len() < self.blocks.columns {
+                    for row in rows {
+                        prefetch(self.place(access, walk.at(row + self.blocks.rows, 0)));
+                        prefetch(self.place(access, walk.at(row + self.blocks.rows, self.blocks.columns - 1)));
+                    }
+                }
+            }
             _ if !is_written && self.blocks.is_dense(walk) && is_within() => {
                 return in_a_row(self.place(access, walk.first));
             }

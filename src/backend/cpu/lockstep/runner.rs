@@ -271,7 +271,7 @@ impl<'a> Runner<'a> {
         let (mask, register) = (sources.iter().fold(0, |mask, source| mask | source.mask), self.register(value));
         let routine = routine(op, self.dtype(operands[0]), self.dtype(value));
         // SAFETY: every source and the register hold the lanes, rounded up to whole groups.
-        unsafe { routine(if mask == 0 { GROUP } else { self.lanes }, &sources, register, register) };
+        unsafe { routine(if mask == 0 { GROUP } else { self.lanes }, &sources, register, std::ptr::null()) };
         self.set(value, Source { start: register, mask });
     }
 
@@ -326,7 +326,7 @@ impl<'a> Runner<'a> {
         }
         let mask = Source { start: self.mask.as_ptr(), mask: usize::MAX };
         // SAFETY: all hold the lanes, rounded up to whole groups, and the register overlaps an operand only as a whole.
-        unsafe { routine(Op::Select, DType::Bool, dtype)(self.lanes, &[mask, new, old], register, register) };
+        unsafe { routine(Op::Select, DType::Bool, dtype)(self.lanes, &[mask, new, old], register, std::ptr::null()) };
         self.set(variable, Source { start: register, mask: usize::MAX });
     }
 
