@@ -400,7 +400,7 @@ def main() -> int:
         if arguments.workloads and name not in arguments.workloads:
             continue
         try:
-            figure = f"{microseconds_a_step(peer, build(peer), steps):.1f}"
+            figure = f"{microseconds_a_step(peer, build(peer), steps):.2f}"
         except Exception as error:  # noqa: BLE001 - each library has its own, and one failure must not stop the rest
             figure, failed = "failed: " + str(error)[:100].replace("\n", " "), True
         print(arguments.peer, name, figure, flush=True)

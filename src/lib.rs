@@ -81,4 +81,5 @@ pub mod prelude {
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/kernels.md")]
 #[doc = include_str!("../docs/portable.md")]
+#[doc = include_str!("../docs/routines.md")]
 struct Manual;

@@ -20,7 +20,7 @@ def row(*cells: str) -> str:
 def time_cell(column: Column, workload: str) -> str:
     if (time := column.microseconds.get(workload)) is None:
         return "failed" if workload in column.failures else "–"
-    return f"{time:.1f}" if time < 100 else f"{time:.0f}"
+    return f"{time:.{2 if time < 10 else 1 if time < 100 else 0}f}"
 
 
 def ratio_cell(ratio: float | None) -> str:

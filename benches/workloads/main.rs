@@ -114,7 +114,7 @@ impl Workload {
         self.check(&stream)?;
         let mut program = (self.program)(&stream, &mut Inputs::full(settings.shrink))?;
         let timing = time_steps(&stream, self.steps, || program.step())?;
-        println!("{name} {:.1}", timing.microseconds);
+        println!("{name} {:.2}", timing.microseconds);
         settings.print_counters(name, &timing);
         Ok(())
     }
@@ -126,7 +126,7 @@ impl Workload {
         self.compare(&*program)?;
         let mut program = build(&mut Inputs::full(settings.shrink), is_zip)?;
         let timing = time_steps(&settings.device.new_stream()?, self.steps.min(5), || program.step())?;
-        println!("{name} {:.1}", timing.microseconds);
+        println!("{name} {:.2}", timing.microseconds);
         Ok(())
     }
 }
