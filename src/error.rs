@@ -164,6 +164,15 @@ pub enum Error {
     /// A kernel written in Rust waited for its own device, which would never end.
     #[error("a Rust kernel cannot wait for the CPU device that runs it")]
     Reentrant,
+    /// Another rank of an MPI job has failed, or makes another call than this one, or sends another type or shape.
+    #[error("rank {rank} {reason}")]
+    #[non_exhaustive]
+    Peer {
+        /// The other rank.
+        rank: usize,
+        /// What it does, and what this rank does.
+        reason: String,
+    },
     /// A driver call failed.
     #[error("{call} failed: {message}")]
     #[non_exhaustive]

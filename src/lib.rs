@@ -34,7 +34,6 @@ mod codegen;
 mod dtype;
 mod error;
 mod fusion;
-#[cfg(feature = "npy")]
 mod interop;
 mod ir;
 mod kernel;
@@ -54,8 +53,12 @@ pub use backend::Backend;
 pub use dtype::DType;
 pub use error::{Error, Result};
 pub use fusion::{Explanation, PlannedKernel};
+#[cfg(feature = "gl")]
+pub use interop::gl;
+#[cfg(feature = "mpi")]
+pub use interop::mpi;
 #[cfg(feature = "npy")]
-pub use interop::{Npy, Npz};
+pub use interop::numpy::{Npy, Npz};
 pub use kernel::portable;
 pub use kernel::{
     Args, Argument, Arguments, Kernel, KernelLimits, Launch, LaunchSizes, Library, Local, NativeHandles, Null,

@@ -3,6 +3,8 @@
 pub(crate) mod cpu;
 #[cfg(feature = "cuda")]
 pub(crate) mod cuda;
+#[cfg(feature = "gl")]
+pub(crate) mod graphics;
 mod opencl;
 mod vendor;
 
@@ -132,12 +134,26 @@ pub(crate) trait Driver: Send + Sync {
     /// # Safety
     /// A binary must be whole, since drivers trust the sizes in it.
     unsafe fn load(&self, binary: &[u8]) -> Result<Box<dyn Module>>;
+
+    #[cfg(feature = "gl")]
+    fn graphics(&self) -> Option<&dyn graphics::Graphics> {
+        None
+    }
 }
 
 /// A block of memory. It may be dropped while queued work still uses it.
 pub trait Memory: Send + Sync {
     /// The driver's handle: a device pointer or a `cl_mem`. For memory on the host, its address.
     fn raw(&self) -> usize;
+}
+
+/// Memory that someone else owns, by its address.
+pub(crate) struct Foreign(pub usize);
+
+impl Memory for Foreign {
+    fn raw(&self) -> usize {
+        self.0
+    }
 }
 
 /// A compiled source.

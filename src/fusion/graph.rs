@@ -176,6 +176,8 @@ pub(super) struct Graph {
     pub largest_orphan: usize,
     /// While work is scheduled, a power of two near the memory that no named array takes; else 0.
     pub room: usize,
+    /// While work is scheduled, a node that must be stored in memory which its caller brings.
+    pub destination: Option<(NodeId, Arc<Allocation>)>,
 }
 
 impl Index<NodeId> for Graph {
@@ -211,6 +213,10 @@ impl Graph {
 
     pub fn is_pending(&self, stamp: Stamp) -> bool {
         self[stamp.node].birth == stamp.birth && self[stamp.node].recipe().is_some()
+    }
+
+    pub fn destination_of(&self, node: NodeId) -> Option<&Arc<Allocation>> {
+        self.destination.as_ref().filter(|(own, _)| *own == node).map(|(_, allocation)| allocation)
     }
 
     /// The recipe of a node that is known to be pending.

@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use super::graph::State;
 use super::verdict::Docket;
 use super::{Doubts, Engine, Handle, Verdict};
+use crate::backend::Memory;
 use crate::dtype::{DType, Scalar};
 use crate::error::{Error, Result};
 use crate::layout::{Layout, Shape, checked_len};
@@ -111,13 +112,13 @@ impl Lane {
         Ok(self.adopt(layout, dtype, State::Stored(Arc::new(allocation))))
     }
 
-    /// Host memory, dense and not empty, as an array of the CPU device.
+    /// Another owner's memory on this device, dense and not empty, as an array.
     ///
     /// # Safety
     /// The memory must outlive the array and all work on it, and be left alone by its owner until then.
-    pub(crate) unsafe fn borrow(&self, address: usize, shape: &[usize], dtype: DType) -> Handle {
+    pub(crate) unsafe fn borrow(&self, memory: Arc<dyn Memory>, shape: &[usize], dtype: DType) -> Handle {
         let layout = Layout::dense(shape);
-        let allocation = self.engine().runtime.borrowed(address, layout.len() * dtype.size());
+        let allocation = self.engine().runtime.borrowed(memory, layout.len() * dtype.size());
         self.adopt(layout, dtype, State::Stored(Arc::new(allocation)))
     }
 

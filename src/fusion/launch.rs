@@ -88,10 +88,10 @@ impl<N: Copy> Step<N> {
         let lane = &graph.recipe(node(self.outputs[0].0)).lane;
         let (runtime, timeline) = (&lane.engine().runtime, lane.timeline());
         let mut buffers: SmallVec<[Arc<Allocation>; 8]> = SmallVec::new();
-        for owner in self.buffers.iter().map(|&(owner, _)| &graph[node(owner)]) {
-            buffers.push(match &owner.state {
-                State::Stored(allocation) => allocation.clone(),
-                _ => Arc::new(runtime.allocate(owner.bytes(), timeline)?),
+        for owner in self.buffers.iter().map(|&(owner, _)| node(owner)) {
+            buffers.push(match (&graph[owner].state, graph.destination_of(owner)) {
+                (State::Stored(allocation), _) | (_, Some(allocation)) => allocation.clone(),
+                _ => Arc::new(runtime.allocate(graph[owner].bytes(), timeline)?),
             });
         }
         if self.geometry.finish != Finish::Alone {

@@ -9,6 +9,8 @@
 mod backlog;
 mod draft;
 mod explain;
+#[cfg(feature = "gl")]
+mod foreign;
 mod graph;
 mod handle;
 mod indexing;

@@ -102,6 +102,7 @@ impl Draft {
         let (donor, dense) = (&graph[id], &self.walks[DENSE]);
         let mut walks = self.visits_of(id).map(|visit| &self.walks[self.visits[visit].walk]);
         !self.buffers[buffer].written
+            && graph.destination_of(output).is_none()
             && matches!(&donor.state, State::Stored(allocation) if Arc::strong_count(allocation) == 1)
             && (donor.dtype, donor.len()) == (graph[output].dtype, graph[output].len())
             && self.first_visit(id).is_some_and(|visit| !visit.stays)

@@ -59,7 +59,7 @@ impl Routines {
     fn describe(&mut self, graph: &Graph, id: NodeId) {
         let node = &graph[id];
         let (state, computed) = match &node.state {
-            State::Pending(_) => (0, node.notes.computed),
+            State::Pending(_) => (4 * u8::from(graph.destination_of(id).is_some()), node.notes.computed),
             State::Stored(allocation) => (1 + u8::from(std::sync::Arc::strong_count(allocation) > 1), 0),
             State::Failed(_) | State::Empty => (3, 0),
         };

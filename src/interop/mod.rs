@@ -1,23 +1,8 @@
-//! Arrays to and from NumPy's `.npy` and `.npz` files.
-//! Invariant: nothing is allocated on a header's word alone; the file must be long enough to hold it.
+//! The ways in and out that are optional features: NumPy's files, OpenGL and MPI.
 
-mod header;
-mod npy;
-mod npz;
-mod save;
-mod storage;
-
-use std::path::Path;
-
-pub use npy::Npy;
-pub use npz::Npz;
-
-use crate::error::Error;
-
-fn file_error(path: &Path, reason: impl ToString) -> Error {
-    Error::File { path: path.to_owned(), reason: reason.to_string() }
-}
-
-fn invalid(reason: impl Into<String>) -> std::io::Error {
-    std::io::Error::new(std::io::ErrorKind::InvalidData, reason.into())
-}
+#[cfg(feature = "gl")]
+pub mod gl;
+#[cfg(feature = "mpi")]
+pub mod mpi;
+#[cfg(feature = "npy")]
+pub(crate) mod numpy;

@@ -2,13 +2,14 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::sync::Arc;
 
 use ndarray::{ArrayRef, IxDyn};
 use smallvec::SmallVec;
 
 use super::RawBuffer;
 use crate::array::{Element, HostData, HostDataMut, Mirror, OffloadArray, PinnedBuffer, ViewMut, scalar, upload};
-use crate::backend::Backend;
+use crate::backend::{Backend, Foreign};
 use crate::dtype::{DType, Scalar};
 use crate::error::Result;
 use crate::fusion::{Handle, Lane};
@@ -120,6 +121,7 @@ pub struct Local(pub usize);
 /// | `&[T]`, `&[T; N]`, `&Vec`, `&PinnedBuffer`, or a borrowed ndarray | a pointer to a copy; on the CPU device, to dense data itself |
 /// | the same with `&mut` | the same, and a copy is copied back before `invoke` returns |
 /// | `&RawBuffer`, `&mut RawBuffer` | a pointer to elements of any type |
+/// | `&gl::Buffer`, `&mut gl::Buffer` | a pointer to OpenGL's memory, or to a copy |
 /// | [`Local`] | a pointer to local memory |
 /// | [`Null`], `None` | the null pointer |
 #[diagnostic::on_unimplemented(
@@ -135,28 +137,44 @@ pub trait Argument: sealed::Bind {}
 )]
 pub trait Arguments: sealed::BindAll {}
 
-/// Brings host data to a lane's device.
+/// Brings arguments to a lane's device. It must be dropped after them, and after their kernel has been queued.
 pub struct Binder<'a> {
     lane: &'a Lane,
     /// Whether it may be used where it lies, and whether some has been.
     can_lend: bool,
     has_lent: bool,
+    /// What keeps the arguments usable, until the kernel has been queued.
+    #[cfg(feature = "gl")]
+    kept: Vec<std::rc::Rc<dyn std::any::Any>>,
 }
 
 impl<'a> Binder<'a> {
     pub(super) fn copying(lane: &'a Lane) -> Self {
-        Self { lane, can_lend: false, has_lent: false }
-    }
-
-    /// On the CPU device it lends dense host data. It must be dropped before the arguments' borrow ends, and after
-    /// their kernel has been queued.
-    pub(super) fn lending(lane: &'a Lane) -> Self {
-        let runtime = &lane.engine().runtime;
         Self {
             lane,
-            can_lend: runtime.specs.backend == Backend::Cpu && runtime.check_can_wait().is_ok(),
+            can_lend: false,
             has_lent: false,
+            #[cfg(feature = "gl")]
+            kept: Vec::new(),
         }
+    }
+
+    /// On the CPU device it lends dense host data. It must be dropped before the arguments' borrow ends.
+    pub(super) fn lending(lane: &'a Lane) -> Self {
+        let runtime = &lane.engine().runtime;
+        let mut binder = Self::copying(lane);
+        binder.can_lend = runtime.specs.backend == Backend::Cpu && runtime.check_can_wait().is_ok();
+        binder
+    }
+
+    #[cfg(feature = "gl")]
+    pub(crate) fn lane(&self) -> &Lane {
+        self.lane
+    }
+
+    #[cfg(feature = "gl")]
+    pub(crate) fn keep(&mut self, guard: std::rc::Rc<dyn std::any::Any>) {
+        self.kept.push(guard);
     }
 
     /// A kernel in C may leave any byte in a `bool`, so those are copied.
@@ -165,7 +183,7 @@ impl<'a> Binder<'a> {
         (self.can_lend && is_fit).then(|| {
             self.has_lent = true;
             // SAFETY: the array is dropped with the arguments, and `drop` waits for the work on it.
-            unsafe { self.lane.borrow(start as usize, view.shape(), T::DTYPE) }
+            unsafe { self.lane.borrow(Arc::new(Foreign(start as usize)), view.shape(), T::DTYPE) }
         })
     }
 }

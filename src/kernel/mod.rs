@@ -15,6 +15,8 @@ mod shared_object;
 mod source;
 
 pub use argument::{Argument, Arguments, Local, Null};
+#[cfg(feature = "gl")]
+pub(crate) use argument::{Binder, Bound, Contents, sealed::Bind};
 pub use host::{Args, Parameter, Parameters};
 pub use launch::{Launch, LaunchSizes};
 pub use library::{Kernel, KernelLimits, Library};

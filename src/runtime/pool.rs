@@ -8,7 +8,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use super::timeline::Uses;
 use super::{Activity, Runtime, Timeline};
-use crate::backend::Memory;
+use crate::backend::{Foreign, Memory};
 use crate::error::{Error, Result};
 
 /// Blocks are multiples of this, which also pads them for 16-byte accesses.
@@ -82,15 +82,6 @@ impl Allocation {
     }
 }
 
-/// An address that is not the pool's.
-struct Foreign(usize);
-
-impl Memory for Foreign {
-    fn raw(&self) -> usize {
-        self.0
-    }
-}
-
 impl Drop for Allocation {
     fn drop(&mut self) {
         if self.size == 0 {
@@ -128,12 +119,12 @@ impl Runtime {
 
     /// Stands for a buffer in work that is planned and never run.
     pub fn placeholder(&'static self, bytes: usize) -> Allocation {
-        self.borrowed(0, bytes)
+        self.borrowed(Arc::new(Foreign(0)), bytes)
     }
 
-    /// Stands for host memory on the CPU device.
-    pub fn borrowed(&'static self, address: usize, bytes: usize) -> Allocation {
-        Allocation { runtime: self, memory: Arc::new(Foreign(address)), bytes, size: 0, uses: Mutex::default() }
+    /// Stands for memory that is not the pool's.
+    pub fn borrowed(&'static self, memory: Arc<dyn Memory>, bytes: usize) -> Allocation {
+        Allocation { runtime: self, memory, bytes, size: 0, uses: Mutex::default() }
     }
 
     fn new_block(&self, size: usize) -> Result<Block> {

@@ -27,7 +27,11 @@ pub struct Device {
 impl Device {
     /// Every device: CUDA's, then OpenCL's, then the CPU.
     pub fn all() -> Vec<Self> {
-        Backend::ALL.into_iter().flat_map(registry::engines).map(|&engine| Self { engine }).collect()
+        Backend::ALL.into_iter().flat_map(Self::all_of).collect()
+    }
+
+    pub(crate) fn all_of(backend: Backend) -> impl Iterator<Item = Self> + Clone {
+        registry::engines(backend).iter().map(|&engine| Self { engine })
     }
 
     /// The device that `OFFLOAD_DEVICE` names, or else the first CUDA GPU, the first OpenCL GPU, or the CPU.

@@ -23,6 +23,11 @@ pub(crate) use program::Program;
 pub(crate) use queue::CpuQueue;
 pub(crate) use routines::{apply, with_bits};
 pub(crate) use threads::{in_order, in_pool, in_shares, is_pool_thread, tasks_for};
+#[cfg(feature = "mpi")]
+pub(crate) use {
+    routines::{maximum, minimum, with_real},
+    threads::share,
+};
 
 use super::{Author, Backend, Driver, Function, Memory, Module, Profile, Queue, Specs};
 use crate::error::Result;

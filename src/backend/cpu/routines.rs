@@ -120,7 +120,7 @@ macro_rules! with_real {
         }
     };
 }
-pub(super) use with_real;
+pub(crate) use with_real;
 
 /// Expands `$body` with `$T` as an unsigned integer of `$size` bytes.
 macro_rules! with_bits {
@@ -135,12 +135,12 @@ macro_rules! with_bits {
 pub(crate) use with_bits;
 
 #[inline(always)]
-pub(super) fn minimum<F: Float>(a: F, b: F) -> F {
+pub(crate) fn minimum<F: Float>(a: F, b: F) -> F {
     if (a < b) | a.is_nan() | (a == b) & a.is_sign_negative() { a } else { b }
 }
 
 #[inline(always)]
-pub(super) fn maximum<F: Float>(a: F, b: F) -> F {
+pub(crate) fn maximum<F: Float>(a: F, b: F) -> F {
     if (a > b) | a.is_nan() | (a == b) & a.is_sign_positive() { a } else { b }
 }
 

@@ -1,5 +1,7 @@
 //! The CUDA back end, on each GPU's primary context.
 
+#[cfg(feature = "gl")]
+mod graphics;
 mod module;
 pub(crate) mod nvrtc;
 mod ptx;
@@ -177,6 +179,11 @@ impl Driver for Cuda {
         // SAFETY: the pointer is to a live pointer.
         self.check_allocation("cuMemHostAlloc", unsafe { sys::cuMemHostAlloc(&mut address, bytes, 0) }, bytes)?;
         Ok(Arc::new(CudaMemory { context, address: address as usize, on_host: true }))
+    }
+
+    #[cfg(feature = "gl")]
+    fn graphics(&self) -> Option<&dyn super::graphics::Graphics> {
+        Some(self)
     }
 
     fn new_queue(&self) -> Result<Box<dyn Queue>> {

@@ -1,5 +1,7 @@
 //! The OpenCL back end. It calls the bindings' plain functions, since their wrappers panic in `Drop`.
 
+#[cfg(feature = "gl")]
+mod graphics;
 mod program;
 mod queue;
 
@@ -181,6 +183,11 @@ impl Driver for OpenCl {
         };
         queue::event(event.map_err(|code| self.memory_failure("clEnqueueMapBuffer", code, bytes))?);
         Ok(Arc::new(Mapped { address: address as usize, buffer, queue }))
+    }
+
+    #[cfg(feature = "gl")]
+    fn graphics(&self) -> Option<&dyn super::graphics::Graphics> {
+        Some(self)
     }
 
     fn new_queue(&self) -> Result<Box<dyn Queue>> {

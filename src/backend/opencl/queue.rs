@@ -22,7 +22,7 @@ pub(super) fn event(raw: *mut c_void) -> Object {
     Object { raw, release: event::release_event }
 }
 
-fn queued(call: &'static str, result: Result<*mut c_void, i32>) -> Result<()> {
+pub(super) fn queued(call: &'static str, result: Result<*mut c_void, i32>) -> Result<()> {
     result.map(|raw| drop(event(raw))).map_err(failure(call))
 }
 

@@ -58,6 +58,8 @@ use std::sync::Arc;
 
 pub use buffer::{Atomic, Buf, BufMut, Index};
 pub use builder::Builder;
+#[cfg(feature = "gl")]
+pub(crate) use parameters::sealed::Fills;
 pub use parameters::{Argument, Arguments, Parameter, Parameters};
 pub use schedule::{Saved, Schedule, Step, SubKernel};
 pub use value::{Factor, Operand, Val, Var};

@@ -6,7 +6,7 @@ use crate::array::{Element, Mirror, OffloadArray, PinnedBuffer, ViewMut};
 use crate::ir::procedure::{Array, Space};
 use crate::kernel::for_tuples;
 
-mod sealed {
+pub(super) mod sealed {
     pub trait Declare {
         fn declare(number: usize) -> Self;
     }

@@ -33,8 +33,8 @@ impl Stream {
     /// A launch that is refused changes nothing. An index that is out of range fails all `&mut` arguments, so that
     /// their reads, and the stream's next `sync`, return the error.
     pub fn run<P>(&self, kernel: &Portable<P>, launch: Launch, arguments: impl Arguments<P>) -> Result<()> {
-        let mut bound = BoundList::new();
-        arguments.bind_all(&mut Binder::copying(&self.lane), &mut bound)?;
+        let (mut binder, mut bound) = (Binder::copying(&self.lane), BoundList::new());
+        arguments.bind_all(&mut binder, &mut bound)?;
         run(&self.lane, &kernel.plan, &kernel.variants, launch, &mut bound)
     }
 }

@@ -1,0 +1,48 @@
+//! Computes into, and copies out of, device memory that another library lends for a moment.
+
+use std::sync::Arc;
+
+use super::graph::State;
+use super::plan::Cause;
+use super::record::long_axes;
+use super::{Handle, Lane};
+use crate::backend::Memory;
+use crate::dtype::DType;
+use crate::error::Result;
+use crate::layout::{Layout, c_order};
+
+impl Lane {
+    /// Starts computing `source`, which is not empty, straight into `memory`, dense and in C order.
+    ///
+    /// # Safety
+    /// The memory must be this device's, hold that many elements, and be free for this lane's queue to write.
+    pub(crate) unsafe fn store_into(&self, memory: Arc<dyn Memory>, source: &Handle) -> Result<()> {
+        let (shape, engine) = (source.shape(), self.engine());
+        let allocation = Arc::new(engine.runtime.borrowed(memory, source.len() * source.dtype().size()));
+        engine.with(|scheduler| {
+            let graph = &mut scheduler.graph;
+            let (node, layout) = (graph[source.id()].node, &graph[source.id()].layout);
+            let layout = layout.permuted(&long_axes(shape, &c_order(shape.len())));
+            let copy = graph.add_copy(self, node, &layout);
+            let holder = graph.add_view(copy, Layout::dense(&layout.shape), None);
+            graph.destination = Some((copy, allocation));
+            scheduler.evaluate(Cause::Read, |graph, targets| targets.push(graph.stamp(copy)));
+            let graph = &mut scheduler.graph;
+            let outcome = if let State::Failed(error) = &graph[copy].state { Err((**error).clone()) } else { Ok(()) };
+            graph.destination = None;
+            graph.remove_views(|views| views.push(holder));
+            outcome
+        })
+    }
+
+    /// Starts copying dense elements, at least one, out of `memory`.
+    ///
+    /// # Safety
+    /// The memory must be this device's, hold valid elements of that shape, and be free for this lane's queue to read.
+    pub(crate) unsafe fn copy_out_of(&self, memory: Arc<dyn Memory>, shape: &[usize], dtype: DType) -> Result<Handle> {
+        // SAFETY: the array ends with this call, and its name keeps the copy from taking over its memory.
+        let lent = unsafe { self.borrow(memory, shape, dtype) };
+        let copy = lent.copied(&c_order(shape.len()));
+        copy.eval().map(|()| copy)
+    }
+}

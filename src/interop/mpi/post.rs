@@ -1,0 +1,203 @@
+//! Carries elements from one rank to another, through pinned memory. A message is a label, and then its bytes.
+//! Invariant: a receiver takes all of a message, even one that it refuses, so the next one is read from its start.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::rc::Rc;
+
+use mpi::collective::SystemOperation;
+use mpi::request::{Request, StaticScope};
+use mpi::topology::{Process, SimpleCommunicator};
+use mpi::traits::{Communicator, CommunicatorCollectives, Destination, Source};
+
+use crate::array::{Element, OffloadArray};
+use crate::error::{Error, Result};
+use crate::fusion::Engine;
+use crate::layout::{Layout, checked_len};
+use crate::runtime::Pinned;
+use crate::stream::Stream;
+
+pub(super) const USER_TAG: i32 = 0;
+pub(super) const COLLECTIVE_TAG: i32 = 1;
+/// A halo's pieces have this tag plus the number of their direction.
+pub(super) const HALO_TAG: i32 = 2;
+
+/// MPI counts in 32 bits, so more bytes travel in several pieces.
+pub(super) const PIECE: usize = 1 << 26;
+/// A sender waits while more than this has not been received, beyond the message at hand.
+const MAX_UNRECEIVED_BYTES: usize = 1 << 30;
+const MAX_UNRECEIVED: usize = 1 << 14;
+/// Pinning is slow, so this many idle blocks are kept.
+const SPARE_BLOCKS: usize = 8;
+const SMALLEST_BLOCK: usize = 4096;
+
+struct Block {
+    engine: &'static Engine,
+    memory: Pinned,
+    bytes: usize,
+}
+
+/// The first bytes of a block. The block is reused when no parcel is left of it.
+#[derive(Clone)]
+pub(super) struct Parcel {
+    block: Rc<Block>,
+    len: usize,
+}
+
+impl Parcel {
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        // SAFETY: the block has so many initialised bytes, and only `bytes_mut` writes them.
+        unsafe { std::slice::from_raw_parts(self.block.memory.address(), self.len) }
+    }
+
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        assert!(Rc::strong_count(&self.block) <= 2, "only the post's list shares a parcel that is written");
+        // SAFETY: as in `bytes`, and there is no other parcel of the block.
+        unsafe { std::slice::from_raw_parts_mut(self.block.memory.address(), self.len) }
+    }
+
+    /// Its bytes must be elements of `T` that some rank has downloaded.
+    pub fn upload<T: Element>(&self, stream: &Stream, layout: Layout) -> Result<OffloadArray<T>> {
+        stream.lane.upload(self.bytes(), layout, T::DTYPE).map(OffloadArray::new)
+    }
+}
+
+/// A message that MPI may still be reading.
+struct Outgoing {
+    requests: Vec<Request<'static, [u8]>>,
+    bytes: usize,
+    _contents: (String, Option<Parcel>),
+}
+
+impl Outgoing {
+    fn has_gone(&mut self) -> bool {
+        self.requests = std::mem::take(&mut self.requests).into_iter().filter_map(|own| own.test().err()).collect();
+        self.requests.is_empty()
+    }
+
+    fn wait(mut self) {
+        self.requests.drain(..).for_each(Request::wait_without_status);
+    }
+}
+
+/// It must be closed before it is dropped.
+pub(super) struct Post {
+    pub ranks: SimpleCommunicator,
+    /// From the least recently used on.
+    blocks: RefCell<Vec<Rc<Block>>>,
+    outbox: RefCell<VecDeque<Outgoing>>,
+    outbox_bytes: Cell<usize>,
+    /// The messages that this rank has sent, less those that it has received.
+    balance: Cell<i64>,
+}
+
+impl Post {
+    pub fn new(ranks: SimpleCommunicator) -> Self {
+        let (blocks, outbox) = Default::default();
+        Self { ranks, blocks, outbox, outbox_bytes: Cell::new(0), balance: Cell::new(0) }
+    }
+
+    pub fn process(&self, rank: usize) -> Process<'_> {
+        self.ranks.process_at_rank(rank as i32)
+    }
+
+    /// Room for an array of a stream's device.
+    pub fn parcel<T: Element>(&self, stream: &Stream, shape: &[usize]) -> Result<Parcel> {
+        let (engine, len) = (stream.lane.engine(), checked_len("stage", shape, T::DTYPE)? * size_of::<T>());
+        // Sizes that differ by little share their blocks.
+        let bytes = len.max(SMALLEST_BLOCK).next_multiple_of(1 << (len.max(SMALLEST_BLOCK).ilog2() - 3));
+        self.tidy();
+        let (mut blocks, is_idle) = (self.blocks.borrow_mut(), |block: &Rc<Block>| Rc::strong_count(block) == 1);
+        let fits = |block: &Rc<Block>| is_idle(block) && std::ptr::eq(block.engine, engine) && block.bytes == bytes;
+        let block = match blocks.iter().rposition(fits) {
+            Some(place) => blocks.remove(place),
+            None => {
+                let mut excess = blocks.iter().filter(|block| is_idle(block)).count().saturating_sub(SPARE_BLOCKS);
+                blocks.retain(|block| {
+                    let goes = excess > 0 && is_idle(block);
+                    excess -= usize::from(goes);
+                    !goes
+                });
+                Rc::new(Block { engine, memory: engine.runtime.pin(bytes)?, bytes })
+            }
+        };
+        blocks.push(block.clone());
+        Ok(Parcel { block, len })
+    }
+
+    /// Waits for an array's elements, in logical C order.
+    pub fn download<T: Element>(&self, array: &OffloadArray<T>) -> Result<Parcel> {
+        let mut parcel = self.parcel::<T>(&array.stream(), array.shape())?;
+        // SAFETY: the parcel has room for all of them.
+        unsafe { array.handle.read(parcel.bytes_mut().as_mut_ptr()) }.map(|()| parcel)
+    }
+
+    /// Forgets the oldest messages that have gone, and waits for them if too many have not.
+    fn tidy(&self) {
+        let mut outbox = self.outbox.borrow_mut();
+        loop {
+            let waiting = self.outbox_bytes.get() - outbox.back().map_or(0, |latest| latest.bytes);
+            let is_full = waiting > MAX_UNRECEIVED_BYTES || outbox.len() > MAX_UNRECEIVED;
+            if !outbox.front_mut().is_some_and(|oldest| is_full || oldest.has_gone()) {
+                return;
+            }
+            let oldest = outbox.pop_front().expect("it has a front");
+            self.outbox_bytes.set(self.outbox_bytes.get() - oldest.bytes);
+            oldest.wait();
+        }
+    }
+
+    /// Starts sending some of a parcel, or the news of a failure.
+    pub fn send(&self, (to, tag): (usize, i32), description: &str, contents: Result<(&Parcel, Range<usize>), &Error>) {
+        let (label, parcel, range) = match contents {
+            Ok((parcel, range)) => (format!("{} {description}", range.len()), Some(parcel.clone()), range),
+            Err(error) => (format!("0 its failure ({error})"), None, 0..0),
+        };
+        let bytes = &parcel.as_ref().map_or(&[][..], Parcel::bytes)[range];
+        let start = |piece: &[u8]| {
+            // SAFETY: the outbox keeps the label and the parcel, whose bytes do not move, until the request has ended.
+            let piece: &'static [u8] = unsafe { std::slice::from_raw_parts(piece.as_ptr(), piece.len()) };
+            self.process(to).immediate_send_with_tag(StaticScope, piece, tag)
+        };
+        let (requests, bytes) =
+            ([label.as_bytes()].into_iter().chain(bytes.chunks(PIECE)).map(start).collect(), bytes.len());
+        self.outbox.borrow_mut().push_back(Outgoing { requests, bytes, _contents: (label, parcel) });
+        self.outbox_bytes.set(self.outbox_bytes.get() + bytes);
+        self.balance.set(self.balance.get() + 1);
+    }
+
+    /// Waits for a message, and fills `room` with it if it is as described.
+    pub fn receive(&self, (from, tag): (usize, i32), description: &str, room: Result<&mut [u8]>) -> Result<()> {
+        let sender = self.process(from);
+        let label = String::from_utf8_lossy(&sender.receive_vec_with_tag(tag).0).into_owned();
+        let parsed = label.split_once(' ').and_then(|(bytes, rest)| Some((bytes.parse::<usize>().ok()?, rest)));
+        let (bytes, found) = parsed.expect("only this library has the communicator");
+        self.balance.set(self.balance.get() - 1);
+        let refusal =
+            || Error::Peer { rank: from, reason: format!("sent {found}, and this rank expects {description}") };
+        match room.and_then(|room| (found == description).then_some(room).ok_or_else(refusal)) {
+            Ok(room) => room.chunks_mut(PIECE).for_each(|piece| _ = sender.receive_into_with_tag(piece, tag)),
+            Err(error) => {
+                (0..bytes.div_ceil(PIECE)).for_each(|_| _ = sender.receive_vec_with_tag::<u8>(tag));
+                return Err(error);
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits until every message has gone. All ranks must call it.
+    pub fn close(&self) -> Result<()> {
+        let mut unreceived = 0_i64;
+        self.ranks.all_reduce_into(&self.balance.get(), &mut unreceived, SystemOperation::sum());
+        if unreceived != 0 {
+            return Err(Error::argument("end an MPI job", format!("{unreceived} of its messages were never received")));
+        }
+        self.outbox.take().into_iter().for_each(Outgoing::wait);
+        Ok(())
+    }
+}
