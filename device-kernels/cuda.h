@@ -15,6 +15,7 @@ typedef double f64;
 typedef double2 c64;
 #define KERNEL(items) extern "C" __global__ __launch_bounds__(items) void
 #define FUNCTION static __device__ __forceinline__
+#define exp64(x) exp(x)
 #define GLOBAL
 #define LOCAL __shared__
 #define RESTRICT __restrict__

@@ -25,6 +25,12 @@ typedef double2 c64;
 #define GROUP get_group_id(0)
 #define ITEM get_local_id(0)
 #define BARRIER barrier(CLK_LOCAL_MEM_FENCE)
+#ifdef POCL_DEVICE_ADDRESS_BITS
+// PoCL's overflows a little early.
+#define exp64(x) (exp((x) > 709.0 ? (x) - 1.0 : (x)) * ((x) > 709.0 ? M_E : 1.0))
+#else
+#define exp64(x) exp(x)
+#endif
 #define high_product(a, b) mul_hi(a, b)
 #define ZERO(type) (type)(0)
 #define funnel(low, high, bits) ((u32)(upsample(high, low) >> (bits)))

@@ -86,3 +86,8 @@ pub mod prelude {
 #[doc = include_str!("../docs/portable.md")]
 #[doc = include_str!("../docs/routines.md")]
 struct Manual;
+
+#[cfg(all(doctest, feature = "gl", feature = "mpi"))]
+#[doc = include_str!("../docs/opengl.md")]
+#[doc = include_str!("../docs/mpi.md")]
+struct InteropManual;

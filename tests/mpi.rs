@@ -52,6 +52,16 @@ fn a_message_of_several_pieces_arrives_whole(world: &World, stream: &Stream) -> 
     Ok(())
 }
 
+fn a_message_that_waits_holds_up_no_later_one(world: &World, stream: &Stream) -> Result<()> {
+    let (grid, (next, previous), cpu) = (world.grid([0, 0], [true; 2])?, ring(world), Device::cpu().new_stream()?);
+    world.send(&stream.ones::<u8>(1 << 20)?, next)?;
+    // These are more messages than a rank may have under way.
+    let mut field = cpu.zeros::<u8>([3, 3])?;
+    (0..if world.size() == 2 { 2100 } else { 0 }).try_for_each(|_| grid.exchange(&mut field, 1))?;
+    assert!(world.receive::<u8>(stream, 1 << 20, previous)?.equal(1).all().item()?);
+    Ok(())
+}
+
 fn a_wrong_message_is_refused_and_used_up(world: &World, stream: &Stream) -> Result<()> {
     let ((next, previous), own) = (ring(world), stream.array(&marked(world.rank(), &[200, 300]))?);
     (0..2).try_for_each(|_| world.send(&own, next))?;
@@ -142,8 +152,8 @@ fn a_halo_holds_the_neighbours_elements_and_moves_no_others(world: &World, strea
 
         let before = stream.device().stats();
         let exchanges = (grid.start_exchange(&field, width)?, grid.start_exchange(&other, width)?);
-        exchanges.0.finish(&mut field)?;
         exchanges.1.finish(&mut other)?;
+        exchanges.0.finish(&mut field)?;
         stream.sync()?;
         let after = stream.device().stats();
         let bytes = 2 * size_of::<i32>() as u64 * start.iter().zip(&expected).filter(|(a, b)| a != b).count() as u64;
@@ -165,14 +175,19 @@ fn a_wrong_halo_is_an_error_and_the_next_one_arrives(world: &World, stream: &Str
         assert!(field.equal(world.rank() as u8).all().item()?);
     }
     let mut field = filled(1)?;
-    grid.exchange(&mut field, 1)?;
+    let exchange = grid.start_exchange(&field, 1)?;
+    // A later exchange that fails on one rank takes nothing of this one's.
+    let later = grid.start_exchange(&(&field + 50), if world.rank() == 0 { 2 } else { 1 });
+    assert_eq!(later.map(drop).is_err(), world.rank() == 0);
+    exchange.finish(&mut field)?;
     assert_eq!(field.to_vec()?, [previous, world.rank(), world.rank(), next].map(|rank| rank as u8));
     Ok(())
 }
 
-const CHECKS: [fn(&World, &Stream) -> Result<()>; 8] = [
+const CHECKS: [fn(&World, &Stream) -> Result<()>; 9] = [
     views_go_round_a_ring_in_order,
     a_message_of_several_pieces_arrives_whole,
+    a_message_that_waits_holds_up_no_later_one,
     a_wrong_message_is_refused_and_used_up,
     collectives_agree_with_ndarray,
     reductions_keep_the_arrays_rules,

@@ -37,8 +37,9 @@ impl Opened {
     fn new(events: &ActiveEventLoop, options: &Options) -> Result<Self, Box<dyn Error>> {
         let attributes =
             Window::default_attributes().with_title("Fountain").with_inner_size(PhysicalSize::new(SIDE, SIDE));
+        let template = ConfigTemplateBuilder::new().with_alpha_size(0).with_depth_size(0).with_stencil_size(0);
         let builder = DisplayBuilder::new().with_window_attributes(Some(attributes));
-        let (window, config) = builder.build(events, ConfigTemplateBuilder::new(), |configs| {
+        let (window, config) = builder.build(events, template, |configs| {
             configs.min_by_key(GlConfig::num_samples).expect("glutin offers at least one")
         })?;
         let (window, display) = (window.ok_or("cannot open a window")?, config.display());

@@ -62,7 +62,9 @@ impl<F: Float> OffloadArray<F> {
         let len = self.transformed_len("apply `rfft` to", axis);
         let halved =
             (len > 1).then(|| self.offered::<_, F>(&[axis.0], &[len], Direction::FromReal, len / 2 + 1)).flatten();
-        halved.unwrap_or_else(|| self.cast::<Complex<F>>().fft(axis).span(axis.0, 0, len / 2 + 1))
+        halved.unwrap_or_else(|| {
+            self.cast::<Complex<F>>().fft(axis).span(axis.0, 0, len / 2 + 1).with_real_ends(axis, len)
+        })
     }
 }
 
@@ -113,15 +115,20 @@ impl<F: Float> OffloadArray<Complex<F>> {
         widths[axis.0].1 = half.saturating_sub(given);
         let spectrum =
             self.span(axis.0, 0, half.min(given)).pad(&widths, Pad::Constant(Complex::new(F::zero(), F::zero())));
-        let frequencies = self.stream().arange(0, half as i64, 1).or_panic().along(axis.0, self.ndim());
-        let is_real = frequencies.equal(0) | (frequencies * 2).equal(len as i64);
         // This is a new array, so the routine may overwrite it.
-        let spectrum = spectrum.re().to_complex(is_real.if_else(F::zero(), spectrum.im())) * F::of(1.0 / len as f64);
+        let spectrum = spectrum.with_real_ends(axis, len) * F::of(1.0 / len as f64);
         let halved = (len > 1).then(|| spectrum.offered::<_, F>(&[axis.0], &[len], Direction::ToReal, len)).flatten();
         halved.unwrap_or_else(|| {
             let mirrored = spectrum.span(axis.0, 1, len - half + 1).flip(axis).conj();
             concatenate(axis, &[spectrum, mirrored]).or_panic().unscaled(axis.0, Direction::Inverse).re()
         })
+    }
+
+    /// Half the spectrum of `len` real values, without the imaginary parts that its ends cannot have.
+    fn with_real_ends(&self, Axis(axis): Axis, len: usize) -> Self {
+        let frequencies = self.stream().arange(0, self.shape()[axis] as i64, 1).or_panic().along(axis, self.ndim());
+        let is_real = frequencies.equal(0) | (frequencies * 2).equal(len as i64);
+        self.re().to_complex(is_real.if_else(F::zero(), self.im()))
     }
 
     #[track_caller]

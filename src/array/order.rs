@@ -2,7 +2,7 @@
 
 use ndarray::Axis;
 
-use super::{Element, Number, OffloadArray, Real};
+use super::{Element, Float, Number, OffloadArray, Real};
 use crate::dtype::DType;
 use crate::error::{OrPanic, Result};
 use crate::fusion::{Handle, Input};
@@ -10,6 +10,8 @@ use crate::ir::{Op, Reducer};
 use crate::layout::{AxisOrder, Layout, check_axis};
 use crate::routines::{Columns, Workshop};
 use crate::runtime::Allocation;
+
+const CUMPROD: &str = "apply `cumprod` to";
 
 impl<T: Element> OffloadArray<T> {
     /// The axes as they lie in memory, but with some last.
@@ -46,9 +48,38 @@ impl<T: Number> OffloadArray<T> {
     }
 
     /// The running product along an axis, in chunks as [`cumsum`](Self::cumsum) is.
+    ///
+    /// An element overflows or underflows only if its own true value does, whatever the products before it.
     #[track_caller]
     pub fn cumprod(&self, axis: Axis) -> Self {
-        self.scan("apply `cumprod` to", Reducer::Product, axis)
+        check_axis(CUMPROD, self.shape(), axis.0).or_panic();
+        match T::DTYPE.real() {
+            DType::F32 => self.balanced_cumprod::<f32>(axis),
+            DType::F64 => self.balanced_cumprod::<f64>(axis),
+            _ => self.scan(CUMPROD, Reducer::Product, axis),
+        }
+    }
+
+    /// A chunk's own product may overflow where no running product does. So each factor is first scaled by a power of
+    /// two, which is exact, such that all running products stay near 1. `F` is the type of an element's parts.
+    fn balanced_cumprod<F: Float>(&self, axis: Axis) -> Self {
+        const FRACTION_BITS: i64 = 24;
+        let logarithms = self.abs().cast::<F>().minimum(F::max_value()).log2() * F::of((1 << FRACTION_BITS).into());
+        let logarithms = logarithms.is_finite().if_else(&logarithms, F::zero()).cast::<i64>();
+        let sums = logarithms.cumsum(axis);
+        let exponents = &sums >> FRACTION_BITS;
+        let balanced = self.times_two_to::<F>(((sums - logarithms) >> FRACTION_BITS) - &exponents);
+        balanced.scan(CUMPROD, Reducer::Product, axis).times_two_to::<F>(exponents)
+    }
+
+    /// It takes two factors, since one could not span the range from the least number to the greatest.
+    fn times_two_to<F: Float>(&self, exponents: OffloadArray<i64>) -> Self {
+        let limit = if F::DTYPE == DType::F32 { 250 } else { 2040 };
+        let exponents = exponents.clamp(-limit, limit);
+        let half = &exponents >> 1;
+        [exponents - &half, half].iter().fold(self.clone(), |scaled, part| {
+            scaled.combined("scale", Op::Mul, part.cast::<F>().exp2().input()).or_panic()
+        })
     }
 
     #[track_caller]

@@ -90,9 +90,17 @@ impl<T: Number> OffloadArray<T> {
         let is_tiled = thinnest > 1 && depth > 1 && !outer.contains(&0);
         let multiplier = is_tiled.then(|| Multiplier::of(&lane.engine().runtime, lane.timeline(), T::DTYPE)).flatten();
         let Some(multiplier) = multiplier.filter(|&own| own != Multiplier::Tiles || thinnest >= THIN) else {
-            let spread =
-                |array: &Self, from_end: usize| array.rearranged(|layout| layout.insert_axis(layout.rank() - from_end));
-            let terms = spread(&left, 0).try_mul(spread(&right, 2))?;
+            // The terms have one more axis, for which those of length 1 make room.
+            let long: Vec<usize> = outer.iter().copied().filter(|&len| len != 1).collect();
+            let spread = |array: &Self, own: [usize; 3]| {
+                if outer.is_empty() {
+                    return array.reshape(own);
+                }
+                array
+                    .broadcast([&outer[..], &array.shape()[array.ndim() - 2..]].concat())?
+                    .reshape([&long[..], &own].concat())
+            };
+            let terms = spread(&left, [rows, depth, 1])?.try_mul(spread(&right, [1, depth, columns])?)?;
             return terms.sum_axis(Axis(terms.ndim() - 2)).reshape(shape);
         };
         let batched = |array: &Self, [height, width]: [usize; 2]| {

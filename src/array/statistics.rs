@@ -71,7 +71,10 @@ impl<T: Inexact> OffloadArray<T> {
             None => (distances.squared().sum(), distances.sum()),
         };
         // The mean has been rounded, which the distances' own sum shows.
-        over((squares - over(bias.squared(), count)).maximum(T::Magnitude::zero()), count - lost)
+        let (bias, zero) = (bias.abs(), T::Magnitude::zero());
+        let corrected = (&squares - over(bias.clone(), count) * bias).maximum(zero);
+        let has_overflowed = corrected.not_equal(&corrected) & squares.greater(zero);
+        over(has_overflowed.if_else(squares, corrected), count - lost)
     }
 
     fn squared(&self) -> OffloadArray<T::Magnitude> {

@@ -93,6 +93,7 @@ impl Dialect {
             (_, Some(symbol)) if from.is_float() || to == DType::Bool => format!("{a} {symbol} {b}"),
             _ if !from.is_float() => integer_operation(op, a, b, from),
             (Op::Neg, _) => format!("-{a}"),
+            (Op::Exp, _) if from == DType::F64 => format!("exp64({a})"),
             (Op::Pow, _) if from == DType::F64 => format!("power({a}, {b})"),
             (Op::Minimum | Op::Maximum, _) => {
                 let (beats, sign) = if op == Op::Minimum { ("<", "<") } else { (">", ">=") };

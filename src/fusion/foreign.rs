@@ -1,4 +1,4 @@
-//! Computes into, and copies out of, device memory that another library lends for a moment.
+//! Computes into device memory that another library lends for a moment.
 
 use std::sync::Arc;
 
@@ -7,7 +7,6 @@ use super::plan::Cause;
 use super::record::long_axes;
 use super::{Handle, Lane};
 use crate::backend::Memory;
-use crate::dtype::DType;
 use crate::error::Result;
 use crate::layout::{Layout, c_order};
 
@@ -33,16 +32,5 @@ impl Lane {
             graph.remove_views(|views| views.push(holder));
             outcome
         })
-    }
-
-    /// Starts copying dense elements, at least one, out of `memory`.
-    ///
-    /// # Safety
-    /// The memory must be this device's, hold valid elements of that shape, and be free for this lane's queue to read.
-    pub(crate) unsafe fn copy_out_of(&self, memory: Arc<dyn Memory>, shape: &[usize], dtype: DType) -> Result<Handle> {
-        // SAFETY: the array ends with this call, and its name keeps the copy from taking over its memory.
-        let lent = unsafe { self.borrow(memory, shape, dtype) };
-        let copy = lent.copied(&c_order(shape.len()));
-        copy.eval().map(|()| copy)
     }
 }

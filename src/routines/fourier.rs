@@ -10,7 +10,7 @@ use rustfft::{Fft, FftDirection, FftNum, FftPlanner};
 use super::Workshop;
 use crate::backend::{Backend, Direction, Recent, Transform, cpu};
 use crate::dtype::{DType, Scalar};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::runtime::{Allocation, Runtime, Template, Timeline};
 
 const FOURIER: &str = include_str!("../../device-kernels/fourier.h");
@@ -58,9 +58,12 @@ fn root(k: usize, n: usize) -> Complex64 {
 impl Transform {
     /// Whether a device has a routine for it. Every device has one for complex rows whose length is a power of two.
     pub fn is_offered(&self, runtime: &Runtime, timeline: &Timeline) -> bool {
+        self.vendor_bytes(timeline).is_some() || self.needs_no_vendor(runtime)
+    }
+
+    fn needs_no_vendor(&self, runtime: &Runtime) -> bool {
         let is_plain = self.lens.len() == 1 && matches!(self.direction, Direction::Forward | Direction::Inverse);
-        self.vendor_bytes(timeline).is_some()
-            || (is_plain && (runtime.specs.backend == Backend::Cpu || stages(self.lens[0]).is_some()))
+        is_plain && (runtime.specs.backend == Backend::Cpu || stages(self.lens[0]).is_some())
     }
 
     fn vendor_bytes(&self, timeline: &Timeline) -> Option<usize> {
@@ -88,6 +91,12 @@ impl Workshop<'_> {
                 unsafe { vendor.transform(transform, uses.map(|(buffer, _)| buffer.memory.raw())) }
             })?;
             return Ok(output);
+        }
+        if !transform.needs_no_vendor(self.runtime) {
+            return Err(Error::Driver {
+                call: "planning a transform",
+                message: "an earlier plan cannot be made again".into(),
+            });
         }
         if self.is_host() {
             let (output, work) = (self.buffer(batch * len, dtype)?, batch * len * (4 + len.ilog2() as usize));

@@ -2,7 +2,7 @@
 //! Invariant: work starts only after the last write of what it reads, and after every use of what it writes.
 
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -29,6 +29,8 @@ pub(crate) struct Timeline {
     pub queue: Box<dyn Queue>,
     /// Its number among the device's timelines.
     pub id: usize,
+    /// Whether it is the device's only one, and so has no other to wait for.
+    is_alone: AtomicBool,
     issued: AtomicU64,
     /// All work up to this ticket is known to have ended.
     done: AtomicU64,
@@ -119,7 +121,7 @@ impl Timeline {
         buffers: impl Iterator<Item = (&'a Allocation, bool)> + Clone,
         work: impl FnOnce(&dyn Queue) -> Result<()>,
     ) -> Result<()> {
-        for (buffer, writes) in buffers.clone() {
+        for (buffer, writes) in buffers.clone().take_while(|_| !self.is_alone.load(Ordering::Acquire)) {
             let uses = buffer.uses();
             let reads = if writes { &uses.reads[..] } else { &[] };
             uses.write
@@ -185,6 +187,7 @@ impl Timeline {
 #[derive(Default)]
 pub(super) struct Timelines {
     count: usize,
+    first: Option<&'static Timeline>,
     spare: VecDeque<&'static Timeline>,
 }
 
@@ -203,6 +206,7 @@ impl Runtime {
         let timeline = Timeline {
             queue: self.driver.new_queue()?,
             id: timelines.count,
+            is_alone: AtomicBool::new(timelines.count == 0),
             issued: AtomicU64::new(0),
             done: AtomicU64::new(0),
             awaited: Mutex::default(),
@@ -214,7 +218,10 @@ impl Runtime {
         };
         timelines.count += 1;
         self.origin.get_or_init(|| TRACE.as_ref()?.origin(&timeline));
-        Ok(Box::leak(Box::new(timeline)))
+        let timeline = &*Box::leak(Box::new(timeline));
+        let first = *timelines.first.get_or_insert(timeline);
+        first.is_alone.store(first.id == timeline.id, Ordering::Release);
+        Ok(timeline)
     }
 
     /// Counters for the groups of a timeline's kernels. They are 0 before and after each kernel.

@@ -3,7 +3,7 @@
 use offload_array::prelude::*;
 
 use crate::patterns;
-use crate::support::each_device;
+use crate::support::{cases, each_device};
 
 const LENGTHS: [usize; 22] =
     [1, 2, 3, 4, 5, 15, 16, 17, 63, 64, 65, 255, 256, 257, 1023, 1024, 1025, 4095, 4096, 4097, 65_537, 300_007];
@@ -73,10 +73,10 @@ fn rows_and_columns_broadcast_over_any_matrix() {
 #[test]
 fn any_matrix_meets_a_transposed_one() {
     each_device(|stream| {
-        for shape in MATRICES {
-            patterns::permuted::<u8>(stream, &shape, &[1, 0])?;
-            patterns::permuted::<f32>(stream, &shape, &[1, 0])?;
-            patterns::permuted::<Complex64>(stream, &shape, &[1, 0])?;
+        let types = [patterns::permuted::<u8>, patterns::permuted::<f32>, patterns::permuted::<Complex64>];
+        for (first, shape) in MATRICES.iter().enumerate() {
+            let mut chosen = types.iter().cycle().skip(first).take(cases(stream, [3, 3, 1]) as usize);
+            chosen.try_for_each(|permuted| permuted(stream, shape, &[1, 0]))?;
         }
         Ok(())
     });

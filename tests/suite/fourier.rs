@@ -90,6 +90,7 @@ fn real_transforms_keep_half_the_spectrum() {
             let spectrum = a.rfft(Axis(axis));
             let expected = full.slice_axis(Axis(axis), (..=len / 2).into()).to_owned();
             assert_close::<f64, _>(&spectrum, &expected);
+            assert_eq!(spectrum.im().index_axis(Axis(axis), 0).to_vec()?, [0.0; 3]);
             assert_close::<f64, _>(&spectrum.irfft(Axis(axis), len), &host);
             assert_close::<f64, _>(&spectrum, &expected);
         }

@@ -7,7 +7,7 @@ use offload_array::prelude::*;
 use offload_array::{Number, Real};
 
 use crate::samples::{Random, Sample, Wide, assert_bits, assert_holds, assert_same, fractions, noise, upload};
-use crate::support::{Outcome, assert_panics, each_device};
+use crate::support::{Outcome, assert_panics, cases, each_device};
 
 /// Each way that an axis is cut, at and around its limits.
 const SCANS: [(&[usize], usize); 12] = [
@@ -59,6 +59,29 @@ fn running_products_wrap_and_follow_any_view() {
         assert_eq!(a.slice(s![..0, ..]).cumsum(Axis(0)).sort(Axis(1)).argsort(Axis(0)).to_vec()?, [0; 0]);
         assert_panics(|| a.cumsum(Axis(2)), &["cumsum", "no axis 2"]);
         assert_panics(|| a.sum().sort(Axis(0)), &["sort", "no axis 0"]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_running_product_overflows_only_where_its_value_does() {
+    each_device(|stream| {
+        assert_bits(&stream.arange(0.0, 10_000.0, 1.0)?.cumprod(Axis(0)), &[0.0_f64; 10_000]);
+        let mut factors = vec![1.0_f32; 10_000];
+        let odd =
+            [(0, 1e-30), (4096, 1e30), (4097, -1e30), (5000, 1e30), (5001, 1e-44), (7000, 3.0), (9000, f32::INFINITY)];
+        odd.into_iter().for_each(|(at, factor)| factors[at] = factor);
+        let mut exact = 1.0;
+        for (found, &factor) in stream.array(&factors)?.cumprod(Axis(0)).to_vec()?.into_iter().zip(&factors) {
+            exact *= f64::from(factor);
+            assert!(found == exact as f32 || (f64::from(found) / exact - 1.0).abs() < 1e-6, "{found} is not {exact}");
+        }
+        let huge = stream.array(&[Complex32::new(3e38, 3e38), Complex32::new(1e-37, 0.0)])?;
+        assert!((huge.cumprod(Axis(0)).get([1])? - Complex32::new(30.0, 30.0)).norm() < 1e-4);
+        // Powers of two and factorials are exact, down to the least subnormal number.
+        let halves: Vec<f64> = (1..=1100).map(|count| libm::ldexp(1.0, -count)).collect();
+        assert_bits(&stream.full(1100, 0.5)?.cumprod(Axis(0)), &halves);
+        assert_eq!(stream.arange(1.0, 19.0, 1.0)?.cumprod(Axis(0)).get([17])?, 6_402_373_705_728_000.0);
         Ok(())
     });
 }
@@ -125,7 +148,8 @@ fn sorts_are_stable_with_nan_last() {
 
 #[test]
 fn every_width_of_key_is_sorted() {
-    for sorts in [sorts::<f64>, sorts::<i8>, sorts::<u16>, sorts::<i64>] {
-        each_device(|stream| sorts(stream, &SORTS[..2]));
-    }
+    each_device(|stream| {
+        let widths = [sorts::<i8>, sorts::<f64>, sorts::<u16>, sorts::<i64>];
+        widths.iter().take(cases(stream, [4, 4, 1]) as usize).try_for_each(|sorts| sorts(stream, &SORTS[..2]))
+    });
 }

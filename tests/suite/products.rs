@@ -118,6 +118,8 @@ fn a_product_over_nothing_is_zero_and_wrong_shapes_panic() {
         drop(stream.array(&[7.0; 6])?);
         let (a, b) = (stream.zeros::<f64>([3, 0])?, stream.zeros::<f64>([0, 2])?);
         assert_same(&a.dot(&b), &Array2::zeros([3, 2]));
+        let deep = stream.array(&[1, 2, 3, 4])?.reshape([&[1; 30][..], &[2, 2]].concat())?;
+        assert_eq!(deep.matmul(&deep).to_vec()?, [7, 10, 15, 22]);
         assert_panics(|| b.dot(&a), &["[0, 2]", "[3, 0]", "inner lengths are 2 and 3"]);
         assert_panics(|| a.dot(1.0), &["need an axis"]);
         let (c, d) = (a.broadcast([2, 3, 0])?, b.broadcast([3, 0, 2])?);

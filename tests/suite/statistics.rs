@@ -25,11 +25,14 @@ fn variances_agree_with_ndarray_even_far_from_zero() {
 }
 
 #[test]
-fn the_variance_of_complex_numbers_of_equal_ones_and_of_none() {
+fn the_variance_of_complex_numbers_of_equal_and_huge_ones_and_of_none() {
     each_device(|stream| {
         let z = stream.array(&[Complex64::new(1.0, 2.0), Complex64::new(7.0, -6.0)])?;
         assert_eq!((z.var(0.0).item()?, z.var_axis(Axis(0), 1.0).item()?), (25.0, 50.0));
         assert_eq!(stream.array(&[0.1_f64; 7])?.std(0.0).item()?, 0.0);
+        let (low, high) = (1e22_f32, 1e22_f32.next_up());
+        assert_near(stream.array(&[low, high].repeat(500_000))?.var(0.0).item()?, ((high - low) / 2.0).powi(2), 1e-4);
+        assert_eq!(stream.array(&[1e30_f32, 3.3e30, -7e29])?.var(0.0).item()?, f32::INFINITY);
         assert!(z.slice(s![..0]).var(0.0).item()?.is_nan());
         assert_panics(|| z.var(3.0), &["ddof of 3", "0 to 2"]);
         Ok(())

@@ -50,6 +50,7 @@ impl Walk {
 }
 
 impl<'a> Blocks<'a> {
+    #[inline(always)]
     pub fn new(kernel: &'a Kernel, words: &'a [u64], capacity: usize) -> Self {
         let len = |axis: usize| words[kernel.axis_words(axis).len] as usize;
         let (lane, last) = (kernel.lane_axis(), kernel.rank - 1);
@@ -84,7 +85,8 @@ impl<'a> Blocks<'a> {
 
     /// The number of blocks along some axes.
     pub fn count(&self, axes: Range<usize>) -> usize {
-        axes.map(|axis| self.len_of(axis).div_ceil(self.extents[axis])).product()
+        let along = |len: usize, extent: usize| if len == extent { 1 } else { len.div_ceil(extent) };
+        axes.map(|axis| along(self.len_of(axis), self.extents[axis])).product()
     }
 
     /// Moves to block `number` along some axes, and stays put along the others.

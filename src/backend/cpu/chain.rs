@@ -3,6 +3,7 @@
 
 use bytemuck::Pod;
 use pulp::Simd;
+use smallvec::SmallVec;
 
 use super::routines::{GROUP, Source};
 use super::simd::prefetch;
@@ -89,12 +90,12 @@ impl Chain {
     /// one otherwise.
     pub unsafe fn run(&self, len: usize, sources: &[Source], output: *mut u8, ahead: &[*const u8]) {
         let first = sources[self.first];
-        let mut links = [(Kind::Add, [first; 2]); MAX_LINKS];
-        for (link, (kind, operands)) in links.iter_mut().zip(&self.links) {
-            *link = (*kind, operands.map(|operand| operand.map_or(first, |value| sources[value])));
+        let mut links: SmallVec<[_; MAX_LINKS]> = SmallVec::new();
+        for (kind, operands) in &self.links {
+            links.push((*kind, operands.map(|operand| operand.map_or(first, |value| sources[value]))));
         }
         let bytes = len.next_multiple_of(GROUP) * self.dtype.size();
-        let run = Run { dtype: self.dtype, first, links: &links[..self.links.len()], bytes, output, ahead };
+        let run = Run { dtype: self.dtype, first, links: &links, bytes, output, ahead };
         pulp::Arch::new().dispatch(run);
     }
 }

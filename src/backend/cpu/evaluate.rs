@@ -19,6 +19,9 @@ use crate::ir::{Expr, Guard, Nest, Stride, header};
 
 /// With fewer blocks of outputs than this, each is cut into parts that threads can share.
 const ENOUGH_TASKS: usize = 128;
+/// One thread folds the parts' results, so beyond a few parts each has at least so many terms of an output.
+const PART_TERMS: usize = 128;
+const FEW_PARTS: usize = 8;
 const CONSTANT_BYTES: usize = GROUP * 16;
 /// An output of this size would only push other things out of the cache, so it is written past that.
 const STREAMED_BYTES: usize = 32 << 20;
@@ -39,7 +42,8 @@ impl Task for Program {
             return Evaluator::new(self, buffers, words, blocks).complete(0..outputs, points);
         }
         let evaluator = || Evaluator::new(self, buffers, words, blocks.clone());
-        let parts = (tasks.min(ENOUGH_TASKS) / outputs).min(points);
+        let worthwhile = (words[header::REDUCED] as usize / PART_TERMS).max(FEW_PARTS);
+        let parts = (tasks.min(ENOUGH_TASKS) / outputs).min(points).min(worthwhile);
         if parts < 2 || self.point_passes.len() != 1 {
             return in_shares(outputs, tasks, &|outputs| evaluator().complete(outputs, points));
         }
@@ -48,6 +52,7 @@ impl Task for Program {
         parallel(partials.len(), &|task| {
             let mut evaluator = evaluator();
             evaluator.visit(pass, task / parts, share(points, task % parts, parts));
+            evaluator.folders.iter_mut().for_each(|folder| folder.seal());
             *partials[task].lock() = std::mem::take(&mut evaluator.folders);
         });
         let mut evaluator = evaluator();
@@ -87,11 +92,15 @@ impl Drop for Evaluator<'_> {
 }
 
 impl<'a> Evaluator<'a> {
+    #[inline(always)]
     fn new(program: &'a Program, buffers: &'a [usize], words: &'a [u64], blocks: Blocks<'a>) -> Self {
         let (kernel, registers) = (&program.kernel, program.registers + program.reductions.len());
         let scratch = Scratch::new(registers * program.register_bytes + program.constants.len() * CONSTANT_BYTES);
         let sources = smallvec![Source { start: scratch.start, mask: 0 }; kernel.insts.len()];
-        let folders = kernel.reductions().map(|(_, reducer, dtype)| folder(reducer, dtype)).collect();
+        let mut folders = Vec::new();
+        if !program.reductions.is_empty() {
+            folders.extend(kernel.reductions().map(|(_, reducer, dtype)| folder(reducer, dtype)));
+        }
         let (reaches, streams) = (OnceCell::new(), SmallVec::new());
         let mut evaluator =
             Self { program, buffers, words, blocks, scratch, sources, folders, reaches, streams, streamed: 0 };

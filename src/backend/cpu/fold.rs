@@ -31,7 +31,9 @@ pub(super) trait Folder: Any + Send {
     /// # Safety
     /// Both sources must hold the block, with `i64` positions if the reducer locates.
     unsafe fn add(&mut self, values: Source, positions: Source, block: Along);
-    /// Takes in the blocks that another folder of the same kind has seen, as if they came next.
+    /// Folds what it has seen into one row, and lets go of all else.
+    fn seal(&mut self);
+    /// Takes in the blocks that a sealed folder of the same kind has seen, as if they came next.
     fn merge(&mut self, other: Box<dyn Folder>);
     /// Writes the outputs and starts afresh.
     ///
@@ -214,9 +216,13 @@ impl<P: Partial, F: Fn(P, P) -> P + Copy + Send + 'static> Folder for Tree<P, F>
         }
     }
 
+    fn seal(&mut self) {
+        self.collapse();
+        (self.counter, self.input, self.work) = Default::default();
+    }
+
     fn merge(&mut self, other: Box<dyn Folder>) {
-        let mut other = (other as Box<dyn Any>).downcast::<Self>().expect("both fold the same reduction");
-        other.collapse();
+        let other = (other as Box<dyn Any>).downcast::<Self>().expect("both fold the same reduction");
         if !self.current.is_empty() {
             self.carry();
         }

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -34,6 +35,8 @@ struct State {
 #[derive(Default)]
 struct Shared {
     state: Mutex<State>,
+    /// Whether some job has not finished. It changes only under the lock.
+    is_busy: AtomicBool,
     job_added: Condvar,
     job_finished: Condvar,
 }
@@ -46,6 +49,7 @@ impl Shared {
                 let panicked = MutexGuard::unlocked(&mut state, || catch_unwind(AssertUnwindSafe(job)).is_err());
                 state.broken |= panicked;
                 state.finished += 1;
+                self.is_busy.store(state.finished < state.submitted, Ordering::Release);
                 self.job_finished.notify_all();
             } else if self.job_added.wait_for(&mut state, IDLE_LIFETIME).timed_out() && state.jobs.is_empty() {
                 state.has_thread = false;
@@ -73,13 +77,13 @@ impl CpuQueue {
         }
         state.jobs.push_back(Box::new(job));
         state.submitted += 1;
+        self.0.is_busy.store(true, Ordering::Release);
         self.0.job_added.notify_one();
         Ok(())
     }
 
     fn is_idle(&self) -> bool {
-        let state = self.0.state.lock();
-        state.finished == state.submitted
+        !self.0.is_busy.load(Ordering::Acquire)
     }
 
     /// # Safety

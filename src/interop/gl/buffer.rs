@@ -14,15 +14,15 @@ use super::sharing::Shared;
 use crate::array::{IntoShape, Number, OffloadArray, Operand, PinnedBuffer, as_bytes, lengths_and_order};
 use crate::error::{Error, Result};
 use crate::fusion::{Doubts, Handle};
-use crate::kernel::portable::{self, Buf, BufMut, Fills};
-use crate::kernel::{Argument, Bind, Binder, Bound, Contents};
+use crate::kernel::portable::{self, Buf, BufMut, Fills, Portable};
+use crate::kernel::{Argument, Bind, Binder, Bound, Contents, Launch};
 use crate::layout::{Shape, check_broadcast, checked_len};
 use crate::stream::Stream;
 
 /// An OpenGL buffer, such as one of vertices, as dense elements in C order. Made by [`Gl::buffer`].
 ///
 /// With `&` or `&mut` it is also an argument of [`Stream::invoke`] and [`Stream::run`].
-pub struct Buffer<T> {
+pub struct Buffer<T: Number> {
     context: Rc<Context>,
     name: u32,
     stream: Stream,
@@ -32,13 +32,11 @@ pub struct Buffer<T> {
     doubts: Doubts,
 }
 
-enum Route<T> {
-    Shared(Rc<Shared>),
+enum Route<T: Number> {
+    /// Fused kernels load whole vectors, which may reach past OpenGL's memory. So a portable one copies out of it.
+    Shared(Rc<Shared>, Portable<(BufMut<T>, Buf<T>)>),
     /// A buffer with immutable storage may refuse data from the host, so that goes through one of our own.
-    Copied {
-        staging: RefCell<PinnedBuffer<T>>,
-        detour: Option<OwnBuffer>,
-    },
+    Copied { staging: RefCell<PinnedBuffer<T>>, detour: Option<OwnBuffer> },
 }
 
 /// The size of a shape that OpenGL is to hold.
@@ -88,7 +86,10 @@ impl Gl {
                     gl.finish();
                     graphics.register(name)?
                 };
-                Route::Shared(Shared::new(self.context.clone(), memory))
+                let copy = Portable::new("read_gl", |k, (to, from): (BufMut<T>, Buf<T>)| {
+                    to.set(k.global_id(0), from.get(k.global_id(0)));
+                })?;
+                Route::Shared(Shared::new(self.context.clone(), memory), copy)
             }
             None => Route::Copied {
                 staging: RefCell::new(device.pinned(bytes / size_of::<T>())?),
@@ -108,50 +109,50 @@ impl<T: Number> Buffer<T> {
 
     /// Whether the device uses OpenGL's own memory. If not, each use copies the elements through the host, and waits.
     pub fn is_shared(&self) -> bool {
-        matches!(self.route, Route::Shared(_))
+        matches!(self.route, Route::Shared(..))
     }
 
     /// A copy of the present elements, on the buffer's stream.
     pub fn read(&self) -> Result<OffloadArray<T>> {
-        let (gl, lane) = (self.context.check_current()?, &self.stream.lane);
-        let mut handle = match &self.route {
-            Route::Shared(shared) => {
-                let turn = shared.take_turn(lane)?;
-                // SAFETY: the memory has this shape, any bytes are a number, and the turn outlasts the call.
-                unsafe { lane.copy_out_of(turn.memory.clone(), &self.shape, T::DTYPE) }?
+        match &self.route {
+            Route::Shared(shared, copy) => {
+                let mut elements = self.stream.empty(self.shape())?;
+                self.stream.run(copy, Launch::global([elements.len()]), (&mut elements, self))?;
+                shared.check_released().map(|()| elements)
             }
             Route::Copied { staging, .. } => {
+                let gl = self.context.settled()?;
                 let (mut staging, _bound) = (staging.borrow_mut(), Binding::new(gl, COPY_READ, self.name));
                 // SAFETY: the context is current, and any bytes are a number.
                 unsafe {
                     let bytes = std::slice::from_raw_parts_mut(staging.as_mut_ptr().cast(), size_of_val(&**staging));
                     gl.get_buffer_sub_data(COPY_READ.0, 0, bytes);
                 }
-                self.stream.array(&*staging)?.reshape(self.shape())?.handle
+                self.stream.array(&*staging)?.reshape(self.shape())
             }
-        };
-        handle.set_doubts(&self.doubts);
-        Ok(OffloadArray::new(handle))
+        }
     }
 
     /// Overwrites every element with `source`, broadcast to the buffer's shape.
     ///
     /// If the buffer is shared, deferred work is computed straight into it. After an error the buffer is as it was.
     /// But an index that turns out to be out of range is known too late for that: [`read`](Self::read)'s result and
-    /// the stream's next `sync` return it.
+    /// the stream's next `sync` return it, the first until the next `write`.
     pub fn write(&mut self, source: impl Operand<T>) -> Result<()> {
-        let (gl, lane) = (self.context.check_current()?, &self.stream.lane);
+        let (gl, lane) = (self.context.settled()?, &self.stream.lane);
         let source = OffloadArray::operand(lane, source)?;
         lane.check_device("write an OpenGL buffer", source.handle.lane())?;
         check_broadcast("assign", &self.shape, source.shape())?;
         let source = source.broadcast(self.shape())?;
         match &mut self.route {
-            Route::Shared(shared) => {
+            Route::Shared(shared, _) => {
                 source.handle.doubts().known()?;
                 let turn = shared.take_turn(lane)?;
                 // SAFETY: the memory has this shape, and the turn outlasts the call.
                 unsafe { lane.store_into(turn.memory.clone(), &source.handle) }?;
                 self.doubts.clone_from(source.handle.doubts());
+                drop(turn);
+                shared.check_released()?;
             }
             Route::Copied { staging, detour } => {
                 source.copy_to(staging.get_mut())?;
@@ -174,7 +175,7 @@ impl<T: Number> Buffer<T> {
     fn lend(&self, binder: &mut Binder<'_>) -> Result<Handle> {
         let lane = binder.lane().clone();
         lane.check_device("launch a kernel", &self.stream.lane)?;
-        let Route::Shared(shared) = &self.route else { return self.read().map(|array| array.handle) };
+        let Route::Shared(shared, _) = &self.route else { return self.read().map(|array| array.handle) };
         let turn = shared.take_turn(&lane)?;
         // SAFETY: the memory has this shape. The array is dropped with the arguments, which the binder outlives.
         let mut handle = unsafe { lane.borrow(turn.memory.clone(), &self.shape, T::DTYPE) };
@@ -206,7 +207,7 @@ impl<T: Number> Bind for &mut Buffer<T> {
     {
         let lent = self.lend(binder)?;
         let take_back = move |written: Handle| match self.route {
-            Route::Shared(_) => {
+            Route::Shared(..) => {
                 self.doubts.clone_from(written.doubts());
                 Ok(())
             }

@@ -48,6 +48,16 @@ impl Context {
         }
         Ok(&self.functions)
     }
+
+    /// The same, once what shaders have stored is visible to every later command.
+    pub fn settled(&self) -> Result<&glow::Context> {
+        let gl = self.check_current()?;
+        if (gl.version().major, gl.version().minor) >= (4, 2) {
+            // SAFETY: the context is current, and has the function.
+            unsafe { gl.memory_barrier(glow::ALL_BARRIER_BITS) };
+        }
+        Ok(gl)
+    }
 }
 
 /// A place where an object can be bound, and the parameter that tells what is.

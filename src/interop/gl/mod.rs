@@ -59,7 +59,8 @@ impl Gl {
     ///
     /// # Safety
     /// `get_proc_address` must give that context's function of each name, or null. The context must not be destroyed
-    /// while the result, or anything made from it, is used.
+    /// while the result, or anything made from it, is used. That includes an OpenCL device that shares with it, and
+    /// that device's streams and arrays.
     pub unsafe fn current(get_proc_address: impl FnMut(&str) -> *const c_void) -> Result<Self> {
         // SAFETY: the caller vouches for the functions.
         let context = Rc::new(unsafe { Context::current(get_proc_address) }?);
@@ -67,14 +68,15 @@ impl Gl {
     }
 
     /// The first of: the device that `OFFLOAD_DEVICE` names; the CUDA GPU that draws this context; an OpenCL device
-    /// that can share with it; [`Device::best`].
+    /// that can share with it, GPUs first; [`Device::best`].
     pub fn best_device(&self) -> Result<Device> {
         self.context.check_current()?;
         if std::env::var_os("OFFLOAD_DEVICE").is_some_and(|name| !name.is_empty()) {
             return Device::best().map(|device| self.fitted(device));
         }
-        let sharing =
-            Device::all().into_iter().map(|device| self.fitted(device)).find(|own| self.sharer(own).is_some());
+        let mut devices = Device::all();
+        devices.sort_by_key(|device| !device.is_gpu());
+        let sharing = devices.into_iter().map(|device| self.fitted(device)).find(|own| self.sharer(own).is_some());
         sharing.map_or_else(Device::best, Ok)
     }
 

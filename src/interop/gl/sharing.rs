@@ -21,6 +21,8 @@ pub(super) struct Shared {
     turn: RefCell<Weak<Turn>>,
     /// The queue of the latest turn.
     latest: Cell<Option<&'static Timeline>>,
+    /// How that turn has ended.
+    released: RefCell<Result<()>>,
 }
 
 pub(super) struct Turn {
@@ -31,11 +33,21 @@ pub(super) struct Turn {
 
 impl Shared {
     pub fn new(context: Rc<Context>, memory: Box<dyn GlMemory>) -> Rc<Self> {
-        Rc::new(Self { context, memory: Some(memory), turn: RefCell::default(), latest: Cell::new(None) })
+        Rc::new(Self {
+            context,
+            memory: Some(memory),
+            turn: RefCell::default(),
+            latest: Cell::new(None),
+            released: RefCell::new(Ok(())),
+        })
     }
 
     fn memory(&self) -> &dyn GlMemory {
         self.memory.as_deref().expect("it has not been dropped")
+    }
+
+    pub fn check_released(&self) -> Result<()> {
+        self.released.borrow().clone()
     }
 
     /// Gives the memory to a lane's queue. A launch that names a buffer twice has one turn.
@@ -43,7 +55,7 @@ impl Shared {
         if let Some(turn) = self.turn.borrow().upgrade() {
             return Ok(turn);
         }
-        let (gl, timeline) = (self.context.check_current()?, lane.timeline());
+        let (gl, timeline) = (self.context.settled()?, lane.timeline());
         if let Some(earlier) = self.latest.get().filter(|earlier| earlier.id != timeline.id) {
             timeline.wait_for(&earlier.checkpoint()?)?;
         }
@@ -66,7 +78,7 @@ impl Drop for Turn {
     fn drop(&mut self) {
         let (memory, queue) = (self.shared.memory(), &*self.lane.timeline().queue);
         let released = memory.release(queue).and_then(|()| if memory.needs_waits() { queue.finish() } else { Ok(()) });
-        released.unwrap_or_else(|error| self.lane.report(&error));
+        *self.shared.released.borrow_mut() = released.inspect_err(|error| self.lane.report(error));
     }
 }
 

@@ -64,7 +64,7 @@ const PIXEL_STORE: [(u32, u32, i32); 5] = [
 /// Level 0 of a 2-D OpenGL texture, as `[height, width, channels]`. Made by [`Gl::texture`].
 ///
 /// Row 0 is at the texture's coordinate 0, which OpenGL draws at the bottom.
-pub struct Texture<T> {
+pub struct Texture<T: Real> {
     context: Rc<Context>,
     name: u32,
     layout: u32,
@@ -159,7 +159,7 @@ impl<T: Real> Texture<T> {
 
     /// Calls `copy` with the texture bound, and its buffer as dense pixels.
     fn transfer(&self, target: Target, copy: impl FnOnce(&glow::Context)) -> Result<()> {
-        let gl = self.context.check_current()?;
+        let gl = self.context.settled()?;
         let _bound = [Binding::new(gl, TEXTURE, self.name), Binding::new(gl, target, self.own.name)];
         // SAFETY: the context is current, and each setting is one number.
         let exchange = |(setting, value)| unsafe {

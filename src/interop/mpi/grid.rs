@@ -15,6 +15,8 @@ use crate::layout::Layout;
 
 /// A rank has up to 3ⁿ − 1 neighbours.
 const MAX_AXES: usize = 4;
+/// Each direction of so many exchanges in a row has a tag of its own. MPI promises 32,767 tags.
+const MAX_EXCHANGES: usize = 400;
 
 /// The ranks on a grid of `N` axes, in C order. Made by [`World::grid`].
 ///
@@ -62,7 +64,7 @@ impl World {
 /// A rank that this one touches by a face, an edge or a corner.
 struct Neighbour {
     rank: usize,
-    /// The number of the direction from here to there, and of the opposite one.
+    /// The tags of the messages to it and from it.
     outward: i32,
     inward: i32,
     /// The elements of the field that it is sent, and those that it fills. Both have `shape`.
@@ -97,9 +99,11 @@ impl<'a, const N: usize> Grid<'a, N> {
         std::array::from_fn(|axis| share(whole[axis], coordinates[axis], self.shape[axis]))
     }
 
-    /// The slices are of use only if the field is large enough for its halo.
+    /// The neighbours of the next exchange. Their slices are of use only if the field is large enough for its halo.
     fn neighbours(&self, field: &[usize], width: usize) -> Vec<Neighbour> {
         let (own, directions) = (self.coordinates(self.world.rank()), 3_usize.pow(N as u32));
+        let number = self.world.exchanges.replace((self.world.exchanges.get() + 1) % MAX_EXCHANGES);
+        let tag = |direction: usize| HALO_TAG + (number * 3_usize.pow(MAX_AXES as u32) + direction) as i32;
         let neighbour = |direction: usize| {
             let steps: [isize; N] = std::array::from_fn(|axis| (direction / 3_usize.pow(axis as u32) % 3) as isize - 1);
             let mut rank = 0;
@@ -108,7 +112,7 @@ impl<'a, const N: usize> Grid<'a, N> {
                 (self.is_periodic[axis] || (0..len as isize).contains(&at)).then_some(())?;
                 rank = rank * len + at.rem_euclid(len as isize) as usize;
             }
-            let (outward, inward) = (direction as i32, (directions - 1 - direction) as i32);
+            let (outward, inward) = (tag(direction), tag(directions - 1 - direction));
             let mut neighbour =
                 Neighbour { rank, outward, inward, edge: Vec::new(), halo: Vec::new(), shape: Vec::new() };
             for (axis, &len) in field.iter().enumerate() {
@@ -139,10 +143,11 @@ impl<'a, const N: usize> Grid<'a, N> {
     /// The field's first `N` axes are the grid's. On each it has `width` elements of halo at both ends, around at least
     /// as many of its own. Corners are exchanged too. A halo with no neighbour behind it is left as it is.
     ///
-    /// Several exchanges may be under way at once. All ranks must start them in one order, and finish them in it.
+    /// Up to 400 exchanges may be under way at once. All ranks must start them in one order.
     pub fn start_exchange<T: Element>(&self, field: &OffloadArray<T>, width: usize) -> Result<Exchange<'a, T>> {
         let (post, shape) = (&self.world.post, field.shape());
         let neighbours = self.neighbours(shape, width);
+        post.make_room();
         let parcel = if shape.len() < N || shape[..N].iter().any(|&len| len / 3 < width) {
             let reason = format!("its first {N} axes must each be at least three times the halo's width, {width}");
             Err(Error::shape("exchange the halo of", shape, reason))
@@ -158,7 +163,7 @@ impl<'a, const N: usize> Grid<'a, N> {
                 end += neighbour.len() * size_of::<T>();
                 (parcel, start..end)
             });
-            post.send((neighbour.rank, HALO_TAG + neighbour.outward), &describe::<T>(&neighbour.shape), contents);
+            post.send((neighbour.rank, neighbour.outward), &describe::<T>(&neighbour.shape), contents);
         }
         let exchange = Exchange { world: self.world, shape: shape.to_vec(), neighbours, element: PhantomData };
         parcel.map(|_| exchange)
@@ -190,7 +195,7 @@ impl<T: Element> Exchange<'_, T> {
         let (neighbours, mut rest, mut outcome) = (std::mem::take(&mut self.neighbours), parcel.bytes_mut(), Ok(()));
         for neighbour in &neighbours {
             let room = rest.split_off_mut(..neighbour.len() * size_of::<T>()).expect("the parts add up to the whole");
-            let sender = (neighbour.rank, HALO_TAG + neighbour.inward);
+            let sender = (neighbour.rank, neighbour.inward);
             outcome = outcome.and(post.receive(sender, &describe::<T>(&neighbour.shape), Ok(room)));
         }
         let (halo, mut start) = (outcome.and_then(|()| parcel.upload::<T>(&stream, Layout::dense(&[len])))?, 0);
@@ -207,7 +212,7 @@ impl<T> Drop for Exchange<'_, T> {
     fn drop(&mut self) {
         // A rank that panics ends the job, and its neighbours may never send.
         for neighbour in self.neighbours.iter().filter(|_| !std::thread::panicking()) {
-            let _ = self.world.post.receive((neighbour.rank, HALO_TAG + neighbour.inward), "nothing", Ok(&mut []));
+            let _ = self.world.post.receive((neighbour.rank, neighbour.inward), "nothing", Ok(&mut []));
         }
     }
 }

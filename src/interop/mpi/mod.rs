@@ -20,6 +20,7 @@ mod grid;
 mod post;
 mod reduce;
 
+use std::cell::Cell;
 use std::fmt;
 use std::mem::ManuallyDrop;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -39,6 +40,8 @@ use crate::stream::{Device, Stream};
 pub struct World {
     post: Post,
     node_rank: usize,
+    /// The halo exchanges that it has started.
+    exchanges: Cell<usize>,
 }
 
 /// Runs this rank's part of a job. Every rank must call it.
@@ -71,7 +74,7 @@ pub fn run<R, E: From<Error>>(program: impl FnOnce(&World) -> Result<R, E>) -> R
     }
     let ranks = SimpleCommunicator::world().duplicate();
     let node_rank = ranks.split_shared(0).rank() as usize;
-    let world = ManuallyDrop::new(World { post: Post::new(ranks), node_rank });
+    let world = ManuallyDrop::new(World { post: Post::new(ranks), node_rank, exchanges: Cell::new(0) });
     let result = program(&world)?;
     world.agree("the end of `run`", Ok(()))?;
     world.post.close()?;
@@ -125,6 +128,7 @@ impl World {
     /// If the array has failed, both this call and the receiver's return that.
     pub fn send<T: Element>(&self, array: &OffloadArray<T>, to: usize) -> Result<()> {
         self.check_rank("send", to)?;
+        self.post.make_room();
         let parcel = self.post.download(array);
         self.post.send((to, USER_TAG), &describe::<T>(array.shape()), parcel.as_ref().map(|own| (own, 0..own.len())));
         parcel.map(drop)

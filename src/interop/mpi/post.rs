@@ -2,7 +2,6 @@
 //! Invariant: a receiver takes all of a message, even one that it refuses, so the next one is read from its start.
 
 use std::cell::{Cell, RefCell};
-use std::collections::VecDeque;
 use std::ops::Range;
 use std::rc::Rc;
 
@@ -20,14 +19,16 @@ use crate::stream::Stream;
 
 pub(super) const USER_TAG: i32 = 0;
 pub(super) const COLLECTIVE_TAG: i32 = 1;
-/// A halo's pieces have this tag plus the number of their direction.
+/// Halos have the tags from this one on.
 pub(super) const HALO_TAG: i32 = 2;
 
 /// MPI counts in 32 bits, so more bytes travel in several pieces.
 pub(super) const PIECE: usize = 1 << 26;
-/// A sender waits while more than this has not been received, beyond the message at hand.
-const MAX_UNRECEIVED_BYTES: usize = 1 << 30;
-const MAX_UNRECEIVED: usize = 1 << 14;
+/// A call that sends first waits while MPI has not yet taken more than this.
+const MAX_UNSENT_BYTES: usize = 1 << 30;
+const MAX_UNSENT: usize = 1 << 14;
+/// So many messages cost little to test at every call.
+const SHORT_OUTBOX: usize = 64;
 /// Pinning is slow, so this many idle blocks are kept.
 const SPARE_BLOCKS: usize = 8;
 const SMALLEST_BLOCK: usize = 4096;
@@ -90,16 +91,18 @@ pub(super) struct Post {
     pub ranks: SimpleCommunicator,
     /// From the least recently used on.
     blocks: RefCell<Vec<Rc<Block>>>,
-    outbox: RefCell<VecDeque<Outgoing>>,
+    outbox: RefCell<Vec<Outgoing>>,
     outbox_bytes: Cell<usize>,
+    /// The messages that the last sweep left. A long outbox is swept again when it has grown by a quarter.
+    swept_len: Cell<usize>,
     /// The messages that this rank has sent, less those that it has received.
     balance: Cell<i64>,
 }
 
 impl Post {
     pub fn new(ranks: SimpleCommunicator) -> Self {
-        let (blocks, outbox) = Default::default();
-        Self { ranks, blocks, outbox, outbox_bytes: Cell::new(0), balance: Cell::new(0) }
+        let (blocks, outbox, outbox_bytes, swept_len, balance) = Default::default();
+        Self { ranks, blocks, outbox, outbox_bytes, swept_len, balance }
     }
 
     pub fn process(&self, rank: usize) -> Process<'_> {
@@ -111,7 +114,9 @@ impl Post {
         let (engine, len) = (stream.lane.engine(), checked_len("stage", shape, T::DTYPE)? * size_of::<T>());
         // Sizes that differ by little share their blocks.
         let bytes = len.max(SMALLEST_BLOCK).next_multiple_of(1 << (len.max(SMALLEST_BLOCK).ilog2() - 3));
-        self.tidy();
+        if !(SHORT_OUTBOX..self.swept_len.get() * 5 / 4).contains(&self.outbox.borrow().len()) {
+            self.sweep();
+        }
         let (mut blocks, is_idle) = (self.blocks.borrow_mut(), |block: &Rc<Block>| Rc::strong_count(block) == 1);
         let fits = |block: &Rc<Block>| is_idle(block) && std::ptr::eq(block.engine, engine) && block.bytes == bytes;
         let block = match blocks.iter().rposition(fits) {
@@ -137,18 +142,19 @@ impl Post {
         unsafe { array.handle.read(parcel.bytes_mut().as_mut_ptr()) }.map(|()| parcel)
     }
 
-    /// Forgets the oldest messages that have gone, and waits for them if too many have not.
-    fn tidy(&self) {
+    /// Forgets the messages that have gone.
+    fn sweep(&self) {
         let mut outbox = self.outbox.borrow_mut();
-        loop {
-            let waiting = self.outbox_bytes.get() - outbox.back().map_or(0, |latest| latest.bytes);
-            let is_full = waiting > MAX_UNRECEIVED_BYTES || outbox.len() > MAX_UNRECEIVED;
-            if !outbox.front_mut().is_some_and(|oldest| is_full || oldest.has_gone()) {
-                return;
-            }
-            let oldest = outbox.pop_front().expect("it has a front");
-            self.outbox_bytes.set(self.outbox_bytes.get() - oldest.bytes);
-            oldest.wait();
+        outbox.retain_mut(|message| !message.has_gone());
+        self.outbox_bytes.set(outbox.iter().map(|message| message.bytes).sum());
+        self.swept_len.set(outbox.len());
+    }
+
+    /// Waits while too many messages have not gone.
+    pub fn make_room(&self) {
+        while self.outbox_bytes.get() > MAX_UNSENT_BYTES || self.outbox.borrow().len() > MAX_UNSENT {
+            self.sweep();
+            std::thread::yield_now();
         }
     }
 
@@ -166,7 +172,7 @@ impl Post {
         };
         let (requests, bytes) =
             ([label.as_bytes()].into_iter().chain(bytes.chunks(PIECE)).map(start).collect(), bytes.len());
-        self.outbox.borrow_mut().push_back(Outgoing { requests, bytes, _contents: (label, parcel) });
+        self.outbox.borrow_mut().push(Outgoing { requests, bytes, _contents: (label, parcel) });
         self.outbox_bytes.set(self.outbox_bytes.get() + bytes);
         self.balance.set(self.balance.get() + 1);
     }
