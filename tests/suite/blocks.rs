@@ -7,7 +7,7 @@ use offload_array::Float;
 use offload_array::prelude::*;
 
 use crate::process::{is_child, rerun};
-use crate::samples::{Random, Sample, assert_same, fractions};
+use crate::samples::{Random, Sample, assert_holds, assert_same, counts, fractions, upload};
 use crate::support::{Outcome, cases, cpu_alone, each_device};
 
 type Pair<T> = (OffloadArray<T>, ArrayD<T>);
@@ -80,6 +80,22 @@ fn outputs_larger_than_the_cache_hold_every_element() {
             assert_same(&column, &host.slice(s![.., ..1]).broadcast(shape).ok_or("no broadcast")?);
             b.fill(2.5);
             assert_same(&b, &Array2::from_elem(shape, 2.5));
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn long_rows_are_folded_in_bundles_of_any_count() {
+    cpu_alone(|stream| {
+        for shape in [[2, 4096], [6, 2064], [71, 4099], [300, 9008]] {
+            let host = counts(&shape, 3);
+            let a = upload::<i64>(stream, &host)?;
+            assert_holds(&a.sum_axis(Axis(0)), &host.sum_axis(Axis(0)));
+            assert_holds(
+                &upload::<f32>(stream, &host)?.max_axis(Axis(0)),
+                &host.fold_axis(Axis(0), i64::MIN, |a, b| *a.max(b)),
+            );
         }
         Ok(())
     });

@@ -51,6 +51,7 @@ fn arithmetic(kernel: &Kernel, value: Value) -> Option<(Op, Value, Value)> {
 
 impl Chain {
     /// The longest chain that ends in `last`, through values that need no register of their own.
+    /// One operation is no chain: its own routine has less to set up.
     pub fn ending_in(kernel: &Kernel, last: Value, is_transient: impl Fn(Value) -> bool) -> Option<Self> {
         let inner = |value: Value| arithmetic(kernel, value).filter(|_| is_transient(value));
         let factors = |value: Value| inner(value).filter(|own| own.0 == Op::Mul).map(|(_, x, y)| [Some(x), Some(y)]);
@@ -74,6 +75,7 @@ impl Chain {
             links.push(link);
             match inner(first).filter(|_| links.len() < MAX_LINKS && link.1[0] != Some(first)) {
                 Some(earlier) => operation = earlier,
+                None if links.len() == 1 && link.1[1].is_none() => return None,
                 None => {
                     links.reverse();
                     let operands = links.iter().flat_map(|link| link.1).flatten().chain([first]).collect();

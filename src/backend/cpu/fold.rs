@@ -3,6 +3,7 @@
 use std::any::Any;
 
 use num_complex::{Complex32, Complex64};
+use smallvec::SmallVec;
 
 use super::routines::{Source, with_bits, with_real};
 use super::simd::{prefetch, vectorised};
@@ -13,6 +14,9 @@ use crate::ir::Reducer;
 const STRIPES: usize = 32;
 /// Blocks that are folded one after another before their result enters the counter.
 const RUN: usize = 16;
+
+/// Rows that stay where they are join the result so many at a time, which spares loading and storing that.
+const BUNDLE: usize = 4;
 
 /// How many bytes ahead a row is asked for. The hardware does not look beyond a page.
 const AHEAD: usize = 4096;
@@ -29,8 +33,9 @@ pub(super) enum Along {
 /// Folds blocks into one row of outputs.
 pub(super) trait Folder: Any + Send {
     /// # Safety
-    /// Both sources must hold the block, with `i64` positions if the reducer locates.
-    unsafe fn add(&mut self, values: Source, positions: Source, block: Along);
+    /// Both sources must hold the block, with `i64` positions if the reducer locates. With `is_lasting`, the values
+    /// must stay as they are until the folder is sealed or finished.
+    unsafe fn add(&mut self, values: Source, positions: Source, block: Along, is_lasting: bool);
     /// Folds what it has seen into one row, and lets go of all else.
     fn seal(&mut self);
     /// Takes in the blocks that a sealed folder of the same kind has seen, as if they came next.
@@ -95,6 +100,8 @@ struct Tree<P, F> {
     run: usize,
     /// Entry k is empty, or the fold of 2^k runs.
     counter: Vec<Vec<P>>,
+    /// The address and the length of each row that waits for a full bundle.
+    waiting: SmallVec<[(usize, usize); BUNDLE]>,
     input: Vec<P>,
     work: Vec<P>,
 }
@@ -106,21 +113,26 @@ fn fold_into<P: Copy>(target: &mut [P], other: &[P], fold: impl Fn(P, P) -> P) {
     }
 }
 
-/// The same for an operand that may come from memory. No store straddles two cache lines.
+/// The same for `N` operands, folded in pairs, that may come from memory. No store straddles two cache lines.
 #[inline(always)]
-fn fold_stream<P: Copy>(target: &mut [P], other: &[P], fold: impl Fn(P, P) -> P + Copy) {
+fn fold_streams<P: Copy, const N: usize>(target: &mut [P], rows: [&[P]; N], fold: impl Fn(P, P) -> P + Copy) {
     let head = target.as_ptr().align_offset(64).min(target.len());
-    let ((target_head, target), (other_head, other)) = (target.split_at_mut(head), other.split_at(head));
-    let ((targets, target_rest), (others, other_rest)) =
-        (target.as_chunks_mut::<STRIPES>(), other.as_chunks::<STRIPES>());
-    fold_into(target_head, other_head, fold);
-    for (target, other) in targets.iter_mut().zip(others) {
-        prefetch_beyond(other);
-        let mut folded = *target;
-        fold_into(&mut folded, other, fold);
-        *target = folded;
+    let tail = target.len() - (target.len() - head) % STRIPES;
+    for at in (0..head).chain(tail..target.len()) {
+        let mut column = rows.map(|row| row[at]);
+        halve(&mut column, 1, fold);
+        target[at] = fold(target[at], column[0]);
     }
-    fold_into(target_rest, other_rest, fold);
+    for (group, target) in target[head..].as_chunks_mut::<STRIPES>().0.iter_mut().enumerate() {
+        let mut groups = [*target; N];
+        for (own, row) in groups.iter_mut().zip(rows) {
+            let stripes = row[head + group * STRIPES..].first_chunk().expect("the rows are as long as the target");
+            prefetch_beyond(stripes);
+            *own = *stripes;
+        }
+        halve(groups.as_flattened_mut(), STRIPES, fold);
+        fold_into(target, &groups[0], fold);
+    }
 }
 
 #[inline(always)]
@@ -170,8 +182,39 @@ impl<P: Partial, F: Fn(P, P) -> P + Copy> Tree<P, F> {
         self.counter.push(std::mem::take(&mut self.current));
     }
 
+    /// Folds the rows that wait into `current`.
+    fn take_waiting(&mut self) {
+        if self.waiting.is_empty() {
+            return;
+        }
+        // SAFETY: the caller of `add` has vouched that they last.
+        let row = |(start, len): (usize, usize)| unsafe { std::slice::from_raw_parts(start as *const P, len) };
+        let (rows, fold, current) = (std::mem::take(&mut self.waiting), self.fold, &mut self.current);
+        match <[_; BUNDLE]>::try_from(&rows[..]) {
+            Ok(bundle) => vectorised(
+                #[inline(always)]
+                || fold_streams(current, bundle.map(row), fold),
+            ),
+            Err(_) => rows.into_iter().for_each(|own| {
+                vectorised(
+                    #[inline(always)]
+                    || fold_into(current, row(own), fold),
+                )
+            }),
+        }
+    }
+
+    /// Counts one more addition to `current`.
+    fn advance(&mut self) {
+        self.run += 1;
+        if self.run == RUN {
+            self.carry();
+        }
+    }
+
     /// Moves everything into `current`.
     fn collapse(&mut self) {
+        self.take_waiting();
         for level in self.counter.iter_mut().filter(|level| !level.is_empty()) {
             if self.current.is_empty() {
                 self.current.extend(&*level)
@@ -184,10 +227,19 @@ impl<P: Partial, F: Fn(P, P) -> P + Copy> Tree<P, F> {
 }
 
 impl<P: Partial, F: Fn(P, P) -> P + Copy + Send + 'static> Folder for Tree<P, F> {
-    unsafe fn add(&mut self, values: Source, positions: Source, block: Along) {
+    unsafe fn add(&mut self, values: Source, positions: Source, block: Along, is_lasting: bool) {
         let (Along::Rows { rows, columns } | Along::Columns { rows, columns }) = block;
         // SAFETY: the caller vouches for the sources.
         let input = unsafe { P::view(values, positions, rows * columns, &mut self.input) };
+        let is_borrowed = input.as_ptr().cast() == values.start;
+        if is_lasting && is_borrowed && matches!(block, Along::Columns { rows: 1, .. }) && !self.current.is_empty() {
+            self.waiting.push((values.start as usize, columns));
+            if self.waiting.len() == BUNDLE {
+                self.take_waiting();
+                self.advance();
+            }
+            return;
+        }
         let (fold, work, current) = (self.fold, &mut self.work, &mut self.current);
         vectorised(
             #[inline(always)]
@@ -207,13 +259,15 @@ impl<P: Partial, F: Fn(P, P) -> P + Copy + Send + 'static> Folder for Tree<P, F>
                         &work[..]
                     }
                 };
-                if current.is_empty() { current.extend_from_slice(folded) } else { fold_stream(current, folded, fold) }
+                if current.is_empty() {
+                    current.extend_from_slice(folded)
+                } else {
+                    fold_streams(current, [folded], fold)
+                }
             },
         );
-        self.run += 1;
-        if self.run == RUN {
-            self.carry();
-        }
+        self.take_waiting();
+        self.advance();
     }
 
     fn seal(&mut self) {
@@ -238,7 +292,15 @@ impl<P: Partial, F: Fn(P, P) -> P + Copy + Send + 'static> Folder for Tree<P, F>
 }
 
 fn tree<P: Partial>(fold: impl Fn(P, P) -> P + Copy + Send + 'static) -> Box<dyn Folder> {
-    Box::new(Tree { fold, current: Vec::new(), run: 0, counter: Vec::new(), input: Vec::new(), work: Vec::new() })
+    Box::new(Tree {
+        fold,
+        current: Vec::new(),
+        run: 0,
+        counter: Vec::new(),
+        waiting: SmallVec::new(),
+        input: Vec::new(),
+        work: Vec::new(),
+    })
 }
 
 fn plain<T: Copy + Send + 'static>(fold: impl Fn(T, T) -> T + Copy + Send + 'static) -> Box<dyn Folder> {

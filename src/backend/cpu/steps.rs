@@ -10,7 +10,7 @@ use super::memory::{stream, stream_copies};
 use super::program::{Action, Pass, Step};
 use super::routines::{GROUP, Source, splat, with_bits};
 use super::simd::prefetch;
-use crate::ir::{Expr, Fault, Guard, header};
+use crate::ir::{Expr, Fault, Guard, Value, header};
 
 const UNIFORM: Walk = Walk { first: 0, row: 0, column: 0 };
 
@@ -53,8 +53,9 @@ impl Evaluator<'_> {
         for &reduction in &pass.folds {
             let operands = self.program.kernel.insts[self.program.reductions[reduction]].expr.operands();
             let [values, positions] = [0, operands.len() - 1].map(|k| self.sources[operands[k]]);
-            // SAFETY: both were just computed for this block.
-            unsafe { self.folders[reduction].add(values, positions, self.blocks.reduction().0) };
+            let is_lasting = self.is_in_an_input(operands[0]);
+            // SAFETY: both were just computed for this block, and nothing writes an input during the launch.
+            unsafe { self.folders[reduction].add(values, positions, self.blocks.reduction().0, is_lasting) };
         }
         pass.stores.iter().for_each(|store| self.store(store.access, self.sources[store.value]));
     }
@@ -71,6 +72,14 @@ impl Evaluator<'_> {
         let result = Source { start: output, mask };
         step.target.filter(|_| direct.is_none()).inspect(|&access| self.store(access, result));
         result
+    }
+
+    /// Whether a value lies in a buffer that the kernel does not write.
+    fn is_in_an_input(&self, value: Value) -> bool {
+        let kernel = &self.program.kernel;
+        let Expr::Load(access) = kernel.insts[value].expr else { return false };
+        kernel.accesses[access].buffer.is_some_and(|buffer| !kernel.buffers[buffer].written)
+            && self.sources[value].start == self.place(access, self.blocks.walk(access).first)
     }
 
     fn size(&self, access: usize) -> usize {
