@@ -239,15 +239,13 @@ fn main() {
             assert!(has_passed, "{ranks} ranks on {device}:\n{log}");
             println!("{} checks passed with {ranks} ranks on {device}", CHECKS.len());
         }
-        // PoCL can pose as several devices.
-        if Device::open(device).unwrap().name().starts_with("pthread") {
-            let (_, log) = job("devices", 3, &[("OFFLOAD_DEVICE", "opencl"), ("POCL_DEVICES", "pthread pthread")]);
-            assert!(
-                ["0 has opencl:0", "1 has opencl:1", "2 has opencl:0"].iter().all(|fact| log.contains(fact)),
-                "{log}"
-            );
-        }
     }
+    // PoCL can pose as several devices.
+    if Device::open("opencl").is_ok_and(|device| device.name().starts_with("pthread")) {
+        let (_, log) = job("devices", 3, &[("OFFLOAD_DEVICE", "opencl"), ("POCL_DEVICES", "pthread pthread")]);
+        assert!(["0 has opencl:0", "1 has opencl:1", "2 has opencl:0"].iter().all(|fact| log.contains(fact)), "{log}");
+    }
+
     for (scenario, fact) in
         [("failure", "cannot reshape"), ("early end", "the end of `run`"), ("lost message", "never received")]
     {
