@@ -21,7 +21,7 @@ fn main() -> Result<()> {
             world.barrier()
         };
         for side in [1024, 4096, 8192] {
-            let mut field = stream.random(1).uniform::<f64>([side + 2; 2])?;
+            let mut field = stream.random(1).uniform::<f64>([side + 2; 2], 0.0..1.0)?;
             let mut next = field.to_owned();
             report(&format!("exchange_{side}"), &mut || grid.exchange(&mut field, 1))?;
             report(&format!("stencil_{side}"), &mut || {

@@ -31,7 +31,7 @@ fn step<T: Element>(mut work: impl FnMut() -> Result<OffloadArray<T>> + 'static)
 
 impl Inputs {
     fn floats<T: Float>(&mut self, shape: &[usize]) -> Result<OffloadArray<T>> {
-        stored(self.random.normal(shape)?)
+        stored(self.random.normal(shape, T::zero(), T::one())?)
     }
 
     fn indices(&mut self, bound: usize) -> Result<OffloadArray<i64>> {
@@ -120,7 +120,7 @@ const CASES: &[(&str, Case)] = &[
     ("copy", |inputs| inputs.on(&[inputs.n], |a| Ok(a.to_owned()))),
     ("normal", |inputs| {
         let (mut random, n) = (inputs.random.clone(), inputs.n);
-        step(move || random.normal::<f32>(n))
+        step(move || random.normal::<f32>(n, 0.0, 1.0))
     }),
 ];
 

@@ -14,7 +14,7 @@ fn main() {
         println!("  compute units: {}", info.compute_units);
         println!("  f64:           {}", if info.has_f64 { "yes" } else { "no" });
         if let (Some(size), Some(extents), Some(bytes)) =
-            (info.max_group_size, info.max_group_extents, info.local_bytes)
+            (info.max_group_size, info.max_group_extents, info.max_local_bytes)
         {
             println!("  a group:       {size} work-items within {extents:?}, and {bytes} bytes of local memory");
         }

@@ -81,7 +81,7 @@ fn grid_in_archive(path: &Path) -> Outcome<Npy> {
     let archive = Npz::open(path)?;
     let (mut grids, mut unreadable) = (Vec::new(), None);
     for name in archive.names() {
-        match archive.array(&name) {
+        match archive.member(name) {
             Ok(array) if array.shape().len() == 2 => grids.push(array),
             Ok(_) => {}
             // It may be a label that we have no use for, so it matters only if no grid turns up.

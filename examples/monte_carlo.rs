@@ -36,11 +36,11 @@ fn estimate(x: OffloadArray<f64>) -> offload_array::Result<(f64, f64)> {
 fn main() -> Result<(), Box<dyn Error>> {
     let device = Device::best()?;
     let (mut random, n) = (device.new_stream()?.random(2024), DATES as f64);
-    let european = estimate(DRIFT + VOLATILITY * random.normal::<f64>(PATHS)?)?;
+    let european = estimate(random.normal(PATHS, DRIFT, VOLATILITY)?)?;
     println!("{PATHS} paths on {device} took {} bytes at most", device.stats().peak_bytes);
 
     // The geometric mean of the prices is the exponential of the mean of their logarithms.
-    let moves = DRIFT / n + VOLATILITY / n.sqrt() * random.normal::<f64>([PATHS / DATES, DATES])?;
+    let moves = random.normal([PATHS / DATES, DATES], DRIFT / n, VOLATILITY / n.sqrt())?;
     let asian = estimate(moves.cumsum(Axis(1)).mean_axis(Axis(1)))?;
     let spread = (n + 1.0) * (2.0 * n + 1.0) / (6.0 * n * n);
     let exact = [

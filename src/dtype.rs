@@ -94,7 +94,7 @@ impl fmt::Display for DType {
 
 /// One element of any type: its bytes, padded with zeros.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Scalar {
+pub(crate) struct Scalar {
     pub(crate) dtype: DType,
     bits: [u64; 2],
 }

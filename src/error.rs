@@ -10,7 +10,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a call failed, with the facts of the case.
 ///
-/// It is `Clone`, because one failure is reported by every array that was computed from it.
+/// It is `Clone`, because one failure is reported by every array that was computed from it. Fields such as `operation`
+/// and `reason` are words for people, and may change between releases.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -163,6 +164,7 @@ pub enum Error {
     },
     /// A kernel written in Rust waited for its own device, which would never end.
     #[error("a Rust kernel cannot wait for the CPU device that runs it")]
+    #[non_exhaustive]
     Reentrant,
     /// Another rank of an MPI job has failed, or makes another call than this one, or sends another type or shape.
     #[error("rank {rank} {reason}")]

@@ -22,7 +22,9 @@
 //! - **Wrong shapes panic** at your line, as in ndarray. Failures of the device, such as running out of memory, are
 //!   returned by the read of every array that depends on them.
 
-#![warn(missing_docs, clippy::undocumented_unsafe_blocks)]
+#![warn(missing_docs, missing_debug_implementations, unnameable_types, clippy::undocumented_unsafe_blocks)]
+#![allow(private_bounds, reason = "a private supertrait seals a trait, and its items cannot be called through a bound")]
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
 #[cfg(target_endian = "big")]
 compile_error!("offload-array needs a little-endian host");
@@ -33,7 +35,10 @@ mod backend;
 mod codegen;
 mod dtype;
 mod error;
+#[cfg(test)]
+mod fault_tests;
 mod fusion;
+mod host;
 mod interop;
 mod ir;
 mod kernel;
@@ -58,11 +63,11 @@ pub use interop::gl;
 #[cfg(feature = "mpi")]
 pub use interop::mpi;
 #[cfg(feature = "npy")]
-pub use interop::numpy::{Npy, Npz};
+pub use interop::numpy::{Npy, Npz, NpzWriter};
 pub use kernel::portable;
 pub use kernel::{
-    Args, Argument, Arguments, Kernel, KernelLimits, Launch, LaunchSizes, Library, Local, NativeHandles, Null,
-    Parameter, Parameters, RawBuffer, Source,
+    Argument, Arguments, Kernel, KernelLimits, Launch, LaunchSizes, Library, LocalBytes, NativeHandles, Null,
+    RawBuffer, RustArgs, RustParameter, RustParameters, Source,
 };
 pub use ndarray::{self, Axis, NewAxis, s};
 pub use num_complex::{self, Complex, Complex32, Complex64};

@@ -125,6 +125,7 @@ fn stream() -> Result<Stream> {
         max_items: 1024,
         local_bytes: 227 << 10,
         parameter_bytes: 4096,
+        stack_bytes: None,
         ..Device::cpu().engine.runtime.specs.clone()
     };
     Device { engine: Engine::leak(Box::new(Compiler(specs))) }.new_stream()

@@ -51,7 +51,7 @@ fn run(folder: &Path) -> Outcome<()> {
     let arguments = (&device_a, &device_b, &mut bound_c, m as i64, n as i64, k as i64, alpha, beta);
     // SAFETY: the arguments have the kernel's types, and each matrix has the shape that the three sizes imply.
     unsafe { stream.invoke(&dgemm, Launch::global([n, m]).local([TILE, TILE]), arguments)? };
-    let time = stream.record()?.elapsed_since(&start)?;
+    let time = stream.record()?.duration_since(&start)?;
     bound_c.update_host()?;
 
     if c != expected {

@@ -27,15 +27,15 @@ pub struct Fountain {
 impl Fountain {
     pub fn new(stream: &Stream, count: usize) -> Result<Self> {
         let mut random = stream.random(1);
-        let (angle, spread) = (TAU * random.uniform::<f32>(count)?, 0.25 + 0.06 * random.normal::<f32>(count)?);
-        let upwards = 2.2 + 0.12 * random.normal::<f32>(count)?;
+        let (angle, spread) = (random.uniform(count, 0.0..TAU)?, random.normal(count, 0.25_f32, 0.06)?);
+        let upwards = random.normal(count, 2.2_f32, 0.12)?;
         let launch_velocity = stack(Axis(1), &[&spread * angle.cos(), upwards, &spread * angle.sin()])?.contiguous();
         launch_velocity.eval()?;
         Ok(Self {
             position: stream.zeros([count, 3])?,
             velocity: launch_velocity.clone(),
             launch_velocity,
-            age: -LIFETIME * random.uniform::<f32>([count, 1])?,
+            age: random.uniform([count, 1], -LIFETIME..0.0)?,
             pull: stream.array(&[0.0, -GRAVITY * TIME_STEP, 0.0])?,
             palette: [stream.array(&[0.15, 0.45, 1.0])?, stream.array(&[0.85, 0.1, -0.9])?],
         })

@@ -1,6 +1,9 @@
-//! Array methods that are written once for all devices, in portable kernels and in other array methods.
+//! Array methods that are written once for all devices, in routines, portable kernels and other array methods.
 
 mod factor;
+mod fourier;
+mod order;
+mod product;
 mod scatter;
 mod search;
 mod solve;

@@ -1,10 +1,9 @@
 //! Linear systems. Each call waits to learn whether its matrix was fit.
 
 use ndarray::Axis;
-use num_traits::{NumCast, Zero};
+use num_traits::Zero;
 
-use crate::array::{Inexact, OffloadArray, Operand};
-use crate::dtype::DType;
+use crate::array::{Float, Inexact, OffloadArray, Operand};
 use crate::error::{Error, Result};
 
 /// The half of a matrix that [`OffloadArray::solve_triangular`] reads, with the diagonal.
@@ -76,8 +75,7 @@ impl<T: Inexact> OffloadArray<T> {
 
     /// The relative rounding error that is to be expected of a pivot's terms.
     fn noise(&self) -> T::Magnitude {
-        let epsilon = if T::DTYPE.real() == DType::F32 { f32::EPSILON.into() } else { f64::EPSILON };
-        NumCast::from(epsilon * (self.shape()[0] as f64).sqrt()).expect("a float holds any number")
+        <T::Part as num_traits::Float>::epsilon() * T::Part::of((self.shape()[0] as f64).sqrt())
     }
 
     /// An upper triangle, with both axes reversed, is a lower one.

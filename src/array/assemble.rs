@@ -2,10 +2,9 @@
 
 use ndarray::{Axis, SliceInfoElem};
 
-use super::{Element, OffloadArray, Operand, zeroed};
+use super::{Element, OffloadArray, zeroed};
 use crate::error::{Error, OrPanic, Result};
-use crate::ir::Op;
-use crate::layout::{check_axis, check_broadcast, checked_len};
+use crate::layout::{check_axis, checked_len};
 
 /// What [`OffloadArray::pad`] puts beyond the ends of `a b c`.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -91,6 +90,9 @@ impl<T: Element> OffloadArray<T> {
         check_axis("roll", self.shape(), axis.0).or_panic();
         let len = self.shape()[axis.0];
         let cut = len - shift.rem_euclid(len.max(1) as isize) as usize;
+        if cut == len {
+            return self.clone();
+        }
         concatenate(axis, &[self.span(axis.0, cut, len), self.span(axis.0, 0, cut)]).or_panic()
     }
 
@@ -170,22 +172,25 @@ impl<T: Element> OffloadArray<T> {
     }
 
     /// The lower triangle of the last two axes: zeros above the `k`-th diagonal, which is above the main one for `k > 0`.
-    /// With fewer axes it is a copy.
+    #[track_caller]
     pub fn tril(&self, k: isize) -> Self {
         self.triangle(|distances| distances.less_equal(k as i64))
     }
 
-    /// The upper triangle of the last two axes: zeros below the `k`-th diagonal. With fewer axes it is a copy.
+    /// The upper triangle of the last two axes: zeros below the `k`-th diagonal.
+    #[track_caller]
     pub fn triu(&self, k: isize) -> Self {
         self.triangle(|distances| distances.greater_equal(k as i64))
     }
 
+    #[track_caller]
     fn triangle(&self, is_kept: impl Fn(OffloadArray<i64>) -> OffloadArray<bool>) -> Self {
         match *self.shape() {
             [.., rows, columns] if !self.is_empty() => {
                 is_kept(self.distances(rows, columns)).if_else(self, zeroed::<T>())
             }
-            _ => self.clone(),
+            [.., _, _] => self.clone(),
+            _ => panic!("{}", Error::shape("take a triangle of", self.shape(), "it must have two axes or more")),
         }
     }
 
@@ -194,18 +199,5 @@ impl<T: Element> OffloadArray<T> {
     fn distances(&self, rows: usize, columns: usize) -> OffloadArray<i64> {
         let indices = |len| OffloadArray::<i64>::new(self.handle.lane().indices(len).or_panic());
         indices(columns) - indices(rows).insert_axis(Axis(1))
-    }
-
-    /// Overwrites the elements where `mask` is true with those of `source`. Both broadcast to this array's shape.
-    #[track_caller]
-    pub fn assign_where(&mut self, mask: impl Operand<bool>, source: impl Operand<T>) {
-        let (lane, name) = (self.handle.lane(), "assign");
-        let inputs = [mask.to_input(lane).or_panic(), source.to_input(lane).or_panic(), self.input()];
-        for input in &inputs {
-            check_broadcast(name, self.shape(), input.shape()).or_panic();
-        }
-        let chosen = self.apply(name, Op::Select, &inputs).or_panic();
-        drop(inputs);
-        *self = chosen;
     }
 }

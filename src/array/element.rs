@@ -11,9 +11,9 @@ use crate::dtype::{DType, Scalar};
 
 mod sealed {
     /// Implemented only for types without padding, for which all-zero bytes are a value.
-    pub trait Plain {}
+    pub(crate) trait Plain {}
 
-    pub trait Part {
+    pub(crate) trait Paired {
         const COMPLEX: crate::DType;
     }
 }
@@ -51,7 +51,10 @@ pub trait Integer: Real + Bits + PrimInt {}
 pub trait Bits: Element {}
 
 /// A floating-point or complex number.
-pub trait Inexact: Number + Neg<Output = Self> {}
+pub trait Inexact: Number<Magnitude = <Self as Inexact>::Part> + Neg<Output = Self> {
+    /// The same type as its [`Magnitude`](Number::Magnitude), which is thus known to be a float.
+    type Part: Float;
+}
 
 /// `f32` or `f64`.
 ///
@@ -62,7 +65,7 @@ pub trait Inexact: Number + Neg<Output = Self> {}
 ///     T::one() / ((T::of(-0.5) * x).exp() + T::one())
 /// }
 /// ```
-pub trait Float: Real + Inexact + num_traits::Float + FloatConst + sealed::Part {
+pub trait Float: Real + Inexact<Part = Self> + num_traits::Float + FloatConst + sealed::Paired {
     /// The nearest value of this type.
     fn of(value: f64) -> Self;
 }
@@ -81,6 +84,11 @@ macro_rules! elements {
             type Magnitude = Self;
         }
     };
+    (@one $type:ty, Inexact) => {
+        impl Inexact for $type {
+            type Part = Self;
+        }
+    };
     (@one $type:ty, $trait:ident) => { impl $trait for $type {} };
 }
 elements!([Bits]: bool => Bool);
@@ -88,11 +96,11 @@ elements!([Number, Real, Integer, Bits]: i8 => I8, i16 => I16, i32 => I32, i64 =
 elements!([Number, Real, Integer, Bits]: u8 => U8, u16 => U16, u32 => U32, u64 => U64);
 elements!([Number, Real, Inexact]: f32 => F32, f64 => F64);
 
-impl sealed::Part for f32 {
+impl sealed::Paired for f32 {
     const COMPLEX: DType = DType::Complex32;
 }
 
-impl sealed::Part for f64 {
+impl sealed::Paired for f64 {
     const COMPLEX: DType = DType::Complex64;
 }
 
@@ -118,7 +126,9 @@ impl<F: Float> Number for Complex<F> {
     type Magnitude = F;
 }
 
-impl<F: Float> Inexact for Complex<F> {}
+impl<F: Float> Inexact for Complex<F> {
+    type Part = F;
+}
 
 pub(crate) fn as_bytes<T: Element>(elements: &[T]) -> &[u8] {
     // SAFETY: no element type has padding.

@@ -12,13 +12,13 @@ use crate::layout::{Layout, Shape, Strides, c_order, checked_len};
 use crate::runtime::fresh_host_memory;
 
 pub(crate) mod sealed {
-    pub trait Read<T> {
+    pub(crate) trait Read<T> {
         /// Whether it is a plain run of elements, which takes an array of any shape in C order.
         const FLAT: bool;
         fn elements(&self) -> ndarray::ArrayViewD<'_, T>;
     }
 
-    pub trait Write<T> {
+    pub(crate) trait Write<T> {
         fn elements_mut(&mut self) -> ndarray::ArrayViewMutD<'_, T>;
     }
 }

@@ -4,15 +4,12 @@ mod assemble;
 mod complex;
 mod create;
 mod element;
-mod fourier;
 mod host;
 mod maths;
 mod mirror;
 mod operand;
 mod operators;
-mod order;
 mod pinned;
-mod product;
 mod random;
 mod reduce;
 mod select;
@@ -152,7 +149,12 @@ impl<T: Element> OffloadArray<T> {
         if U::DTYPE == T::DTYPE { OffloadArray::new(self.handle.clone()) } else { self.unary("cast", Op::Cast) }
     }
 
-    fn apply<U: Element>(&self, name: &'static str, op: Op, inputs: &[Input<'_>]) -> Result<OffloadArray<U>> {
+    pub(crate) fn apply<U: Element>(
+        &self,
+        name: &'static str,
+        op: Op,
+        inputs: &[Input<'_>],
+    ) -> Result<OffloadArray<U>> {
         self.handle.lane().map(name, op, inputs, U::DTYPE).map(OffloadArray::new)
     }
 
@@ -184,7 +186,7 @@ impl<T: Element> OffloadArray<T> {
         self.combined(name, op, right.to_input(self.handle.lane())?)
     }
 
-    fn combined<U: Element>(&self, name: &'static str, op: Op, right: Input<'_>) -> Result<OffloadArray<U>> {
+    pub(crate) fn combined<U: Element>(&self, name: &'static str, op: Op, right: Input<'_>) -> Result<OffloadArray<U>> {
         match right {
             Input::Scalar(exponent) if op == Op::Pow && exponent.parts() == Some([2.0, 0.0]) => {
                 self.apply(name, Op::Mul, &[self.input(), self.input()])

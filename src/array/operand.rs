@@ -13,14 +13,14 @@ use crate::error::{OrPanic, Result};
 use crate::fusion::{Input, Lane};
 
 pub(super) mod sealed {
-    pub trait ToInput<T> {
+    pub(crate) trait ToInput<T> {
         /// Host data is copied to the device of `lane`.
         fn to_input(&self, lane: &super::Lane) -> super::Result<super::Input<'_>>;
     }
 }
 
-/// The other side of an operation on an array of `T`: a scalar `T`, an array of `T` (owned or borrowed), or borrowed
-/// [`HostData`](crate::HostData). Shapes broadcast as in NumPy.
+/// The other side of an operation on an array of `T`: a scalar `T`, an array of `T` (owned or borrowed), borrowed
+/// [`HostData`](crate::HostData), or one of ndarray's arrays. Shapes broadcast as in NumPy.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be an operand of an array of `{T}`",
     note = "element types never mix silently: convert an array with `.cast()`, and borrow host data with `&`"

@@ -34,7 +34,7 @@ macro_rules! array_on_the_left {
 macro_rules! operators {
     ($(
         $sign:literal $name:literal $op:ident, $element:ident $right:ident, $trait:ident $method:ident $try:ident,
-        $assign_trait:ident $assign:ident $try_assign:ident $slice_assign:ident;
+        $assign_trait:ident $assign:ident $try_assign:ident $slice_assign:ident $try_slice_assign:ident;
     )*) => {$(
         array_on_the_left!($trait $method $name $op $element $right);
 
@@ -67,7 +67,12 @@ macro_rules! operators {
             #[doc = concat!("`", $sign, "=` on a slice. The right side may be computed from this array.")]
             #[track_caller]
             pub fn $slice_assign(&mut self, slice: impl IntoSlice, right: impl $right<T>) {
-                self.slice_mut(slice).$try_assign(right).or_panic();
+                self.$try_slice_assign(slice, right).or_panic();
+            }
+
+            #[doc = concat!("`", $sign, "=` on a slice, with an error in place of a panic.")]
+            pub fn $try_slice_assign(&mut self, slice: impl IntoSlice, right: impl $right<T>) -> Result<()> {
+                self.try_slice_mut(slice)?.$try_assign(right)
             }
         }
 
@@ -87,22 +92,23 @@ macro_rules! operators {
     )*};
 }
 operators! {
-    "+" "add" Add, Number Operand, Add add try_add, AddAssign add_assign try_add_assign slice_add_assign;
-    "-" "subtract" Sub, Number Operand, Sub sub try_sub, SubAssign sub_assign try_sub_assign slice_sub_assign;
-    "*" "multiply" Mul, Number Factor, Mul mul try_mul, MulAssign mul_assign try_mul_assign slice_mul_assign;
-    "/" "divide" Div, Number Factor, Div div try_div, DivAssign div_assign try_div_assign slice_div_assign;
+    "+" "add" Add, Number Operand, Add add try_add, AddAssign add_assign try_add_assign slice_add_assign try_slice_add_assign;
+    "-" "subtract" Sub, Number Operand, Sub sub try_sub, SubAssign sub_assign try_sub_assign slice_sub_assign try_slice_sub_assign;
+    "*" "multiply" Mul, Number Factor, Mul mul try_mul, MulAssign mul_assign try_mul_assign slice_mul_assign try_slice_mul_assign;
+    "/" "divide" Div, Number Factor, Div div try_div, DivAssign div_assign try_div_assign slice_div_assign try_slice_div_assign;
     "%" "take the remainder of" Rem, Real Operand, Rem rem try_rem,
-        RemAssign rem_assign try_rem_assign slice_rem_assign;
+        RemAssign rem_assign try_rem_assign slice_rem_assign try_slice_rem_assign;
     "&" "take the `&` of" And, Bits Operand, BitAnd bitand try_bitand,
-        BitAndAssign bitand_assign try_bitand_assign slice_bitand_assign;
+        BitAndAssign bitand_assign try_bitand_assign slice_bitand_assign try_slice_bitand_assign;
     "|" "take the `|` of" Or, Bits Operand, BitOr bitor try_bitor,
-        BitOrAssign bitor_assign try_bitor_assign slice_bitor_assign;
+        BitOrAssign bitor_assign try_bitor_assign slice_bitor_assign try_slice_bitor_assign;
     "^" "take the `^` of" Xor, Bits Operand, BitXor bitxor try_bitxor,
-        BitXorAssign bitxor_assign try_bitxor_assign slice_bitxor_assign;
-    "<<" "shift" Shl, Integer Operand, Shl shl try_shl, ShlAssign shl_assign try_shl_assign slice_shl_assign;
-    ">>" "shift" Shr, Integer Operand, Shr shr try_shr, ShrAssign shr_assign try_shr_assign slice_shr_assign;
+        BitXorAssign bitxor_assign try_bitxor_assign slice_bitxor_assign try_slice_bitxor_assign;
+    "<<" "shift" Shl, Integer Operand, Shl shl try_shl, ShlAssign shl_assign try_shl_assign slice_shl_assign try_slice_shl_assign;
+    ">>" "shift" Shr, Integer Operand, Shr shr try_shr, ShrAssign shr_assign try_shr_assign slice_shr_assign try_slice_shr_assign;
 }
-array_on_the_left!(Pow pow "take the power of" Pow Number Operand);
+// Only for a shared borrow: for an owned array it would hide the method `pow`, and move the array.
+array_on_the_left!(@one [] &OffloadArray<T>, Pow pow "take the power of" Pow Number Operand);
 
 impl<T: Number> OffloadArray<T> {
     /// [`pow`](Self::pow), with an error in place of a panic.

@@ -1,6 +1,6 @@
 //! Random arrays, each element a function of the seed, the number of the draw, and its own number.
 
-use std::ops::{Bound, RangeBounds};
+use std::ops::{Bound, Range, RangeBounds};
 
 use super::shapes::lengths_and_order;
 use super::{Float, Integer, IntoShape, OffloadArray};
@@ -19,7 +19,7 @@ use crate::stream::Stream;
 /// ```
 /// # use offload_array::prelude::*;
 /// let mut random = Device::best()?.new_stream()?.random(42);
-/// let (x, y) = (random.uniform::<f32>(1_000_000)?, random.uniform::<f32>(1_000_000)?);
+/// let (x, y) = (random.uniform::<f32>(1_000_000, 0.0..1.0)?, random.uniform::<f32>(1_000_000, 0.0..1.0)?);
 /// let pi = 4.0 * (&x * &x + &y * &y).less(1.0).cast::<f32>().mean().item()?;
 /// assert!((pi - std::f32::consts::PI).abs() < 0.01);
 /// # Ok::<(), offload_array::Error>(())
@@ -64,17 +64,28 @@ impl Random {
         Ok([Op::PhiloxLow, Op::PhiloxHigh].map(|half| numbers.ternary("draw", half, &draw, &key)))
     }
 
-    /// Uniform from 0 up to but without 1, in steps of 2⁻²⁴ for `f32` and 2⁻⁵³ for `f64`.
-    pub fn uniform<T: Float>(&mut self, shape: impl IntoShape) -> Result<OffloadArray<T>> {
-        self.draw(shape, T::DTYPE).map(|[bits, _]| fraction(&bits))
+    /// Uniform from the start of a range up to but without its end, in 2²⁴ steps for `f32` and 2⁵³ for `f64`.
+    /// A range that is empty, or whose width is not finite, is an error.
+    pub fn uniform<T: Float>(&mut self, shape: impl IntoShape, range: Range<T>) -> Result<OffloadArray<T>> {
+        let (Range { start, end }, width) = (range.clone(), range.end - range.start);
+        if !(width > T::zero() && width.is_finite()) {
+            return Err(Error::argument("draw", format!("the range from {start} to {end} is empty or not finite")));
+        }
+        let [bits, _] = self.draw(shape, T::DTYPE)?;
+        let values = fraction::<T>(&bits) * width + start;
+        // The last steps may round up to the end.
+        Ok(values.less(end).if_else(&values, start))
     }
 
-    /// Normal with mean 0 and standard deviation 1, by the Box–Muller transform.
-    pub fn normal<T: Float>(&mut self, shape: impl IntoShape) -> Result<OffloadArray<T>> {
+    /// Normal with a mean and a standard deviation, by the Box–Muller transform. A negative deviation is an error.
+    pub fn normal<T: Float>(&mut self, shape: impl IntoShape, mean: T, deviation: T) -> Result<OffloadArray<T>> {
+        if deviation < T::zero() {
+            return Err(Error::argument("draw", format!("the standard deviation {deviation} is negative")));
+        }
         let [low, high] = self.draw(shape, T::DTYPE)?;
         // With all 63 bits, and never 0, the tails reach beyond 9.
         let uniform = ((low >> 1) | 1).cast::<i64>().cast::<T>() * T::of(0.5_f64.powi(63));
-        Ok((uniform.ln() * T::of(-2.0)).sqrt() * (fraction::<T>(&high) * T::PI()).cos())
+        Ok((uniform.ln() * T::of(-2.0)).sqrt() * (fraction::<T>(&high) * T::PI()).cos() * deviation + mean)
     }
 
     /// Uniform over a range, such as `1..=6`, or `..` for all of a type. Its bias is below 2⁻⁶⁴. An empty range is an error.

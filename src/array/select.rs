@@ -2,13 +2,13 @@
 
 use ndarray::Axis;
 
-use super::{Element, Integer, OffloadArray};
+use super::{Element, Integer, Mirror, OffloadArray};
 use crate::error::{OrPanic, Result};
 use crate::fusion::{Handle, Lane};
 use crate::layout::check_axis;
 
 pub(crate) mod sealed {
-    pub trait ToIndices {
+    pub(crate) trait ToIndices {
         /// As `i64`. Host data is copied to the device of `lane`.
         fn to_indices(&self, lane: &super::Lane) -> super::Result<super::Handle>;
     }
@@ -40,6 +40,8 @@ macro_rules! indices {
 indices! {
     [I: Integer] OffloadArray<I>, |array, _| Ok(array.cast::<i64>().handle);
     [I: Integer] &OffloadArray<I>, |array, _| Ok(array.cast::<i64>().handle);
+    [I: Integer] &mut OffloadArray<I>, |array, _| Ok(array.cast::<i64>().handle);
+    [I: Integer, H: ?Sized] &Mirror<'_, I, H>, |mirror, _| Ok(mirror.cast::<i64>().handle);
     [] &[usize], |host, lane| from_host(host, lane);
     [const N: usize] &[usize; N], |host, lane| from_host(*host, lane);
     [] &Vec<usize>, |host, lane| from_host(host, lane);

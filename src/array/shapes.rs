@@ -5,7 +5,7 @@ use ndarray::{ArrayView, Dim, Dimension, SliceInfo, SliceInfoElem};
 use crate::layout::{AxisOrder, Shape, c_order};
 
 mod sealed {
-    pub trait Lengths {
+    pub(crate) trait Lengths {
         fn lengths(&self) -> super::Shape;
 
         fn is_fortran(&self) -> bool {
@@ -13,12 +13,13 @@ mod sealed {
         }
     }
 
-    pub trait Cuts {
+    pub(crate) trait Cuts {
         fn cuts(&self) -> &[super::SliceInfoElem];
     }
 }
 
-/// A shape: a length, or an array, tuple, slice or `Vec` of lengths. `[2, 3].f()` asks for Fortran order.
+/// A shape: a length, or an array, tuple, slice or `Vec` of lengths. `[2, 3].f()` asks for Fortran order, of
+/// a new array's memory or of `reshape`'s counting. It changes no value anywhere else.
 pub trait IntoShape: sealed::Lengths {}
 
 /// What [`s![]`](crate::s) makes, or a slice of ndarray's `SliceInfoElem`.

@@ -37,13 +37,13 @@ impl<T: Inexact> OffloadArray<T> {
     /// The standard deviation: the root of [`var`](Self::var).
     #[track_caller]
     pub fn std(&self, ddof: T::Magnitude) -> OffloadArray<T::Magnitude> {
-        self.var(ddof).unary("std", Op::Sqrt)
+        self.var(ddof).sqrt()
     }
 
     /// [`std`](Self::std) along one axis, which the result lacks.
     #[track_caller]
     pub fn std_axis(&self, axis: Axis, ddof: T::Magnitude) -> OffloadArray<T::Magnitude> {
-        self.var_axis(axis, ddof).unary("std", Op::Sqrt)
+        self.var_axis(axis, ddof).sqrt()
     }
 
     #[track_caller]

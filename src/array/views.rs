@@ -8,7 +8,7 @@ use crate::error::{Error, OrPanic, Result};
 use crate::layout::{Layout, c_order, check_axis, check_broadcast, checked_len};
 
 impl<T: Element> OffloadArray<T> {
-    pub(super) fn rearranged(&self, change: impl FnOnce(&mut Layout)) -> Self {
+    pub(crate) fn rearranged(&self, change: impl FnOnce(&mut Layout)) -> Self {
         let changed = self.handle.view(|layout| {
             let mut layout = layout.clone();
             change(&mut layout);

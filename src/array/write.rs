@@ -96,6 +96,20 @@ impl<T: Element> OffloadArray<T> {
         self.try_slice_mut(slice)?.try_assign(source)
     }
 
+    /// Overwrites the elements where `mask` is true with those of `source`. Both broadcast to this array's shape.
+    #[track_caller]
+    #[doc(alias = "putmask", alias = "copyto")]
+    pub fn assign_where(&mut self, mask: impl Operand<bool>, source: impl Operand<T>) {
+        let (lane, name) = (self.handle.lane(), "assign");
+        let inputs = [mask.to_input(lane).or_panic(), source.to_input(lane).or_panic(), self.input()];
+        for input in &inputs {
+            check_broadcast(name, self.shape(), input.shape()).or_panic();
+        }
+        let chosen = self.apply(name, Op::Select, &inputs).or_panic();
+        drop(inputs);
+        *self = chosen;
+    }
+
     /// `self op right`, where `right` must broadcast to this array's shape.
     pub(super) fn changed(&self, name: &'static str, op: Op, right: &impl Factor<T>) -> Result<Self> {
         let right = right.to_input(self.handle.lane())?;
@@ -108,6 +122,21 @@ impl<T: Element> ViewMut<'_, T> {
     /// The length of each axis.
     pub fn shape(&self) -> &[usize] {
         &self.selection.shape
+    }
+
+    /// The number of axes.
+    pub fn ndim(&self) -> usize {
+        self.selection.rank()
+    }
+
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.selection.len()
+    }
+
+    /// Whether it has no elements.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
     }
 
     /// The present values, as an array that sees no later write.
@@ -133,6 +162,23 @@ impl<T: Element> ViewMut<'_, T> {
     /// [`slice_mut`](Self::slice_mut), with an error in place of a panic.
     pub fn try_slice_mut(&mut self, slice: impl IntoSlice) -> Result<ViewMut<'_, T>> {
         Ok(ViewMut { selection: self.selection.sliced("slice", slice.cuts())?, parent: self.parent })
+    }
+
+    /// The elements at `index` of one of this part's axes.
+    #[track_caller]
+    pub fn index_axis_mut(&mut self, axis: Axis, index: usize) -> ViewMut<'_, T> {
+        check_index(self.shape(), axis, index).or_panic();
+        let mut selection = self.selection.clone();
+        selection.index_axis(axis.0, index);
+        ViewMut { selection, parent: self.parent }
+    }
+
+    /// Overwrites the elements where `mask` is true with those of `source`. Both broadcast to this view's shape.
+    #[track_caller]
+    pub fn assign_where(&mut self, mask: impl Operand<bool>, source: impl Operand<T>) {
+        let mut values = self.view();
+        values.assign_where(mask, source);
+        self.assign(values);
     }
 
     /// Overwrites every element with `source`, broadcast to this view's shape.

@@ -79,6 +79,8 @@ pub(crate) struct Specs {
     /// The most local memory of a group.
     pub local_bytes: usize,
     pub parameter_bytes: usize,
+    /// What all work-items of a group may keep between them, where a driver puts that on one thread's stack.
+    pub stack_bytes: Option<usize>,
 }
 
 impl fmt::Display for Specs {
@@ -142,7 +144,7 @@ pub(crate) trait Driver: Send + Sync {
 }
 
 /// A block of memory. It may be dropped while queued work still uses it.
-pub trait Memory: Send + Sync {
+pub(crate) trait Memory: Send + Sync {
     /// The driver's handle: a device pointer or a `cl_mem`. For memory on the host, its address.
     fn raw(&self) -> usize;
 }
@@ -270,7 +272,7 @@ pub(crate) trait Queue: Any + Send + Sync {
         self.record()
     }
 
-    /// Waits until all work queued so far has ended.
+    /// Waits until all work queued so far has ended. Even after an error, none of it touches the host's memory any more.
     fn finish(&self) -> Result<()> {
         self.record()?.wait()
     }

@@ -17,7 +17,7 @@ use crate::runtime::Runtime;
 
 /// The kernels that computing an array would launch, in order. Made by
 /// [`OffloadArray::explain`](crate::OffloadArray::explain). It prints one line a kernel, and with `{:#}` their sources.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Explanation {
     /// None if the array is computed already.
@@ -71,11 +71,11 @@ impl Handle {
             routines.survey(graph, std::iter::once(graph[self.id()].node), Cause::Read);
             twin.graph.imitate(graph, &routines.nodes, runtime)
         });
-        twin.explanation = Some(Explanation::default());
+        twin.explanation = Some(Explanation { kernels: Vec::new() });
         twin.evaluate(Cause::Read, |graph, targets| targets.push(graph.stamp(target)));
         match &twin.graph[target].state {
             State::Failed(error) => Err((**error).clone()),
-            _ => self.doubts().known().map(|()| twin.explanation.unwrap_or_default()),
+            _ => self.doubts().known().map(|()| twin.explanation.expect("it has been set")),
         }
     }
 }
@@ -126,7 +126,7 @@ impl Scheduler {
         let finish = lowered.lower(draft, &runtime.specs).finish;
         let new: SmallVec<[_; 4]> =
             draft.buffers.iter().map(|buffer| &graph[buffer.node]).filter(|node| node.recipe().is_some()).collect();
-        explanation.get_or_insert_default().kernels.push(PlannedKernel {
+        explanation.as_mut().expect("only an explanation pretends").kernels.push(PlannedKernel {
             name: lowered.kernel.name(),
             points: draft.shape.iter().product(),
             inputs: draft

@@ -283,14 +283,15 @@ impl Graph {
         self.remove_views(|_| ());
     }
 
-    /// A node's views, without most of those whose offsets lie outside some bounds.
-    pub fn views_near(&mut self, id: NodeId, bounds: (usize, usize)) -> SmallVec<[ViewId; 4]> {
+    /// A node's views, without most of those that lie apart from `target`.
+    pub fn views_near(&mut self, id: NodeId, target: &Layout) -> SmallVec<[ViewId; 4]> {
+        let len = self[id].len();
         let Node { views, spans, .. } = &mut self.nodes[id.index()];
         if spans.is_none() && views.len() > FEW_VIEWS {
-            let spans = spans.insert(Box::default());
+            let spans = spans.insert(Box::new(Spans::new(len)));
             views.iter().for_each(|&view| spans.insert(view, &self.views[view.0 as usize].layout));
         }
-        spans.as_ref().map_or_else(|| views.clone(), |spans| spans.near(bounds).collect())
+        spans.as_ref().map_or_else(|| views.clone(), |spans| spans.near(target))
     }
 
     /// Removes the views that `choose` lists, and all that only they kept alive.

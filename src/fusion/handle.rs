@@ -32,10 +32,10 @@ impl Drop for Shared {
 
 /// Its layout is kept in the graph, since a write to the same buffer may move its elements elsewhere.
 #[derive(Clone)]
-pub struct Handle(Arc<Shared>);
+pub(crate) struct Handle(Arc<Shared>);
 
 /// An operand of an operation.
-pub enum Input<'a> {
+pub(crate) enum Input<'a> {
     Array(Cow<'a, Handle>),
     Scalar(Scalar),
 }
@@ -149,9 +149,7 @@ impl Handle {
     /// Nothing overwrites memory while a caller holds it.
     fn pin(&self, accept: fn(usize) -> bool) -> Result<Option<(Arc<Allocation>, usize)>> {
         if self.len() == 0 {
-            // It needs nothing of a pending node.
-            let is_pending = self.with(|Scheduler { graph, .. }| graph[graph[self.id()].node].recipe().is_some());
-            return if is_pending { Ok(None) } else { self.eval().map(|()| None) };
+            return self.probe().map(|()| None);
         }
         let fits = |layout: &Layout| layout.is_contiguous() && accept(layout.offset);
         let pinned = self.with(|scheduler| {

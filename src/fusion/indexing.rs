@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::graph::{Join, Kind, State};
+use super::graph::{Join, Kind};
 use super::record::{Source, long_axes};
 use super::{Doubts, Handle, Input, Lane, Verdict};
 use crate::dtype::{DType, Scalar};
@@ -51,15 +51,15 @@ impl Lane {
             self.check_device(name, piece.lane())?;
             doubts.add(piece.doubts());
         }
-        let mut filled: Vec<Handle> = pieces.iter().filter(|piece| piece.len() > 0).cloned().collect();
+        let (mut filled, empty): (Vec<_>, Vec<_>) = pieces.iter().cloned().partition(|piece| piece.len() > 0);
+        if filled.is_empty() {
+            return Ok(self.filled_after(pieces, &shape, Scalar::integer(pieces[0].dtype(), 0)));
+        }
         while filled.len() > MAX_PIECES {
             filled = filled.chunks(MAX_PIECES).map(|pieces| self.join(pieces, axis, true)).collect();
         }
-        let whole = match filled[..] {
-            [] => self.adopt(Layout::dense(&shape), pieces[0].dtype(), State::Empty),
-            _ => self.join(&filled, axis, false),
-        };
-        Ok(whole.reissued(self, doubts))
+        Ok(self
+            .descended(&empty, (&shape, pieces[0].dtype()), || self.join(&filled, axis, false).reissued(self, doubts)))
     }
 
     /// Without doubts.
@@ -111,12 +111,7 @@ impl Handle {
         let (shape, mut doubts) = ([before, indices.shape(), after].concat(), self.doubts().clone());
         doubts.add(indices.doubts());
         if checked_len(name, &shape, self.dtype())? == 0 || self.len() == 0 {
-            // Nothing else would check them.
-            let zeros = lane.constant(&shape, &c_order(shape.len()), Scalar::integer(self.dtype(), 0))?;
-            let checked = if indices.len() > 0 { indices.eval() } else { Ok(()) };
-            return checked
-                .map(|()| zeros.reissued(lane, doubts))
-                .or_else(|error| lane.failed(&shape, self.dtype(), error));
+            return Ok(lane.filled_after([self, indices], &shape, Scalar::integer(self.dtype(), 0)));
         }
         Ok(self.with(|scheduler| {
             scheduler.make_room(lane, GATHER);

@@ -37,13 +37,15 @@ impl Drop for Shared {
 }
 
 #[derive(Clone)]
-pub struct Lane(Arc<Shared>);
+pub(crate) struct Lane(Arc<Shared>);
 
 impl PartialEq for Lane {
     fn eq(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
     }
 }
+
+impl Eq for Lane {}
 
 impl Lane {
     pub(crate) fn new(engine: &'static Engine) -> Result<Self> {

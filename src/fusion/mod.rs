@@ -17,6 +17,7 @@ mod indexing;
 mod inline;
 mod lane;
 mod launch;
+mod lineage;
 mod lower;
 mod outputs;
 mod pieces;
@@ -35,8 +36,8 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 pub use explain::{Explanation, PlannedKernel};
-pub use handle::{Handle, Input};
-pub use lane::Lane;
+pub(crate) use handle::{Handle, Input};
+pub(crate) use lane::Lane;
 use parking_lot::Mutex;
 pub(crate) use produce::Held;
 pub(crate) use verdict::{Doubts, Venue, Verdict};

@@ -28,7 +28,7 @@ fn steps_within(origin: isize, step: isize, len: usize, (start, end): (isize, is
 }
 
 impl Draft {
-    /// The pieces that a walk meets; `None` unless each one's points are a box.
+    /// The pieces that a walk meets; `None` unless each one's points are a box, and the others cannot fail the join.
     pub fn pieces(&mut self, graph: &Graph, id: NodeId, axis: usize, walk: WalkId) -> Option<SmallVec<[Piece; 3]>> {
         let (frame, points, mut pieces) = (&graph[id].shape, self.points_of(walk), SmallVec::new());
         let visited = self.layout_of(walk);
@@ -42,7 +42,8 @@ impl Draft {
             let end = start + std::mem::replace(&mut layout.shape[axis], frame[axis]) as isize;
             layout.offset = layout.offset.wrapping_add_signed(-start * layout.strides[axis]);
             match (steps_within(placement.origin[axis], step, len, (start, end)), crossing) {
-                ((_, 0), _) => (),
+                ((_, 0), _) if graph.risks(graph[view].node).is_empty() => (),
+                ((_, 0), _) => return None,
                 ((first, count), Some(own)) if count < len => {
                     let mut window: Region = points.clone();
                     window.0[own] = Span { start: points.0[own].start + first, step: 1, len: count };

@@ -89,7 +89,11 @@ impl Lane {
     pub(crate) fn constant(&self, shape: &[usize], order: &[usize], value: Scalar) -> Result<Handle> {
         checked_len("make", shape, value.dtype)?;
         self.engine().runtime.check_type(value.dtype)?;
-        Ok(self.elementwise(Op::Cast, &[Input::Scalar(value)], shape, Some(order), value.dtype))
+        Ok(self.filled(shape, order, value))
+    }
+
+    pub(super) fn filled(&self, shape: &[usize], order: &[usize], value: Scalar) -> Handle {
+        self.elementwise(Op::Cast, &[Input::Scalar(value)], shape, Some(order), value.dtype)
     }
 
     /// `0..n` as `i64`.
@@ -112,7 +116,8 @@ impl Lane {
         dtype: DType,
     ) -> Handle {
         if shape.contains(&0) {
-            return self.adopt(Layout::dense(shape), dtype, State::Empty).reissued(self, doubts_of(inputs));
+            let empty = || self.adopt(Layout::dense(shape), dtype, State::Empty);
+            return self.descended(inputs.iter().filter_map(Input::handle), (shape, dtype), empty);
         }
         self.engine().with(|scheduler| {
             scheduler.make_room(self, op as u8);
@@ -150,8 +155,7 @@ impl Handle {
         checked_len("reduce to", &kept_shape, dtype)?;
         if self.len() == 0 {
             let identity = if reducer == Reducer::Sum { Scalar::integer(dtype, 0) } else { reducer.identity(dtype) };
-            let identity = [Input::Scalar(identity)];
-            return Ok(lane.elementwise(Op::Cast, &identity, &kept_shape, None, dtype));
+            return Ok(lane.filled_after([self], &kept_shape, identity));
         }
         if self.len() == kept_shape.iter().product() {
             let only = self.view(|layout| Result::<_>::Ok(layout.permuted(&kept)))?;

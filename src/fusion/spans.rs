@@ -1,33 +1,71 @@
-//! Finds the views of a buffer whose offsets meet a range, without a pass over all of them.
+//! Finds the views of a buffer that may meet another, without a pass over all of them.
+//!
+//! A row is known by its range of offsets. A column spans nearly all offsets, but few of their remainders by the length
+//! of a row, so it is known by those.
 
 use std::collections::BTreeSet;
+
+use smallvec::SmallVec;
 
 use super::graph::ViewId;
 use crate::layout::Layout;
 
-/// Views by the logarithm of their reach, then by their least offset. Empty ones meet nothing, and are left out.
-#[derive(Default)]
-pub(super) struct Spans(BTreeSet<(u32, usize, Option<ViewId>)>);
+/// The period of a view that is known by its offsets themselves.
+const NO_PERIOD: usize = usize::MAX;
 
-fn entry(view: ViewId, layout: &Layout) -> Option<(u32, usize, Option<ViewId>)> {
-    layout.bounds().map(|(least, greatest)| (usize::BITS - (greatest - least).leading_zeros(), least, Some(view)))
+/// A period, the logarithm of the view's reach within it, and its first place there.
+type Entry = ((usize, u32), usize, Option<ViewId>);
+
+/// Empty views meet nothing, and are left out.
+pub(super) struct Spans {
+    buffer_len: usize,
+    entries: BTreeSet<Entry>,
+}
+
+/// How far a layout's offsets spread once multiples of a period are taken off.
+fn reach(layout: &Layout, period: usize) -> usize {
+    let steps = layout.axes().map(|(len, stride)| (len - 1, stride.unsigned_abs()));
+    steps.filter(|(_, stride)| !stride.is_multiple_of(period)).map(|(steps, stride)| steps * stride).sum()
 }
 
 impl Spans {
+    pub fn new(buffer_len: usize) -> Self {
+        Self { buffer_len, entries: BTreeSet::new() }
+    }
+
+    /// Under the period of which the view takes the least share.
+    fn entry(&self, view: ViewId, layout: &Layout) -> Option<Entry> {
+        let (least, _) = layout.bounds()?;
+        let strides = layout.axes().filter(|&(len, stride)| len > 1 && stride != 0).map(|axis| axis.1.unsigned_abs());
+        let share = |period: usize| (reach(layout, period) + 1) as f64 / period.min(self.buffer_len) as f64;
+        let period = [NO_PERIOD].into_iter().chain(strides).min_by(|&a, &b| share(a).total_cmp(&share(b)))?;
+        Some(((period, usize::BITS - reach(layout, period).leading_zeros()), least % period, Some(view)))
+    }
+
     pub fn insert(&mut self, view: ViewId, layout: &Layout) {
-        self.0.extend(entry(view, layout));
+        self.entries.extend(self.entry(view, layout));
     }
 
     pub fn remove(&mut self, view: ViewId, layout: &Layout) {
-        entry(view, layout).map(|entry| self.0.remove(&entry));
+        self.entry(view, layout).map(|entry| self.entries.remove(&entry));
     }
 
-    /// All views that meet `first..=last`, and a few that only come near.
-    pub fn near(&self, (first, last): (usize, usize)) -> impl Iterator<Item = ViewId> + '_ {
-        let class_from = |class: u32| self.0.range((class, 0, None)..).next().map(|entry| entry.0);
-        std::iter::successors(class_from(0), move |class| class_from(class + 1)).flat_map(move |class| {
-            let start = first.saturating_sub((1 << class) - 1);
-            self.0.range((class, start, None)..(class, last + 1, None)).filter_map(|entry| entry.2)
-        })
+    /// All views that meet `target`, and a few that only come near.
+    pub fn near(&self, target: &Layout) -> SmallVec<[ViewId; 4]> {
+        let mut views = SmallVec::new();
+        let Some((least, _)) = target.bounds() else { return views };
+        let group_from = |group| self.entries.range((group, 0, None)..).next().map(|entry| entry.0);
+        let next_group = |&(period, class): &(usize, u32)| group_from((period, class + 1));
+        for group @ (period, class) in std::iter::successors(group_from((0, 0)), next_group) {
+            let (place, period) = ((least % period) as i128, period as i128);
+            let (first, end) = (place + 1 - (1 << class), place + reach(target, group.0) as i128 + 1);
+            // The places may wrap around the end of the period.
+            let (start, len) = (first.rem_euclid(period), (end - first).min(period));
+            for (start, end) in [(start, (start + len).min(period)), (0, (start + len - period).max(0))] {
+                let entries = self.entries.range((group, start as usize, None)..(group, end as usize, None));
+                views.extend(entries.filter_map(|entry| entry.2));
+            }
+        }
+        views
     }
 }

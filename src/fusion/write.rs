@@ -45,7 +45,7 @@ impl Scheduler {
         let Self { graph, draft, .. } = self;
         let target = draft.layout_of(draft.visits[draft.visits.len() - 1].walk);
         let bounds = target.bounds().expect("a region is not empty");
-        let mut readers = graph.views_near(owner, bounds);
+        let mut readers = graph.views_near(owner, &target);
         readers.retain(|&mut view| draft.outlives(graph, view) && graph.meets(view, update, bounds));
         let readers_len =
             readers.iter().fold(0, |len: usize, &view| len.saturating_add(graph[view].layout.distinct().len()));

@@ -16,7 +16,7 @@ use crate::fusion::{Handle, Lane};
 use crate::layout::c_order;
 
 /// An argument whose type has been erased.
-pub enum Bound<'a> {
+pub(crate) enum Bound<'a> {
     Scalar(Scalar),
     Null,
     Local(usize),
@@ -27,13 +27,13 @@ pub enum Bound<'a> {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Contents {
+pub(crate) enum Contents {
     Elements,
     /// Raw memory, which stands for elements of any type.
     Bytes,
 }
 
-pub type BoundList<'a> = SmallVec<[Bound<'a>; 8]>;
+pub(crate) type BoundList<'a> = SmallVec<[Bound<'a>; 8]>;
 
 impl Bound<'_> {
     pub(super) fn handle(&self) -> Option<&Handle> {
@@ -76,7 +76,7 @@ impl fmt::Display for Bound<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (self, self.handle()) {
             (Self::Scalar(scalar), _) => scalar.fmt(f),
-            (Self::Local(bytes), _) => write!(f, "Local({bytes})"),
+            (Self::Local(bytes), _) => write!(f, "LocalBytes({bytes})"),
             (_, None) => write!(f, "Null"),
             (_, Some(array)) => {
                 write!(f, "&{}{}{:?}", if self.is_written() { "mut " } else { "" }, array.dtype(), array.shape())
@@ -88,13 +88,13 @@ impl fmt::Display for Bound<'_> {
 pub(super) mod sealed {
     use super::{Binder, Bound, BoundList, Result};
 
-    pub trait Bind {
+    pub(crate) trait Bind {
         fn bind<'a>(self, binder: &mut Binder<'_>) -> Result<Bound<'a>>
         where
             Self: 'a;
     }
 
-    pub trait BindAll {
+    pub(crate) trait BindAll {
         fn bind_all<'a>(self, binder: &mut Binder<'_>, bound: &mut BoundList<'a>) -> Result<()>
         where
             Self: 'a;
@@ -109,7 +109,7 @@ pub struct Null;
 ///
 /// For a kernel with one such pointer, [`Launch::local_bytes`](crate::Launch::local_bytes) does the same, and on CUDA too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Local(pub usize);
+pub struct LocalBytes(pub usize);
 
 /// One argument of [`Stream::invoke`](crate::Stream::invoke).
 ///
@@ -122,7 +122,7 @@ pub struct Local(pub usize);
 /// | the same with `&mut` | the same, and a copy is copied back before `invoke` returns |
 /// | `&RawBuffer`, `&mut RawBuffer` | a pointer to elements of any type |
 /// | `&gl::Buffer`, `&mut gl::Buffer` | a pointer to OpenGL's memory, or to a copy |
-/// | [`Local`] | a pointer to local memory |
+/// | [`LocalBytes`] | a pointer to local memory |
 /// | [`Null`], `None` | the null pointer |
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be an argument of a kernel",
@@ -138,7 +138,7 @@ pub trait Argument: sealed::Bind {}
 pub trait Arguments: sealed::BindAll {}
 
 /// Brings arguments to a lane's device. It must be dropped after them, and after their kernel has been queued.
-pub struct Binder<'a> {
+pub(crate) struct Binder<'a> {
     lane: &'a Lane,
     /// Whether it may be used where it lies, and whether some has been.
     can_lend: bool,
@@ -232,7 +232,7 @@ macro_rules! arguments {
 arguments! {
     [T: Element] T, |value, _| Ok(Bound::Scalar(scalar(value)));
     [] Null, |_, _| Ok(Bound::Null);
-    [] Local, |Local(bytes), _| Ok(Bound::Local(bytes));
+    [] LocalBytes, |LocalBytes(bytes), _| Ok(Bound::Local(bytes));
     [] &RawBuffer, |raw, _| Ok(Bound::Shared(Cow::Borrowed(&raw.bytes.handle), Contents::Bytes));
     [] &mut RawBuffer, |raw, _| Ok(Bound::Exclusive(&mut raw.bytes.handle, Contents::Bytes));
     [A: Argument] Option<A>, |option, binder| option.map_or(Ok(Bound::Null), |argument| argument.bind(binder));

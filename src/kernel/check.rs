@@ -24,9 +24,9 @@ pub(super) fn check(
     for argument in bound {
         match *argument {
             Bound::Local(_) if specs.backend != Backend::OpenCl => {
-                return Err("only OpenCL takes `Local` arguments; use `Launch::local_bytes`".into());
+                return Err("only OpenCL takes `LocalBytes` arguments; use `Launch::local_bytes`".into());
             }
-            Bound::Local(0) => return Err("a `Local` argument has no bytes".into()),
+            Bound::Local(0) => return Err("a `LocalBytes` argument has no bytes".into()),
             Bound::Local(more) => bytes = bytes.saturating_add(more),
             _ => (),
         }

@@ -7,14 +7,16 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use crate::array::Element;
-use crate::backend::{Memory, cpu};
+use crate::backend::Memory;
 use crate::dtype::{DType, Scalar};
 use crate::error::{Error, Result};
+use crate::host::threads::in_pool;
 
-pub(super) type HostFunction = Arc<dyn Fn(Args<'_>) -> Result<()> + Send + Sync>;
+pub(super) type HostFunction =
+    Arc<dyn Fn(RustArgs<'_>) -> Result<(), Box<dyn std::error::Error + Send + Sync>> + Send + Sync>;
 
 /// An argument of a queued kernel. Written memory is that of no other argument.
-pub enum Passed {
+pub(crate) enum Passed {
     Scalar(Scalar),
     Null,
     /// Raw memory has no type.
@@ -52,7 +54,7 @@ impl Passed {
 
 /// Runs a kernel in the device's pool. Any failure names the kernel.
 pub(super) fn run(name: &str, function: &HostFunction, passed: &[Passed]) -> Result<()> {
-    let outcome = cpu::in_pool(|| catch_unwind(AssertUnwindSafe(|| function(Args { passed }))));
+    let outcome = in_pool(|| catch_unwind(AssertUnwindSafe(|| function(RustArgs { passed }))));
     let message = match outcome {
         Ok(Ok(())) => return Ok(()),
         Ok(Err(error)) => error.to_string(),
@@ -67,19 +69,19 @@ fn message_of(panic: &dyn Any) -> &str {
 }
 
 /// The arguments of a kernel written in Rust. See [`Source::rust`](crate::Source::rust).
-pub struct Args<'a> {
+pub struct RustArgs<'a> {
     pub(super) passed: &'a [Passed],
 }
 
-impl<'a> Args<'a> {
-    /// The arguments as a tuple of [`Parameter`]s. A wrong count or type is an error.
-    pub fn unpack<P: Parameters<'a>>(self) -> Result<P> {
+impl<'a> RustArgs<'a> {
+    /// The arguments as a tuple of [`RustParameter`]s. A wrong count or type is an error.
+    pub fn unpack<P: RustParameters<'a>>(self) -> Result<P> {
         // SAFETY: this consumes the only way to the arguments.
         unsafe { P::take_all(self.passed) }.map_err(|reason| Error::argument("unpack the arguments", reason))
     }
 }
 
-impl fmt::Debug for Args<'_> {
+impl fmt::Debug for RustArgs<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_list().entries(self.passed.iter().map(Passed::to_string)).finish()
     }
@@ -88,13 +90,13 @@ impl fmt::Debug for Args<'_> {
 mod sealed {
     use super::Passed;
 
-    pub trait Take<'a>: Sized {
+    pub(crate) trait Take<'a>: Sized {
         /// # Safety
         /// An argument may be taken once.
         unsafe fn take(passed: &'a Passed) -> Option<Self>;
     }
 
-    pub trait TakeAll<'a>: Sized {
+    pub(crate) trait TakeAll<'a>: Sized {
         /// # Safety
         /// The arguments may be taken once.
         unsafe fn take_all(passed: &'a [Passed]) -> Result<Self, String>;
@@ -102,14 +104,14 @@ mod sealed {
 }
 
 /// How a kernel written in Rust takes one argument: as a scalar `T`, `&[T]`, `&mut [T]`, or an `Option` of one.
-pub trait Parameter<'a>: sealed::Take<'a> {}
+pub trait RustParameter<'a>: sealed::Take<'a> {}
 
-/// A tuple of up to 32 [`Parameter`]s.
-pub trait Parameters<'a>: sealed::TakeAll<'a> {}
+/// A tuple of up to 32 [`RustParameter`]s.
+pub trait RustParameters<'a>: sealed::TakeAll<'a> {}
 
 macro_rules! parameters {
     ($([$($generics:tt)*] $type:ty, |$passed:ident| $value:expr;)*) => {$(
-        impl<'a, $($generics)*> Parameter<'a> for $type {}
+        impl<'a, $($generics)*> RustParameter<'a> for $type {}
         impl<'a, $($generics)*> sealed::Take<'a> for $type {
             unsafe fn take($passed: &'a Passed) -> Option<Self> {
                 $value
@@ -128,13 +130,13 @@ parameters! {
     // SAFETY: the memory holds valid elements, no other argument or queue uses it, and it is taken once.
     [T: Element] &'a mut [T], |passed| passed.elements(true).map(|elements| unsafe { &mut *elements });
     // SAFETY: the caller's promise is passed on.
-    [P: Parameter<'a>] Option<P>, |passed| if let Passed::Null = passed { Some(None) } else { unsafe { P::take(passed) }.map(Some) };
+    [P: RustParameter<'a>] Option<P>, |passed| if let Passed::Null = passed { Some(None) } else { unsafe { P::take(passed) }.map(Some) };
 }
 
 macro_rules! tuple {
     ($($name:ident)*) => {
-        impl<'a, $($name: Parameter<'a>),*> Parameters<'a> for ($($name,)*) {}
-        impl<'a, $($name: Parameter<'a>),*> sealed::TakeAll<'a> for ($($name,)*) {
+        impl<'a, $($name: RustParameter<'a>),*> RustParameters<'a> for ($($name,)*) {}
+        impl<'a, $($name: RustParameter<'a>),*> sealed::TakeAll<'a> for ($($name,)*) {
             #[allow(non_snake_case)]
             unsafe fn take_all(passed: &'a [Passed]) -> Result<Self, String> {
                 let [$($name),*] = passed else {

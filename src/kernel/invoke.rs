@@ -121,7 +121,7 @@ fn place_local_memory(kernel: &Kernel, bytes: usize, bound: &mut BoundList<'_>) 
     let mut places = (0..slots.len()).filter(|&place| slots[place].passing == Some(Passing::Local));
     let (Some(place), None) = (places.next(), places.next()) else {
         return Err(
-            kernel.refusal("`local_bytes` needs exactly one `local` pointer; for several, pass `Local` arguments")
+            kernel.refusal("`local_bytes` needs exactly one `local` pointer; for several, pass `LocalBytes` arguments")
         );
     };
     if bound.len() + 1 != slots.len() {

@@ -43,7 +43,7 @@ pub struct LaunchSizes {
     /// The groups.
     pub groups: [usize; 3],
     /// The local memory of a group, static and dynamic.
-    pub local_bytes: usize,
+    pub total_local_bytes: usize,
 }
 
 fn padded<const N: usize>(sizes: [usize; N]) -> [usize; 3] {

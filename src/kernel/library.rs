@@ -139,7 +139,7 @@ impl Kernel {
 
     pub(super) fn note_launch(&self, &Grid { groups, items, .. }: &Grid, local_bytes: usize) {
         let global = std::array::from_fn(|axis| groups[axis].saturating_mul(items[axis]));
-        *self.0.last_launch.lock() = Some(LaunchSizes { global, local: items, groups, local_bytes });
+        *self.0.last_launch.lock() = Some(LaunchSizes { global, local: items, groups, total_local_bytes: local_bytes });
     }
 
     pub(super) fn profile(&self) -> &Profile {

@@ -14,10 +14,10 @@ mod raw;
 mod shared_object;
 mod source;
 
-pub use argument::{Argument, Arguments, Local, Null};
+pub use argument::{Argument, Arguments, LocalBytes, Null};
 #[cfg(feature = "gl")]
 pub(crate) use argument::{Binder, Bound, Contents, sealed::Bind};
-pub use host::{Args, Parameter, Parameters};
+pub use host::{RustArgs, RustParameter, RustParameters};
 pub use launch::{Launch, LaunchSizes};
 pub use library::{Kernel, KernelLimits, Library};
 pub use native::NativeHandles;

@@ -55,8 +55,8 @@ impl Stream {
         work: impl FnOnce(NativeHandles<'_>) -> R,
     ) -> Result<R> {
         let (runtime, timeline) = (&self.lane.engine().runtime, self.lane.timeline());
-        let mut bound = BoundList::new();
-        arrays.bind_all(&mut Binder::copying(&self.lane), &mut bound)?;
+        let (mut binder, mut bound) = (Binder::copying(&self.lane), BoundList::new());
+        arrays.bind_all(&mut binder, &mut bound)?;
         for (number, argument) in (1..).zip(&bound) {
             if let Bound::Scalar(_) | Bound::Local(_) = argument {
                 return Err(Error::argument("lend memory", format!("argument {number} is {argument}, which has none")));

@@ -10,7 +10,7 @@ use object::{Object, ObjectSymbol, SymbolKind};
 
 use super::host::{HostFunction, Passed};
 use super::library::Contents;
-use super::{Args, Library};
+use super::{Library, RustArgs};
 use crate::backend::Backend;
 use crate::error::{Error, Result};
 use crate::stream::Device;
@@ -53,8 +53,11 @@ impl Device {
         let kernel = |name: String| {
             // SAFETY: the symbol is only taken as an address.
             let address = *unsafe { library.get::<*mut c_void>(&*name) }.ok()? as usize;
-            // SAFETY: only `invoke` runs a kernel, and its caller vouches for the arguments.
-            let function: HostFunction = Arc::new(move |args| unsafe { call(address, args) });
+            let function: HostFunction = Arc::new(move |args| {
+                // SAFETY: only `invoke` runs a kernel, and its caller vouches for the arguments.
+                unsafe { call(address, args) };
+                Ok(())
+            });
             Some((name, function))
         };
         Library::new(self, Contents::Host { functions: names.into_iter().filter_map(kernel).collect(), is_rust: false })
@@ -107,7 +110,7 @@ fn exported_functions(path: &Path) -> Result<Vec<String>, String> {
 
 /// # Safety
 /// The address must be that of a C function that takes a pointer to each of the arguments.
-unsafe fn call(address: usize, Args { passed }: Args<'_>) -> Result<()> {
+unsafe fn call(address: usize, RustArgs { passed }: RustArgs<'_>) {
     // The function may write through a scalar's pointer, so each has a copy that is aligned for any type.
     let bits = |passed: &Passed| {
         let Passed::Scalar(scalar) = passed else { return 0 };
@@ -132,5 +135,4 @@ unsafe fn call(address: usize, Args { passed }: Args<'_>) -> Result<()> {
     }
     arity!();
     super::for_tuples!(arity);
-    Ok(())
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::Args;
+use super::RustArgs;
 use super::host::HostFunction;
 use crate::backend::{Backend, Build, Specs, is_cuda_binary};
 use crate::error::{Error, Result};
@@ -43,7 +43,7 @@ pub(super) enum Prepared<'a> {
 /// let source = Source::new()
 ///     .opencl("kernel void mark(global REAL *x) { x[0] = MARK; }")
 ///     .cuda(r#"extern "C" __global__ void mark(REAL *x) { x[0] = MARK; }"#)
-///     .rust("mark", |args| args.unpack().map(|(x,): (&mut [f32],)| x[0] = 7.0))
+///     .rust("mark", |args| Ok(args.unpack().map(|(x,): (&mut [f32],)| x[0] = 7.0)?))
 ///     .define("REAL", "float")
 ///     .define("MARK", 7);
 /// assert_eq!(Device::best()?.compile(&source)?.names(), ["mark"]);
@@ -107,7 +107,7 @@ impl Source {
     pub fn rust(
         mut self,
         name: impl Into<String>,
-        kernel: impl Fn(Args<'_>) -> Result<()> + Send + Sync + 'static,
+        kernel: impl Fn(RustArgs<'_>) -> Result<(), Box<dyn std::error::Error + Send + Sync>> + Send + Sync + 'static,
     ) -> Self {
         self.rust.insert(name.into(), Arc::new(kernel));
         self

@@ -8,7 +8,7 @@ const INLINE: usize = 4;
 
 /// A `SmallVec` that is built, cloned and compared without a call: each operator does so a dozen times.
 #[derive(Debug, Default, Eq)]
-pub struct Dims<T: Copy>(SmallVec<[T; INLINE]>);
+pub(crate) struct Dims<T: Copy>(SmallVec<[T; INLINE]>);
 
 impl<T: Copy + Default> Dims<T> {
     #[inline]

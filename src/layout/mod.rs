@@ -10,7 +10,7 @@ mod slice;
 pub(crate) use affine::{compose, place};
 pub(crate) use dims::Dims;
 pub(crate) use region::{Region, Span};
-pub(crate) use shape::{broadcast_shapes, check_axis, check_broadcast, checked_len};
+pub(crate) use shape::{broadcast_shapes, check_axis, check_broadcast, checked_len, share};
 
 pub(crate) type Shape = Dims<usize>;
 pub(crate) type Strides = Dims<isize>;

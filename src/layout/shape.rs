@@ -50,3 +50,9 @@ pub(crate) fn check_broadcast(operation: &'static str, target: &[usize], source:
     }
     Err(Error::mismatch(operation, target, source, format!("{source:?} does not broadcast to {target:?}")))
 }
+
+/// The `index`-th of `count` nearly equal shares of `0..total`. The first ones are the longer.
+pub(crate) fn share(total: usize, index: usize, count: usize) -> std::ops::Range<usize> {
+    let bound = |index: usize| total / count * index + index.min(total % count);
+    bound(index)..bound(index + 1)
+}

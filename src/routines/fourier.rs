@@ -8,9 +8,10 @@ use parking_lot::Mutex;
 use rustfft::{Fft, FftDirection, FftNum, FftPlanner};
 
 use super::Workshop;
-use crate::backend::{Backend, Direction, Recent, Transform, cpu};
+use crate::backend::{Backend, Direction, Recent, Transform};
 use crate::dtype::{DType, Scalar};
 use crate::error::{Error, Result};
+use crate::host::threads::{in_shares, tasks_for};
 use crate::runtime::{Allocation, Runtime, Template, Timeline};
 
 const FOURIER: &str = include_str!("../../device-kernels/fourier.h");
@@ -169,7 +170,7 @@ unsafe fn twin<F: Planned>([batch, len]: [usize; 2], is_inverse: bool, work: usi
     let direction = if is_inverse { FftDirection::Inverse } else { FftDirection::Forward };
     let plan = || Some(FftPlanner::new().plan_fft(len, direction));
     let plan = F::plans().lock().get(&(len, is_inverse), plan).expect("it has been made").clone();
-    cpu::in_shares(batch, cpu::tasks_for(work), &|rows| {
+    in_shares(batch, tasks_for(work), &|rows| {
         let mut scratch = vec![Complex::new(F::zero(), F::zero()); plan.get_immutable_scratch_len()];
         let [output, input] = [0, 1].map(|k| (buffers[k] as *mut Complex<F>).wrapping_add(rows.start * len));
         // SAFETY: the rows lie in both buffers, and no other thread has them.

@@ -4,9 +4,10 @@ use num_complex::{Complex32, Complex64};
 use num_traits::{One, Zero};
 
 use super::Workshop;
-use crate::backend::{Backend, Matrices, Product, cpu};
+use crate::backend::{Backend, Matrices, Product};
 use crate::dtype::DType;
 use crate::error::Result;
+use crate::host::threads::{in_shares, tasks_for};
 use crate::runtime::{Allocation, Runtime, Template, Timeline};
 
 const PRODUCT: &str = include_str!("../../device-kernels/product.h");
@@ -111,7 +112,7 @@ unsafe fn twin<T: Zero + One + 'static>(product: &Product, buffers: &[usize]) {
     let side =
         (batch * rows * columns / HOST_TILES).isqrt().next_multiple_of(HOST_SIDES.0).clamp(HOST_SIDES.0, HOST_SIDES.1);
     let (down, across) = (rows.div_ceil(side), columns.div_ceil(side));
-    cpu::in_shares(batch * down * across, cpu::tasks_for(work(product)), &|numbers| {
+    in_shares(batch * down * across, tasks_for(work(product)), &|numbers| {
         for number in numbers {
             let (matrix, top, start) = (number / across / down, number / across % down * side, number % across * side);
             let corner = |buffer: usize, Matrices { offset, strides }, row: usize, column: usize| {

@@ -9,6 +9,7 @@ use super::{Use, Workshop};
 use crate::backend::{Backend, cpu};
 use crate::dtype::DType;
 use crate::error::Result;
+use crate::host::threads::{in_shares, tasks_for};
 use crate::ir::Reducer;
 use crate::runtime::{Allocation, Template};
 
@@ -143,7 +144,7 @@ impl Workshop<'_> {
 unsafe fn twin<T: Num + Copy>(scan: Scan, pass: Pass, buffers: &[usize]) {
     let (Columns { outer, len, inner }, chunks) = (scan.shape, scan.chunks());
     let strips = inner.div_ceil(HOST_WIDTH);
-    cpu::in_shares(outer * chunks * strips, cpu::tasks_for(4 * outer * len * inner), &|numbers| {
+    in_shares(outer * chunks * strips, tasks_for(4 * outer * len * inner), &|numbers| {
         let ([output, input, carries], mut sums) = ([0, 1, 2].map(|k| buffers[k] as *mut T), [T::zero(); HOST_WIDTH]);
         for (number, left) in numbers.map(|number| (number / strips, number % strips * HOST_WIDTH)) {
             let first = number % chunks * scan.chunk;

@@ -9,6 +9,7 @@ use super::{Columns, Use, Workshop};
 use crate::backend::cpu;
 use crate::dtype::{DType, Scalar};
 use crate::error::Result;
+use crate::host::threads::{in_shares, tasks_for};
 use crate::ir::Reducer;
 use crate::runtime::{Allocation, Template};
 
@@ -163,7 +164,7 @@ where
 {
     let Sort { rows, len, tile, shift, has_positions, .. } = sort;
     let tiles = sort.tiles();
-    cpu::in_shares(rows * tiles, cpu::tasks_for(16 * rows * len), &|numbers| {
+    in_shares(rows * tiles, tasks_for(16 * rows * len), &|numbers| {
         let (ordered, mut pairs) = (sort.order::<K>(), Vec::new());
         let digit = |key: K| usize::from(AsPrimitive::<u8>::as_(ordered(key) >> shift));
         for (row, place) in numbers.map(|number| (number / tiles, number % tiles)) {

@@ -49,7 +49,9 @@ impl Ledger {
         let (queue, bytes) = (&timeline.queue, page.judges.len() * size_of::<Fault>());
         // SAFETY: both copies of the page hold its records, and the host's is not touched before the signal.
         let copied = unsafe { queue.download(&page.on_device, 0, page.on_host.raw() as _, bytes) };
-        self.closed.push_back((page, copied.and_then(|()| queue.record()).map(Arc::from)));
+        // Without a signal the page is freed unread, so its copy must have ended.
+        let signal = copied.and_then(|()| queue.record()).inspect_err(|_| _ = queue.finish());
+        self.closed.push_back((page, signal.map(Arc::from)));
     }
 
     /// Reads the pages that have arrived.

@@ -25,9 +25,10 @@ pub(crate) use template::Template;
 pub(crate) use timeline::{Checkpoint, TICKETS, Timeline};
 pub(crate) use transfer::fresh_host_memory;
 
-use crate::backend::{Backend, Driver, Specs, cpu};
+use crate::backend::{Backend, Driver, Specs};
 use crate::dtype::DType;
 use crate::error::{Error, Result};
+use crate::host::threads::is_pool_thread;
 
 /// A device's counters since the process started. Made by [`Device::stats`](crate::Device::stats).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -114,6 +115,6 @@ impl Runtime {
 
     /// Refuses to wait for the CPU device from inside one of its kernels.
     pub fn check_can_wait(&self) -> Result<()> {
-        if self.specs.backend == Backend::Cpu && cpu::is_pool_thread() { Err(Error::Reentrant) } else { Ok(()) }
+        if self.specs.backend == Backend::Cpu && is_pool_thread() { Err(Error::Reentrant) } else { Ok(()) }
     }
 }

@@ -8,9 +8,10 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 
 use super::Runtime;
-use crate::backend::cpu::{copy_past_cache, in_order};
 use crate::backend::{Memory, Queue, Signal};
 use crate::error::Result;
+use crate::host::memory::copy_past_cache;
+use crate::host::threads::in_order;
 
 /// The size of a chunk, and how many of them travel before a caller waits: for a small copy, and for any other.
 const SMALL: (usize, usize) = (256 << 10, 64);
@@ -47,6 +48,7 @@ struct Leg {
 /// A copy that is under way.
 struct Journey<'a> {
     runtime: &'a Runtime,
+    queue: &'a dyn Queue,
     ring: &'a Mutex<VecDeque<Chunk>>,
     class: (usize, usize),
     legs: Vec<Leg>,
@@ -54,7 +56,7 @@ struct Journey<'a> {
 }
 
 impl<'a> Journey<'a> {
-    fn new(runtime: &'a Runtime, bytes: usize) -> Self {
+    fn new(runtime: &'a Runtime, queue: &'a dyn Queue, bytes: usize) -> Self {
         let (ring, class) = if bytes <= SMALL.0 { (0, SMALL) } else { (1, LARGE) };
         // A copy of middling size uses half of each chunk, so that it too has several on their way.
         let stride = (bytes / 8).next_power_of_two().clamp(LARGE.0 / 2, LARGE.0);
@@ -64,6 +66,7 @@ impl<'a> Journey<'a> {
         };
         Self {
             runtime,
+            queue,
             ring: &runtime.staging.0[ring],
             class,
             legs: (0..bytes).step_by(stride).map(leg).collect(),
@@ -82,12 +85,13 @@ impl<'a> Journey<'a> {
             let chosen = ring.iter().position(has_landed).or(is_full.then_some(0));
             let chunk = chosen.and_then(|position| ring.remove(position));
             drop(ring);
-            let mut chunk = match chunk {
+            let chunk = match chunk {
                 Some(mut chunk) => chunk.in_flight.take().map_or(Ok(()), |copy| copy.wait()).map(|()| chunk)?,
                 None => Chunk { memory: self.runtime.driver.allocate_pinned(self.class.0)?, in_flight: None },
             };
-            begin(&mut chunk)?;
-            Ok(leg.chunk.lock().insert(chunk).memory.raw())
+            let mut slot = leg.chunk.lock();
+            let chunk = slot.insert(chunk);
+            begin(chunk).map(|()| chunk.memory.raw())
         };
         leg.taken.get_or_init(take).clone()
     }
@@ -107,9 +111,9 @@ impl<'a> Journey<'a> {
             let (leg, len) = (&self.legs[start / stride], piece.min(self.bytes - start));
             copy(start / stride, start - leg.start, len)?;
             if leg.bytes_left.fetch_sub(len, Ordering::AcqRel) == len {
-                let mut chunk = leg.chunk.lock().take().expect("a piece has been copied through it");
-                end(leg, &mut chunk)?;
-                self.ring.lock().push_back(chunk);
+                let mut slot = leg.chunk.lock();
+                end(leg, slot.as_mut().expect("a piece has been copied through it"))?;
+                self.ring.lock().extend(slot.take());
             }
             Ok(())
         };
@@ -118,7 +122,8 @@ impl<'a> Journey<'a> {
                 carry(number * piece).unwrap_or_else(|error| drop(failure.set(error)));
             }
         });
-        failure.into_inner().map_or(Ok(()), Err)
+        // The legs' chunks are freed after a failure, and some may be on their way.
+        failure.into_inner().map_or(Ok(()), Err).inspect_err(|_| _ = self.queue.finish())
     }
 }
 
@@ -134,7 +139,7 @@ impl Runtime {
         offset: usize,
         from: &[u8],
     ) -> Result<()> {
-        let journey = Journey::new(self, from.len());
+        let journey = Journey::new(self, queue, from.len());
         let fill = |leg: usize, start: usize, len: usize| {
             let leg = &journey.legs[leg];
             let chunk = journey.take(leg, |_| Ok(()))? as *mut u8;
@@ -164,7 +169,7 @@ impl Runtime {
         if bytes > SMALL.0 {
             queue.finish()?;
         }
-        let journey = Journey::new(self, bytes);
+        let journey = Journey::new(self, queue, bytes);
         let request = |leg: &Leg| {
             journey.take(leg, |chunk| {
                 // SAFETY: the leg fits the memory and the chunk, which is not read before its signal.

@@ -121,14 +121,12 @@ impl Timeline {
         buffers: impl Iterator<Item = (&'a Allocation, bool)> + Clone,
         work: impl FnOnce(&dyn Queue) -> Result<()>,
     ) -> Result<()> {
-        for (buffer, writes) in buffers.clone().take_while(|_| !self.is_alone.load(Ordering::Acquire)) {
-            let uses = buffer.uses();
-            let reads = if writes { &uses.reads[..] } else { &[] };
-            uses.write
-                .iter()
-                .chain(reads)
-                .filter(|mark| mark.holds_up(self))
-                .try_for_each(|mark| self.follow(*mark))?;
+        if !self.is_alone.load(Ordering::Acquire) {
+            for (buffer, writes) in buffers.clone() {
+                let uses = buffer.uses();
+                let marks = uses.write.iter().chain(if writes { &uses.reads[..] } else { &[] });
+                marks.filter(|mark| mark.holds_up(self)).try_for_each(|mark| self.follow(*mark))?;
+            }
         }
         // A failed call may have queued a part of its work, so the buffers are marked either way.
         let queued = work(&*self.queue);
@@ -219,8 +217,10 @@ impl Runtime {
         timelines.count += 1;
         self.origin.get_or_init(|| TRACE.as_ref()?.origin(&timeline));
         let timeline = &*Box::leak(Box::new(timeline));
-        let first = *timelines.first.get_or_insert(timeline);
-        first.is_alone.store(first.id == timeline.id, Ordering::Release);
+        match timelines.first {
+            Some(first) => first.is_alone.store(false, Ordering::Release),
+            None => timelines.first = Some(timeline),
+        }
         Ok(timeline)
     }
 

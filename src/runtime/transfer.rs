@@ -5,9 +5,9 @@ use std::iter::once;
 use std::sync::Arc;
 
 use super::{Activity, Allocation, Runtime, Timeline};
-use crate::backend::cpu::advise_huge_pages;
 use crate::backend::{Backend, Memory};
 use crate::error::{Error, Result};
+use crate::host::memory::advise_huge_pages;
 
 /// An empty vector with room for `len` elements, or an error where `Vec` would abort.
 pub(crate) fn fresh_host_memory<T>(len: usize) -> Result<Vec<T>> {

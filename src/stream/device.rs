@@ -1,6 +1,7 @@
 //! A device as users see it.
 
 use std::fmt;
+use std::hash::{Hash, Hasher};
 
 use super::{Stream, registry};
 use crate::backend::Backend;
@@ -104,6 +105,12 @@ impl PartialEq for Device {
 }
 
 impl Eq for Device {}
+
+impl Hash for Device {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        std::ptr::hash(self.engine, state);
+    }
+}
 
 /// Prints what [`Device::open`] takes, then the device's own name: `cuda:0 (NVIDIA H100)`.
 impl fmt::Display for Device {

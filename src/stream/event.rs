@@ -17,7 +17,7 @@ use crate::runtime::Checkpoint;
 /// let start = stream.record()?;
 /// let roots = stream.arange(0.0_f32, 1e6, 1.0)?.sqrt();
 /// let end = stream.record()?;
-/// println!("{} roots took {:?}", roots.len(), end.elapsed_since(&start)?);
+/// println!("{} roots took {:?}", roots.len(), end.duration_since(&start)?);
 /// # Ok::<(), offload_array::Error>(())
 /// ```
 #[derive(Clone)]
@@ -56,7 +56,7 @@ impl Event {
     }
 
     /// Waits for both events, and gives the time between them by their device's clock; 0 if `earlier` is later.
-    pub fn elapsed_since(&self, earlier: &Self) -> Result<Duration> {
+    pub fn duration_since(&self, earlier: &Self) -> Result<Duration> {
         self.engine.check_same("compare events", earlier.engine)?;
         earlier.wait()?;
         self.wait()?;

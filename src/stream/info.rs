@@ -26,7 +26,7 @@ pub struct DeviceInfo {
     /// The most work-items along each axis of a group.
     pub max_group_extents: Option<[usize; 3]>,
     /// The most local (CUDA: shared) memory of a group.
-    pub local_bytes: Option<usize>,
+    pub max_local_bytes: Option<usize>,
     /// Whether it computes in `f64`.
     pub has_f64: bool,
     /// Its OpenCL extensions.
@@ -51,7 +51,7 @@ impl Device {
             compute_units: specs.compute_units,
             max_group_size: has_groups.then_some(specs.max_items),
             max_group_extents: has_groups.then_some(specs.max_extents),
-            local_bytes: has_groups.then_some(specs.local_bytes),
+            max_local_bytes: has_groups.then_some(specs.local_bytes),
             has_f64: specs.has_f64,
             extensions: specs.extensions,
             version: specs.version,

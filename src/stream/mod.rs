@@ -29,7 +29,7 @@ use crate::fusion::Lane;
 /// assert_eq!(squares.get([12])?, 144.0);
 /// # Ok::<(), offload_array::Error>(())
 /// ```
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct Stream {
     pub(crate) lane: Lane,
 }

@@ -12,3 +12,7 @@ fn wrong(stream: &Stream, scale: &Scale, launch: Launch, mut a: OffloadArray<f32
 }
 
 fn main() {}
+
+fn forge<P: offload_array::portable::Parameter>() -> P {
+    P::declare(0)
+}

@@ -105,7 +105,7 @@ fn long_rows_are_folded_in_bundles_of_any_count() {
 fn results_do_not_depend_on_the_number_of_threads() -> Outcome {
     if is_child() {
         let stream = Device::open("cpu")?.new_stream()?;
-        let a = stream.random(1).normal::<f32>([700, 1100])?;
+        let a = stream.random(1).normal::<f32>([700, 1100], 0.0, 1.0)?;
         a.eval()?;
         let (sums, scan) = ([a.sum(), a.sum_axis(Axis(0)), a.var_axis(Axis(1), 0.0)], a.flatten().cumsum(Axis(0)));
         let mut hasher = DefaultHasher::new();

@@ -77,3 +77,51 @@ fn without_a_gpu_the_best_device_is_the_cpu() -> Outcome {
     assert_passes(child.spawn()?);
     Ok(())
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_missing_loader_or_platform_is_no_such_device() -> Outcome {
+    const TEST: &str = "devices::a_missing_loader_or_platform_is_no_such_device";
+    if is_child() {
+        assert_refused(Device::open("opencl"), &["no such device", "OpenCL loader", &std::env::var("REASON")?]);
+        assert!(Device::all().iter().all(|device| device.backend() != Backend::OpenCl));
+        assert_eq!(Device::cpu().new_stream()?.ones::<u8>(3)?.sum().item()?, 3);
+        return Ok(());
+    }
+    // The system's search stops at a file of the library's name that it cannot load.
+    let folder = Scratch::new()?;
+    std::fs::write(folder.0.join("libOpenCL.so.1"), "")?;
+    let mut child = rerun(TEST)?;
+    child.env_remove("OPENCL_DYLIB_PATH").env("LD_LIBRARY_PATH", &folder.0).env("REASON", "is installed");
+    assert_passes(child.spawn()?);
+    if device_names().iter().any(|name| name.starts_with("opencl")) {
+        let mut child = rerun(TEST)?;
+        child.env_remove("OCL_ICD_FILENAMES").env("OCL_ICD_VENDORS", &folder.0).env("REASON", "no platform");
+        assert_passes(child.spawn()?);
+    }
+    Ok(())
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn without_nvrtc_cuda_is_no_such_device() -> Outcome {
+    if is_child() {
+        assert_refused(Device::open("cuda"), &["no such device", "cuda: "]);
+        assert!(
+            device_names().iter().all(|name| !name.starts_with("cuda")) || {
+                Device::open("cuda").is_err_and(|error| error.to_string().contains("NVRTC is not on the library path"))
+            }
+        );
+        assert_ne!(Device::best()?.backend(), Backend::Cuda);
+        return Ok(());
+    }
+    let folder = Scratch::new()?;
+    for version in ["", ".1", ".9", ".10", ".11", ".12", ".13"] {
+        std::fs::write(folder.0.join(format!("libnvrtc.so{version}")), "")?;
+    }
+    let usual = std::env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
+    let path = std::env::join_paths([folder.0.clone()].into_iter().chain(std::env::split_paths(&usual)))?;
+    let mut child = rerun("devices::without_nvrtc_cuda_is_no_such_device")?;
+    assert_passes(child.env("LD_LIBRARY_PATH", path).env_remove("OFFLOAD_DEVICE").spawn()?);
+    Ok(())
+}

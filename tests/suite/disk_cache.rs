@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::process::Child;
 
@@ -43,6 +43,14 @@ impl Program {
 
 fn each_program(test: &'static str, check: impl Fn(&Program) -> Outcome) -> Outcome {
     if is_child() {
+        // Root would write to a read-only folder. Without the right to override modes, it cannot.
+        #[cfg(target_os = "linux")]
+        {
+            const VERSION_3: u32 = 0x2008_0522;
+            let (mut header, none) = ([VERSION_3, 0], [0_u32; 6]);
+            // SAFETY: both arrays have the layout of that version.
+            unsafe { libc::syscall(libc::SYS_capset, header.as_mut_ptr(), none.as_ptr()) };
+        }
         each_device(|stream: &Stream| {
             let x = stream.array(&[1.0_f32, 4.0, 9.0])?;
             assert_bits(&(&x * 2.0 + 1.0), &[3.0, 9.0, 19.0]);
@@ -114,5 +122,31 @@ fn a_cache_that_cannot_be_written_costs_only_a_compile() -> Outcome {
         program.run()?;
         assert_eq!(fs::read_to_string(&program.folder)?, "a file in the folder's place");
         Ok(())
+    })
+}
+
+#[test]
+fn the_cache_is_private_to_its_user_and_may_be_read_only() -> Outcome {
+    each_program("the_cache_is_private_to_its_user_and_may_be_read_only", |program| {
+        program.run()?;
+        let files = program.files()?;
+        let Some(first) = files.keys().next() else {
+            assert_eq!(program.kernels(), 0);
+            return Ok(());
+        };
+        for path in files.keys().chain([&program.folder]) {
+            assert_eq!(fs::metadata(path)?.mode() & 0o077, 0, "others may use {}", path.display());
+        }
+        // Only root can give a file away.
+        if std::os::unix::fs::chown(first, Some(54_321), None).is_ok() {
+            fs::set_permissions(first, fs::Permissions::from_mode(0o644))?;
+            program.run()?;
+            assert_ne!(fs::metadata(first)?.uid(), 54_321, "another user's kernel was used");
+        }
+        fs::remove_file(first)?;
+        fs::set_permissions(&program.folder, fs::Permissions::from_mode(0o500))?;
+        program.run()?;
+        assert!(!first.exists());
+        Ok(fs::set_permissions(&program.folder, fs::Permissions::from_mode(0o700))?)
     })
 }

@@ -35,9 +35,9 @@ fn a_seed_gives_the_same_values_on_every_device() {
         assert_eq!(stream.random(0).integers::<u64>((), ..)?.item()?, 0x9b00dbd8_bc57ac4c);
         let (mut random, all) = (stream.random(SEED), || 0..1001);
         let expected: Vec<f64> = all().map(|i| (block(i, 0) as u64 >> 11) as f64 / 2.0_f64.powi(53)).collect();
-        assert_bits(&random.uniform([7, 143])?, &expected);
+        assert_bits(&random.uniform([7, 143], 0.0..1.0)?, &expected);
         let expected: Vec<f32> = all().map(|i| (block(i, 1) as u64 >> 40) as f32 / 2.0_f32.powi(24)).collect();
-        assert_bits(&random.uniform(1001)?, &expected);
+        assert_bits(&random.uniform(1001, 0.0..1.0)?, &expected);
         let scaled = |block: u128, count: u128| ((block >> 64) * count + ((block as u64 as u128 * count) >> 64)) >> 64;
         let expected: Vec<i8> = all().map(|i| (scaled(block(i, 2), 200) as i32 - 100) as i8).collect();
         assert_bits(&random.integers(1001, -100..100)?, &expected);
@@ -56,8 +56,9 @@ fn a_seed_gives_the_same_values_on_every_device() {
 fn normal_draws_have_the_normal_distribution() {
     each_device(|stream| {
         let (count, mut random) = (400_000, stream.random(7));
-        let single = random.clone().normal::<f32>(count)?.to_vec()?;
-        let (first, second) = (random.normal::<f64>(count)?.to_vec()?, random.normal::<f64>(count)?.to_vec()?);
+        let single = random.clone().normal::<f32>(count, 0.0, 1.0)?.to_vec()?;
+        let (first, second) =
+            (random.normal::<f64>(count, 0.0, 1.0)?.to_vec()?, random.normal::<f64>(count, 0.0, 1.0)?.to_vec()?);
         for (bound, share) in
             [(-3.0, 0.001_349_9), (-1.0, 0.158_655), (0.0, 0.5), (0.5, 0.691_462), (2.0, 0.977_25_f64)]
         {
@@ -79,11 +80,27 @@ fn a_monte_carlo_estimate_stores_nothing() {
     each_device_alone(|stream| {
         let (mut random, mut pi) = (stream.random(1), 0.0);
         let cost = cost_of(stream, || {
-            let (x, y) = (random.uniform::<f32>(4_000_000)?, random.uniform::<f32>(4_000_000)?);
+            let (x, y) = (random.uniform::<f32>(4_000_000, 0.0..1.0)?, random.uniform::<f32>(4_000_000, 0.0..1.0)?);
             pi = 4.0 * (&x * &x + &y * &y).less(1.0).cast::<f32>().mean().item()?;
             Ok(())
         })?;
         assert!((pi - std::f32::consts::PI).abs() < 0.004 && cost.extra_bytes < 1 << 16, "{pi}: {cost:?}");
+        Ok(())
+    });
+}
+
+#[test]
+fn a_draw_is_moved_to_its_range_or_mean_and_never_reaches_the_end() {
+    each_device(|stream| {
+        let draw = || stream.random(5);
+        let (unit, standard) = (draw().uniform(999, 0.0..1.0)?.to_vec()?, draw().normal(999, 0.0, 1.0)?.to_vec()?);
+        assert_bits(&draw().uniform(999, -3.0..5.0)?, &unit.iter().map(|x: &f64| x * 8.0 - 3.0).collect::<Vec<_>>());
+        assert_bits(&draw().normal(999, 7.0, 0.5)?, &standard.iter().map(|x: &f64| x * 0.5 + 7.0).collect::<Vec<_>>());
+        assert_bits(&draw().uniform(999, 1.0..1.0_f64.next_up())?, &[1.0; 999]);
+        for range in [1.0..1.0, 0.0..f64::NAN, f64::MIN..f64::MAX] {
+            crate::support::assert_refused(draw().uniform(3, range), &["range"]);
+        }
+        crate::support::assert_refused(draw().normal(3, 0.0, -2.0), &["-2"]);
         Ok(())
     });
 }

@@ -105,12 +105,13 @@ fn if_else_broadcasts_all_three_operands() {
 }
 
 #[test]
-#[ignore = "needs a buffer of 4 GiB"]
+#[ignore = "needs 8 GiB"]
 fn positions_past_32_bits_are_written_and_found() {
     each_device_alone(|stream| {
         let mut a = stream.zeros::<u8>((1_usize << 32) + 9)?;
         a.slice_mut(s![-1..]).fill(1);
         assert_eq!(a.argmax().item()?, 4_294_967_304);
+        assert_eq!(a.cumsum(Axis(0)).slice(s![-2..]).to_vec()?, [0, 1]);
         a += 1;
         a.eval()?;
         assert_bits(&a.slice(s![-3..]), &[1, 1, 2]);
@@ -323,7 +324,43 @@ fn scalars_may_be_infinite_or_nan() {
     });
 }
 
-/// Where none of the locales is installed, this checks only the sum.
+#[test]
+fn a_sort_is_stable_and_puts_nan_of_either_sign_last() {
+    each_device(|stream| {
+        for nan in [f64::NAN, -f64::NAN] {
+            let a = stream.array(&[5.0, nan, -1.0, 5.0, f64::INFINITY])?;
+            assert_bits(&a.sort(Axis(0)), &[-1.0, 5.0, 5.0, f64::INFINITY, f64::NAN]);
+            assert_bits(&a.argsort(Axis(0)), &[2, 0, 3, 4, 1]);
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_product_over_nothing_ignores_what_the_pool_held() {
+    each_device(|stream| {
+        drop(stream.array(&[f64::NAN; 6])?);
+        assert_same(&stream.zeros::<f64>([3, 0])?.dot(stream.zeros::<f64>([0, 2])?), &Array2::zeros([3, 2]));
+        Ok(())
+    });
+}
+
+#[test]
+fn an_impulse_of_an_awkward_length_transforms_to_the_roots_of_unity() {
+    each_device(|stream| {
+        for n in [19, 51, 1009] {
+            let impulse: Vec<_> = (0..n).map(|k| Complex64::from(f64::from(k == 1))).collect();
+            let roots: Vec<_> = (0..n).map(|k| Complex64::cis(-2.0 * PI * f64::from(k) / f64::from(n))).collect();
+            let spectrum = stream.array(&impulse)?.fft(Axis(0));
+            spectrum.to_vec()?.into_iter().zip(roots).for_each(|(found, root)| assert_near(found, root, 1e-14));
+            let back = spectrum.ifft(Axis(0)).to_vec()?;
+            assert!(back.iter().zip(impulse).all(|(found, given)| (found - given).norm() < 1e-14));
+        }
+        Ok(())
+    });
+}
+
+/// Where neither locale is installed, this checks only the sum, unless `OFFLOAD_TEST_COMMA` is set.
 #[cfg(target_os = "linux")]
 #[test]
 fn a_decimal_comma_does_not_reach_the_kernel() {
@@ -332,6 +369,9 @@ fn a_decimal_comma_does_not_reach_the_kernel() {
             // SAFETY: the name is a C string, and this process runs nothing else yet.
             unsafe { libc::setlocale(libc::LC_ALL, locale.as_ptr()) };
         }
+        // SAFETY: the C library returns a string of its own.
+        let point = unsafe { std::ffi::CStr::from_ptr(libc::nl_langinfo(libc::RADIXCHAR)) };
+        assert!(point == c"," || std::env::var_os("OFFLOAD_TEST_COMMA").is_none(), "no locale has a decimal comma");
         each_device(|stream| {
             assert_bits(&(stream.array(&[4.0])? * 0.25 + 1234.5), &[1235.5]);
             Ok(())

@@ -74,11 +74,11 @@ fn times_between_events_add_up_and_fit_the_hosts_clock() {
         keep_busy(&mut x)?;
         let end = stream.record()?;
         let (whole, pause, work) =
-            (end.elapsed_since(&start)?, middle.elapsed_since(&start)?, end.elapsed_since(&middle)?);
+            (end.duration_since(&start)?, middle.duration_since(&start)?, end.duration_since(&middle)?);
         assert!(pause >= Duration::from_millis(19) && work > Duration::ZERO, "{pause:?}, then {work:?}");
         assert!(whole <= clock.elapsed().mul_f64(1.05), "{whole:?}");
         assert!(whole.abs_diff(pause + work) < Duration::from_millis(1), "{whole:?} is not {pause:?} + {work:?}");
-        assert_eq!(start.elapsed_since(&end)?, Duration::ZERO);
+        assert_eq!(start.duration_since(&end)?, Duration::ZERO);
         Ok(())
     });
 }
@@ -89,7 +89,7 @@ fn an_event_of_another_device_is_refused() {
         let Some(foreign) = foreign_stream(stream)? else { return Ok(()) };
         let event = foreign.record()?;
         assert!(matches!(stream.wait_for(&event), Err(Error::DeviceMismatch { .. })));
-        assert!(matches!(stream.record()?.elapsed_since(&event), Err(Error::DeviceMismatch { .. })));
+        assert!(matches!(stream.record()?.duration_since(&event), Err(Error::DeviceMismatch { .. })));
         Ok(())
     });
 }

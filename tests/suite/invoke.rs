@@ -445,3 +445,15 @@ fn the_cpu_device_lends_host_slices_to_a_kernel() {
         Ok(())
     });
 }
+
+#[test]
+fn a_rust_kernel_may_return_any_error() {
+    cpu_alone(|stream| {
+        let source = Source::new().rust("parse", |_| Ok("seven".parse::<i32>().map(drop)?));
+        let (parse, mut x) = (stream.device().compile(&source)?.kernel("parse")?, stream.array(&[1])?);
+        // SAFETY: the kernel touches nothing.
+        unsafe { stream.invoke(&parse, Launch::global([1]), (&mut x,))? };
+        assert_refused(x.to_vec(), &["parse", "invalid digit"]);
+        Ok(())
+    });
+}

@@ -1,7 +1,7 @@
 //! The sizes of a user's launch, its local memory, and the checks before it.
 
 use offload_array::prelude::*;
-use offload_array::{Kernel, Local};
+use offload_array::{Kernel, LocalBytes};
 
 use crate::invoke::{both_dialects, kernel};
 use crate::samples::assert_bits;
@@ -123,7 +123,7 @@ fn reverser(stream: &Stream) -> Outcome<Kernel> {
 #[test]
 fn dynamic_local_memory_reaches_up_to_the_devices_limit() {
     each_compiler(|stream| {
-        let (reverse, limit) = (reverser(stream)?, stream.device().info().local_bytes.unwrap());
+        let (reverse, limit) = (reverser(stream)?, stream.device().info().max_local_bytes.unwrap());
         let most = reverse.limits().unwrap().max_dynamic_local_bytes;
         assert!(most + 64 > limit);
         // A driver may round the kernel's own few bytes up.
@@ -132,7 +132,7 @@ fn dynamic_local_memory_reaches_up_to_the_devices_limit() {
             // SAFETY: the kernel touches `n` elements of the array and of its local memory.
             unsafe { stream.invoke(&reverse, launch, (&mut x, n as i32))? };
             assert_bits(&x, &(0..n as i32).rev().collect::<Vec<_>>());
-            assert!(reverse.last_launch().unwrap().local_bytes >= 4 * n);
+            assert!(reverse.last_launch().unwrap().total_local_bytes >= 4 * n);
         }
         // SAFETY: it would touch no element.
         let refused = unsafe { stream.invoke(&reverse, Launch::global([1]).local_bytes(most + 1), (Null, 0)) };
@@ -150,10 +150,13 @@ fn local_arguments_are_opencls_alone() {
         let (reverse, mut x, one) = (reverser(stream)?, [1, 2, 3], Launch::grid([1]).block([2]));
         // SAFETY: the kernel touches three elements of each.
         unsafe {
-            stream.invoke(&reverse, one, (&mut x, Local(12), 3))?;
+            stream.invoke(&reverse, one, (&mut x, LocalBytes(12), 3))?;
             assert_refused(stream.invoke(&reverse, one, (&mut x, Null, 0)), &["argument 2 of reverse is local int*"]);
-            assert_refused(stream.invoke(&reverse, one, (&mut x, Local(0), 0)), &["no bytes"]);
-            assert_refused(stream.invoke(&reverse, one.local_bytes(4), (&mut x, Local(4), 0)), &["takes 2 arguments"]);
+            assert_refused(stream.invoke(&reverse, one, (&mut x, LocalBytes(0), 0)), &["no bytes"]);
+            assert_refused(
+                stream.invoke(&reverse, one.local_bytes(4), (&mut x, LocalBytes(4), 0)),
+                &["takes 2 arguments"],
+            );
             let plain = stream.invoke(&kernel(stream, "sizes")?, one.local_bytes(4), (&mut x,));
             assert_refused(plain, &["one `local` pointer"]);
         }
@@ -163,7 +166,10 @@ fn local_arguments_are_opencls_alone() {
     each_device(|stream| {
         let add = kernel(stream, "add_reversed")?;
         // SAFETY: it would touch no element.
-        assert_refused(unsafe { stream.invoke(&add, Launch::global([1]), (Null, Local(4), 0)) }, &["add_reversed"]);
+        assert_refused(
+            unsafe { stream.invoke(&add, Launch::global([1]), (Null, LocalBytes(4), 0)) },
+            &["add_reversed"],
+        );
         Ok(())
     });
 }

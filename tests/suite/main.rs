@@ -7,9 +7,10 @@
 //! | `OFFLOAD_TEST_PROGRAMS` | the number of long random programs in `programs`, or a range of their seeds |
 //! | `OFFLOAD_TEST_KERNELS` | the same for the random kernels in `portable` |
 //! | `OFFLOAD_TEST_CASES` | the number of cases in tests that take fewer where kernels are slow to compile |
+//! | `OFFLOAD_TEST_COMMA` | if set, a locale with a decimal comma must be installed |
 //!
 //! The binary needs no cargo and no data files, so it can be copied to another machine. `--ignored` runs the tests that
-//! need gigabytes. Each distinct kernel takes 0.1 to 0.3 s to compile on OpenCL and CUDA, so tests compute many results
+//! need gigabytes, minutes or NumPy. Each distinct kernel takes 0.1 to 0.3 s to compile on OpenCL and CUDA, so tests compute many results
 //! from shared inputs and flush them together.
 
 #![allow(clippy::reversed_empty_ranges, reason = "`s![1..-1]` counts its end from the back")]
@@ -31,6 +32,7 @@ mod floats;
 mod fourier;
 mod fusion;
 mod indexing;
+mod inheriting;
 mod integers;
 mod invoke;
 mod launches;
@@ -40,6 +42,8 @@ mod memory;
 mod native;
 #[cfg(feature = "npy")]
 mod npy;
+#[cfg(feature = "npy")]
+mod npz;
 mod observing;
 mod operands;
 mod ordering;
@@ -57,6 +61,7 @@ mod sources;
 mod statistics;
 mod streams;
 mod support;
+mod threads;
 mod transfers;
 mod views;
 mod workloads;

@@ -179,14 +179,15 @@ fn other_pending_work_is_started_before_a_result_runs_out_of_memory() {
 }
 
 #[cfg(target_os = "linux")]
+fn resident_bytes() -> usize {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap();
+    line.trim_end_matches("kB").trim().parse::<usize>().unwrap() << 10
+}
+
+#[cfg(target_os = "linux")]
 #[test]
 fn host_memory_stays_bounded_without_a_sync() {
-    fn resident_bytes() -> usize {
-        let status = std::fs::read_to_string("/proc/self/status").unwrap();
-        let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap();
-        line.trim_end_matches("kB").trim().parse::<usize>().unwrap() << 10
-    }
-
     crate::process::isolated("memory::host_memory_stays_bounded_without_a_sync", || {
         each_device_alone(|stream| {
             let (mut x, mut y) = (stream.array(&[0_i32; 64])?, stream.array(&[0_i32; 64])?);
@@ -207,5 +208,70 @@ fn host_memory_stays_bounded_without_a_sync() {
             assert!(grown < warm + 16 * MIB, "grew from {warm} to {grown} bytes");
             Ok(())
         });
+    });
+}
+
+/// Each event of a driver holds some of the host's memory, so one that leaked in each step would show too.
+#[cfg(target_os = "linux")]
+#[test]
+#[ignore = "takes a minute"]
+fn a_million_steps_hold_memory_events_and_compiles_flat() {
+    crate::process::isolated("memory::a_million_steps_hold_memory_events_and_compiles_flat", || {
+        each_device_alone(|stream| {
+            let (other, indices) = (stream.device().new_stream()?, stream.arange(63, -1, -1)?);
+            let (mut x, mut host) = (stream.array(&[0_i64; 64])?, [0_i64; 64]);
+            let mut run = |steps: i64| -> crate::support::Outcome<_> {
+                for k in 0..steps {
+                    x = x.select(Axis(0), &indices) + k;
+                    host.reverse();
+                    host.iter_mut().for_each(|element| *element += k);
+                    match k % 10 {
+                        0 => x.slice_assign(s![..1], &[host[0]]),
+                        3 => x = (x.to_stream(&other)? + 0).to_stream(stream)?,
+                        6 => drop(stream.record()?),
+                        _ => (),
+                    }
+                }
+                let resident = resident_bytes();
+                assert_bits(&x, &host);
+                Ok((resident, stream.device().stats()))
+            };
+            let ((warm, before), (grown, after)) = (run(20_000)?, run(1_000_000)?);
+            assert!(grown < warm + 8 * MIB, "grew from {warm} to {grown} bytes");
+            assert_eq!((after.compiles, after.peak_bytes), (before.compiles, before.peak_bytes));
+            Ok(())
+        });
+    });
+}
+
+#[test]
+#[ignore = "fills a GPU's memory"]
+fn a_gpu_that_really_runs_out_of_memory_recovers() {
+    each_device_alone(|stream| {
+        let device = stream.device();
+        if !device.is_gpu() {
+            return Ok(());
+        }
+        // The driver holds some memory too, so it refuses before the library's own count does.
+        let (kept, block) = (stream.array(&[1_u8, 2, 3])?, device.info().memory_bytes as usize / 512);
+        let mut blocks = Vec::new();
+        let error = loop {
+            let next = stream.full(block, blocks.len() as u8)?;
+            match next.eval() {
+                Ok(()) => blocks.push(next),
+                Err(error) => break error,
+            }
+        };
+        assert!(matches!(error, Error::OutOfMemory { detail: None, .. }), "{error}, after {} blocks", blocks.len());
+        assert_refused(stream.sync(), &["out of memory"]);
+        for (number, array) in blocks.iter().enumerate() {
+            assert_eq!(array.get([block - 1])?, number as u8);
+        }
+        // The pool now holds all the memory, in blocks that are too small.
+        drop(blocks);
+        let large = stream.full(64 * block, 5_u8)?;
+        large.eval()?;
+        assert_bits(&(kept + large.max()), &[6, 7, 8]);
+        Ok(stream.sync()?)
     });
 }

@@ -1,19 +1,17 @@
 //! NumPy's files. The tests write their own bytes, so that reading is not checked against the library's writing alone.
 
-use std::fs::{self, File};
-use std::io::Write;
+use std::fs;
 use std::path::Path;
 
 use ndarray::array;
 use offload_array::prelude::*;
-use offload_array::{DType, Error, Npy, Npz};
-use zip::CompressionMethod;
+use offload_array::{DType, Error, Npy};
 
 use crate::process::Scratch;
 use crate::samples::{Sample, assert_bits, assert_holds, assert_same, noise, upload};
 use crate::support::{Outcome, assert_mentions, assert_refused, each_device};
 
-fn file(version: u8, code: &str, fortran: &str, shape: &str, data: &[u8]) -> Vec<u8> {
+pub fn file(version: u8, code: &str, fortran: &str, shape: &str, data: &[u8]) -> Vec<u8> {
     let width = if version == 1 { 2 } else { 4 };
     let text = format!("{{'descr': {code}, 'fortran_order': {fortran}, 'shape': {shape}, }}");
     let len = (8 + width + text.len() + 1).next_multiple_of(64) - 8 - width;
@@ -25,18 +23,8 @@ fn doubles(values: [f64; 6], bytes: fn(f64) -> [u8; 8]) -> Vec<u8> {
     values.map(bytes).concat()
 }
 
-fn matrix() -> Vec<u8> {
+pub fn matrix() -> Vec<u8> {
     file(1, "'<f8'", "False", "(2, 3)", &doubles([1.0, 2.0, 3.0, 4.0, 5.0, 6.0], f64::to_le_bytes))
-}
-
-fn write_archive(path: &Path, method: CompressionMethod, members: &[(&str, Vec<u8>)]) -> Outcome {
-    let mut archive = zip::ZipWriter::new(File::create(path)?);
-    for (name, bytes) in members {
-        archive.start_file(*name, zip::write::SimpleFileOptions::default().compression_method(method))?;
-        archive.write_all(bytes)?;
-    }
-    archive.finish()?;
-    Ok(())
 }
 
 #[test]
@@ -50,6 +38,7 @@ fn every_version_order_and_byte_order_gives_the_same_matrix() {
             file(1, "'<f8'", "True", "(2, 3)", &doubles(by_columns, f64::to_le_bytes)),
             file(2, "'<f8'", "False", "(2, 3)", &doubles(by_rows, f64::to_le_bytes)),
             file(3, "'<f8'", "False", "(2, 3)", &doubles(by_rows, f64::to_le_bytes)),
+            file(1, "\"<f8\"", "False", "(2L, 3L)", &doubles(by_rows, f64::to_le_bytes)),
             file(1, "'>f8'", "False", "(2, 3)", &doubles(by_rows, f64::to_be_bytes)),
         ] {
             fs::write(&path, bytes)?;
@@ -111,6 +100,10 @@ fn another_type_is_an_error_unless_a_cast_is_asked_for() {
         assert_refused(npy.load::<i64>(stream), &["matrix.npy", "f64", "i64"]);
         assert_bits(&npy.load_as::<u8>(stream)?, &[1, 2, 3, 4, 5, 6]);
         assert_eq!(npy.load::<f64>(stream)?.get([1, 2])?, 6.0);
+        for (code, held) in [("'<f2'", "<f2"), ("'|O'", "pickled"), ("[('x', '<f8')]", "records")] {
+            fs::write(&path, file(1, code, "False", "(2,)", &[0; 16]))?;
+            assert_refused(stream.load_npy::<f32>(&path), &[held, "not f32"]);
+        }
         Ok(())
     });
 }
@@ -158,47 +151,29 @@ fn a_malformed_file_is_an_error_that_names_it() {
     });
 }
 
+#[cfg(unix)]
 #[test]
-fn archives_are_read_stored_or_compressed() {
-    each_device(|stream| {
-        let scratch = Scratch::new()?;
-        let path = scratch.0.join("arrays.npz");
-        let members = [("matrix.npy", matrix()), ("height.npy", file(1, "'<i2'", "False", "()", &[1, 2]))];
-        for method in [CompressionMethod::Stored, CompressionMethod::Deflated] {
-            write_archive(&path, method, &members)?;
-            let npz = Npz::open(&path)?;
-            assert_eq!(npz.names(), ["matrix", "height"]);
-            assert_eq!(npz.array("height")?.load::<i16>(stream)?.item()?, 513);
-            assert_bits(&stream.load_npz::<f64>(&path, "matrix")?, &[1.0, 2.0, 3.0, 4.0, 5.0, 6.0]);
-            assert_refused(npz.array("width"), &["width", "matrix, height"]);
-        }
-        Ok(())
-    });
-}
+fn a_save_replaces_a_file_whole_and_keeps_its_link_and_mode() {
+    use std::io::Read;
+    use std::os::unix::fs::{PermissionsExt, symlink};
 
-#[test]
-fn a_damaged_archive_is_an_error_and_never_wrong_numbers() {
     each_device(|stream| {
         let scratch = Scratch::new()?;
-        let path = scratch.0.join("bad.npz");
-        let load = || stream.load_npz::<f64>(&path, "matrix");
-        write_archive(&path, CompressionMethod::Deflated, &[("matrix.npy", matrix()[..140].to_vec())])?;
-        assert_refused(load(), &["bad.npz", "truncated"]);
-        for method in [CompressionMethod::Stored, CompressionMethod::Deflated] {
-            write_archive(&path, method, &[("matrix.npy", matrix())])?;
-            let sound = fs::read(&path)?;
-            fs::write(&path, &sound[..sound.len() / 2])?;
-            assert_refused(load(), &["bad.npz"]);
-            for at in 0..sound.len() {
-                let mut damaged = sound.clone();
-                damaged[at] ^= 0x11;
-                fs::write(&path, damaged)?;
-                // Some bytes, such as the date, do not matter.
-                if let Ok(loaded) = load() {
-                    assert_eq!(loaded.to_vec()?, [1.0, 2.0, 3.0, 4.0, 5.0, 6.0], "byte {at} of {method:?}");
-                }
-            }
-        }
+        let (path, link) = (scratch.0.join("old.npy"), scratch.0.join("link.npy"));
+        fs::write(&path, matrix())?;
+        fs::set_permissions(&path, fs::Permissions::from_mode(0o640))?;
+        symlink(&path, &link)?;
+        let (mut reader, x) = (fs::File::open(&path)?, stream.array(&[1, 2, 3])?);
+        assert_refused(x.select(Axis(0), &[3]).save_npy(&link), &["out of range"]);
+        assert_eq!(fs::read(&path)?, matrix());
+        x.save_npy(&link)?;
+        assert_bits(&stream.load_npy(&path)?, &[1, 2, 3]);
+        let mut seen = Vec::new();
+        reader.read_to_end(&mut seen)?;
+        assert_eq!(seen, matrix(), "a reader of the old file saw it change");
+        assert!(link.is_symlink());
+        assert_eq!(fs::metadata(&path)?.permissions().mode() & 0o777, 0o640);
+        assert_eq!(fs::read_dir(&scratch.0)?.count(), 2);
         Ok(())
     });
 }

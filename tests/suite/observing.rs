@@ -22,7 +22,10 @@ fn a_device_describes_itself() {
         );
         assert!(info.memory_bytes >= 1 << 26 && info.compute_units > 0);
         assert!(!info.version.is_empty() && !info.driver_version.is_empty());
-        assert_eq!(info.local_bytes >= Some(16 << 10) && info.max_group_size >= Some(64), info.backend != Backend::Cpu);
+        assert_eq!(
+            info.max_local_bytes >= Some(16 << 10) && info.max_group_size >= Some(64),
+            info.backend != Backend::Cpu
+        );
         assert_eq!(
             info.extensions.iter().any(|name| name == "cl_khr_fp64"),
             info.backend == Backend::OpenCl && info.has_f64

@@ -149,3 +149,18 @@ fn debug_computes_nothing() {
         Ok(())
     });
 }
+
+#[test]
+fn importing_pow_does_not_make_the_method_move_its_array() {
+    use offload_array::{Inexact, Pow};
+
+    fn root_of_length<T: Inexact>(z: &OffloadArray<T>) -> OffloadArray<T::Magnitude> {
+        z.abs().sqrt()
+    }
+
+    each_device(|stream| {
+        let a = stream.array(&[3.0_f64])?;
+        assert_bits(&(a.pow(2.0) + 2.0.pow(&a).round() + root_of_length(&(&a * -3.0))), &[20.0]);
+        Ok(())
+    });
+}

@@ -36,7 +36,7 @@ pub fn is_child() -> bool {
 /// A command that runs one test of this binary, by its full name.
 pub fn rerun(test: &str) -> Outcome<Command> {
     let mut command = Command::new(env::current_exe()?);
-    command.args(["--exact", test]).env(CHILD, "1").stdout(Stdio::piped()).stderr(Stdio::piped());
+    command.args(["--exact", test, "--include-ignored"]).env(CHILD, "1").stdout(Stdio::piped()).stderr(Stdio::piped());
     Ok(command)
 }
 

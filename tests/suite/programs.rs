@@ -1,7 +1,7 @@
 //! Long random programs over a pool of integer arrays of related shapes, against ndarray.
 //!
 //! A program is a few loops. Each repeats one random step with other scalars, so that its launches are replayed, while
-//! clones and views come and go. Some loops never start their work, so that it is cut.
+//! clones and views come and go. Steps also invoke a kernel, and call routines. Some loops never start their work, so that it is cut.
 //! `OFFLOAD_TEST_PROGRAMS` is the number of programs of each test, or a range of them such as `17..18`.
 
 use std::fmt::Write;
@@ -11,8 +11,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use ndarray::{ArcArray, ArrayD, ArrayView1, IxDyn, Slice, SliceInfoElem, Zip};
 use num_traits::{PrimInt, WrappingAdd, WrappingMul, WrappingSub};
 use offload_array::prelude::*;
-use offload_array::{Bits, Integer};
+use offload_array::{Bits, Integer, Kernel, Pad};
 
+use crate::invoke::both_dialects;
 use crate::samples::{Random, Sample};
 use crate::support::{Outcome, each_device};
 
@@ -118,6 +119,42 @@ impl<T: Word> Value<T> {
         Self { array, host: host.into(), text: format!("{}.{name}({axis:?})", self.text) }
     }
 
+    /// A routine or a rearrangement of each lane along an axis. `random` draws its arguments.
+    fn along(self, name: &str, axis: Axis, random: &mut Random) -> Self {
+        let (x, len) = (&self.array, self.host.len_of(axis));
+        let (shift, picks) = (random.below(len), (0..len).map(|_| random.below(len)).collect::<Vec<_>>());
+        let array = match name {
+            "roll" => x.roll(axis, shift as isize),
+            "select" => x.select(axis, &picks),
+            "cumsum" => x.cumsum(axis),
+            "sort" => x.sort(axis),
+            "pad" => {
+                let widths: Vec<_> = (0..x.ndim()).map(|own| (shift * usize::from(own == axis.0), 0)).collect();
+                let cuts: Vec<_> = x.shape().iter().map(|&len| SliceInfoElem::from(..len)).collect();
+                x.pad(&widths, Pad::Edge).slice(&cuts[..])
+            }
+            _ => {
+                let mut sums = x.clone();
+                sums.scatter_add(axis, &picks, x);
+                sums
+            }
+        };
+        let mut host = self.host.to_owned();
+        for mut lane in host.lanes_mut(axis) {
+            let (old, mut new) = (lane.to_vec(), lane.to_vec());
+            match name {
+                "roll" => new.rotate_right(shift),
+                "select" => new = picks.iter().map(|&at| old[at]).collect(),
+                "cumsum" => (1..len).for_each(|at| new[at] = apply('+', new[at - 1], old[at])),
+                "sort" => new.sort(),
+                "pad" => new = (0..len).map(|at| old[at.saturating_sub(shift)]).collect(),
+                _ => picks.iter().zip(&old).for_each(|(&at, &value)| new[at] = apply('+', new[at], value)),
+            }
+            lane.assign(&ArrayView1::from(&new));
+        }
+        Self { array, host: host.into(), text: format!("{}.{name}({axis:?}, {shift})", self.text) }
+    }
+
     fn check(&self) -> Outcome {
         let actual = self.array.to_ndarray()?;
         if actual == self.host {
@@ -145,6 +182,8 @@ struct Scale {
 
 struct Machine<T> {
     streams: [Stream; 2],
+    /// See [`subtracter`].
+    kernel: Kernel,
     /// Each keeps its shape, so that a step can be repeated.
     pool: Vec<Value<T>>,
     /// Clones, views and pending values that live across steps.
@@ -251,7 +290,13 @@ impl<T: Word> Machine<T> {
         }
         self.operations += 1;
         let (depth, sign) = (self.form.below(depth), self.form.pick(&['+', '+', '-', '-', '^', '^', '*', '/', '?']));
-        match self.form.below(10) {
+        match self.form.below(11) {
+            10 if !shape.is_empty() => {
+                let name =
+                    self.form.pick(&["roll", "roll", "pad", "select", "select", "cumsum", "sort", "scatter_add"]);
+                let (value, axis) = (self.expression(shape, near, depth), Axis(self.form.below(shape.len())));
+                value.along(name, axis, &mut Random(if self.slides { &mut self.chance } else { &mut self.form }.bits()))
+            }
             0..3 => self.expression(shape, near, depth).combine(sign, self.expression(shape, near, depth)),
             3 | 4 => self.expression(shape, near, depth).scrambled(self.scalar()),
             5 => {
@@ -271,7 +316,7 @@ impl<T: Word> Machine<T> {
     }
 
     fn write(&mut self, target: usize, depth: usize) -> String {
-        let (shape, sign) = (self.pool[target].shape(), self.form.pick(&['=', '=', '+', '-', '^']));
+        let (shape, sign) = (self.pool[target].shape(), self.form.pick(&['=', '=', '+', '-', '-', '^']));
         let cuts = if self.one_in(4) { vec![(..).into(); shape.len()] } else { self.region(&shape) };
         let (cuts, part) = (&cuts[..], self.pool[target].host.slice(&cuts[..]).shape().to_vec());
         self.operations += 1;
@@ -283,6 +328,20 @@ impl<T: Word> Machine<T> {
         }
         let (right, Value { array, host, .. }) = (self.expression(&part, target, depth), &mut self.pool[target]);
         host.slice_mut(cuts).zip_mut_with(&right.host, |a, &b| *a = apply(sign, *a, b));
+        if sign == '-' && self.form.below(2) == 0 {
+            let (stream, len) = (&self.streams[self.form.below(2)], right.host.len());
+            let (launch, right_side, count) = (Launch::global([len]), &right.array, len as u32);
+            // SAFETY: both arrays have so many elements.
+            let invoked = unsafe {
+                if cuts.iter().all(|cut| *cut == (..).into()) {
+                    stream.invoke(&self.kernel, launch, (array, right_side, count))
+                } else {
+                    stream.invoke(&self.kernel, launch, (&mut array.slice_mut(cuts), right_side, count))
+                }
+            };
+            invoked.unwrap();
+            return format!("invoke #{target}{} -= {}", show(cuts), right.text);
+        }
         match sign {
             '=' => array.slice_assign(cuts, right.array),
             '+' if part == shape && cuts.iter().all(|cut| *cut == (..).into()) => *array += right.array,
@@ -411,11 +470,33 @@ fn chosen_programs() -> Outcome<Option<Range<u64>>> {
     Ok(Some(start.parse()?..end.parse()?))
 }
 
-fn run<T: Word>(stream: &Stream, scale: Scale, seed: u64) -> Outcome {
+/// A kernel that subtracts its second array from its first, in the C type `name`.
+fn subtracter<T: Word>(stream: &Stream, name: &str) -> Outcome<Kernel> {
+    let text = "KERNEL subtract(GLOBAL WORD *a, GLOBAL const WORD *b, unsigned n) {
+        if (ID(0, x) < n) a[ID(0, x)] -= b[ID(0, x)];
+    }";
+    let source = both_dialects(text).define("WORD", name).rust("subtract", |args| {
+        let (a, b, _n): (&mut [T], &[T], u32) = args.unpack()?;
+        a.iter_mut().zip(b).for_each(|(a, b)| *a = a.wrapping_sub(b));
+        Ok(())
+    });
+    Ok(stream.device().compile(&source)?.kernel("subtract")?)
+}
+
+fn run<T: Word>(stream: &Stream, kernel: Kernel, scale: Scale, seed: u64) -> Outcome {
     let streams = [stream.device().new_stream()?, stream.device().new_stream()?];
     let (form, chance, log) = (Random(seed), Random(!seed), String::new());
-    let mut machine =
-        Machine::<T> { streams, pool: Vec::new(), kept: Vec::new(), form, chance, slides: false, operations: 0, log };
+    let mut machine = Machine::<T> {
+        streams,
+        kernel,
+        pool: Vec::new(),
+        kept: Vec::new(),
+        form,
+        chance,
+        slides: false,
+        operations: 0,
+        log,
+    };
     let result = catch_unwind(AssertUnwindSafe(|| machine.run(scale))).unwrap_or_else(|_| Err("a panic".into()));
     result.map_err(|error| format!("program {seed}, of {}: {error}, after:\n{}", T::DTYPE, machine.log).into())
 }
@@ -428,9 +509,16 @@ fn check(scale: Scale, count: u64) {
             None if stream.device().backend() == Backend::Cpu => (scale, 0..count),
             None => (Scale { loops: 2, statements: 2, ..scale }, 0..1),
         };
-        programs
-            .into_iter()
-            .try_for_each(|seed| [run::<i32>, run::<u8>, run::<i64>][seed as usize % 3](stream, scale, seed))
+        let long = if stream.device().backend() == Backend::Cuda { "unsigned long long" } else { "ulong" };
+        let kernels = [
+            subtracter::<i32>(stream, "unsigned")?,
+            subtracter::<u8>(stream, "unsigned char")?,
+            subtracter::<i64>(stream, long)?,
+        ];
+        programs.into_iter().try_for_each(|seed| {
+            let kind = seed as usize % 3;
+            [run::<i32>, run::<u8>, run::<i64>][kind](stream, kernels[kind].clone(), scale, seed)
+        })
     });
 }
 

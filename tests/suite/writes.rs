@@ -285,3 +285,49 @@ fn a_write_finds_its_readers_among_many_live_views() {
         Ok(())
     });
 }
+
+#[test]
+fn a_write_finds_its_readers_among_many_live_columns_planes_and_tiles() {
+    each_device(|stream| {
+        let (mut host, mut random) = (crate::samples::noise(&[5, 6, 7], 1), crate::samples::Random(3));
+        let (mut block, mut views) = (stream.array(&host)?, Vec::new());
+        let mut region = || {
+            let cut = |len: usize| {
+                let (start, step) = (random.below(len) as isize, random.pick(&[1, 1, 2, -1]));
+                let end = random.pick(&[None, Some(start + 1), Some(start + 1)]);
+                ndarray::SliceInfoElem::Slice { start: start * random.pick(&[0, 1, 1]), end, step }
+            };
+            [5, 6, 7].map(cut)
+        };
+        for k in 0..crate::support::cases(stream, [400, 100, 10]) as i64 {
+            for cuts in [(); 20].map(|()| region()) {
+                // A flat run of the same block crosses its rows, so that it wraps around their period.
+                let flat = s![k as usize % 200..;11];
+                views.push((block.slice(&cuts[..]), host.slice(&cuts[..]).to_owned()));
+                views.push((block.flatten().slice(flat), host.flatten().slice(flat).to_owned().into_dyn()));
+            }
+            let cuts = region();
+            block.slice_mut(&cuts[..]).fill(-k);
+            host.slice_mut(&cuts[..]).fill(-k);
+            block.eval()?;
+            views.drain(..).for_each(|(view, expected)| assert_same(&view, &expected));
+        }
+        assert_same(&block, &host);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_mutable_view_has_the_arrays_ways_to_write() {
+    each_device(|stream| {
+        let mut m = stream.zeros::<i32>([2, 3])?;
+        let mut right = m.slice_mut(s![.., 1..]);
+        assert_eq!((right.ndim(), right.len(), right.is_empty()), (2, 4, false));
+        right.index_axis_mut(Axis(0), 1).fill(4);
+        right.assign_where(&[false, true], 7);
+        m.try_slice_add_assign(s![0, ..], 1)?;
+        assert!(m.try_slice_add_assign(s![2, ..], 1).is_err());
+        assert_bits(&m, &[1, 1, 8, 0, 4, 7]);
+        Ok(())
+    });
+}

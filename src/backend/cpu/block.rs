@@ -6,7 +6,8 @@ use smallvec::{SmallVec, smallvec};
 
 use super::fold::Along;
 use super::routines::with_bits;
-use super::simd::{prefetch, vectorised};
+use super::simd::vectorised;
+use crate::host::memory::prefetch;
 use crate::ir::{Guard, Kernel, Nest};
 
 /// The width of a block that some operand crosses by columns.

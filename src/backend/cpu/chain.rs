@@ -6,8 +6,8 @@ use pulp::Simd;
 use smallvec::SmallVec;
 
 use super::routines::{GROUP, Source};
-use super::simd::prefetch;
 use crate::dtype::DType;
+use crate::host::memory::prefetch;
 use crate::ir::{Expr, Kernel, Op, Value};
 
 /// All operands of a chain are live at once, and the hardware follows only so many streams.

@@ -10,12 +10,13 @@ use smallvec::{SmallVec, smallvec};
 use super::Task;
 use super::block::Blocks;
 use super::fold::{Folder, folder};
-use super::memory::end_streaming;
 use super::program::{Action, Pass, Program};
 use super::routines::{GROUP, Source};
 use super::scratch::Scratch;
-use super::threads::{in_shares, parallel, share, tasks_for};
+use crate::host::memory::end_streaming;
+use crate::host::threads::{in_shares, parallel, tasks_for};
 use crate::ir::{Expr, Guard, Nest, Stride, header};
+use crate::layout::share;
 
 /// With fewer blocks of outputs than this, each is cut into parts that threads can share.
 const ENOUGH_TASKS: usize = 128;

@@ -6,8 +6,9 @@ use num_complex::{Complex32, Complex64};
 use smallvec::SmallVec;
 
 use super::routines::{Source, with_bits, with_real};
-use super::simd::{prefetch, vectorised};
+use super::simd::vectorised;
 use crate::dtype::DType;
+use crate::host::memory::prefetch;
 use crate::ir::Reducer;
 
 /// Independent partial results within a row, so that the loop vectorises.

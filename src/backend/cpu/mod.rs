@@ -13,24 +13,20 @@ mod routines;
 mod scratch;
 mod simd;
 mod steps;
-mod threads;
 
 use std::sync::Arc;
 
 pub(crate) use lockstep::Lockstep;
-pub(crate) use memory::{advise_huge_pages, copy_past_cache};
 pub(crate) use program::Program;
 pub(crate) use queue::CpuQueue;
 pub(crate) use routines::{apply, with_bits};
-pub(crate) use threads::{in_order, in_pool, in_shares, is_pool_thread, tasks_for};
 #[cfg(feature = "mpi")]
-pub(crate) use {
-    routines::{maximum, minimum, with_real},
-    threads::share,
-};
+pub(crate) use routines::{maximum, minimum, with_real};
 
 use super::{Author, Backend, Driver, Function, Memory, Module, Profile, Queue, Specs};
 use crate::error::Result;
+use crate::host::memory::physical_bytes;
+use crate::host::threads;
 
 /// A kernel of the library's own. Its parameters are buffers, and then words.
 pub(crate) trait Task: Send + Sync + 'static {
@@ -74,13 +70,14 @@ impl Cpu {
             extensions: Vec::new(),
             is_gpu: false,
             has_f64: true,
-            memory_bytes: memory::physical_bytes(),
+            memory_bytes: physical_bytes(),
             compute_units: threads,
             max_items: usize::MAX,
             max_groups: [usize::MAX; 3],
             max_extents: [usize::MAX; 3],
             local_bytes: usize::MAX,
             parameter_bytes: usize::MAX,
+            stack_bytes: None,
         })
     }
 }

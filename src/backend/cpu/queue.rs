@@ -10,9 +10,9 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use smallvec::SmallVec;
 
 use super::CpuFunction;
-use super::threads::parallel;
 use crate::backend::{Arg, Function, Grid, Memory, Queue, Signal, own};
 use crate::error::{Error, Result};
+use crate::host::threads::parallel;
 
 /// Work below this many additions' worth costs less than waking a thread.
 const INLINE_WORK: usize = 1 << 17;

@@ -4,8 +4,9 @@
 use num_traits::Float;
 
 use super::maths;
-use super::simd::{prefetch, vectorised};
+use super::simd::vectorised;
 use crate::dtype::{DType, Scalar};
+use crate::host::memory::prefetch;
 use crate::ir::Op;
 
 pub(super) const GROUP: usize = 16;

@@ -17,14 +17,3 @@ impl<F: FnMut()> pulp::WithSimd for Inlined<F> {
 pub(super) fn vectorised(work: impl FnMut()) {
     pulp::Arch::new().dispatch(Inlined(work));
 }
-
-/// Asks for a cache line, which need not exist.
-#[inline(always)]
-#[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
-pub(super) fn prefetch(line: *const u8) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch never faults.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(line.cast());
-    };
-}

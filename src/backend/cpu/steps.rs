@@ -6,10 +6,10 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use super::block::{Walk, copy};
 use super::evaluate::{Evaluator, MAX_STREAMS};
-use super::memory::{stream, stream_copies};
+use super::memory::stream_copies;
 use super::program::{Action, Pass, Step};
 use super::routines::{GROUP, Source, splat, with_bits};
-use super::simd::prefetch;
+use crate::host::memory::{prefetch, stream};
 use crate::ir::{Expr, Fault, Guard, Value, header};
 
 const UNIFORM: Walk = Walk { first: 0, row: 0, column: 0 };

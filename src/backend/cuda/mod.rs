@@ -26,7 +26,17 @@ macro_rules! call {
 use call;
 
 fn check(call: &'static str, status: CUresult) -> Result<()> {
-    if status == CUresult::CUDA_SUCCESS { Ok(()) } else { Err(Error::Driver { call, message: format!("{status:?}") }) }
+    if status == CUresult::CUDA_SUCCESS {
+        return Ok(());
+    }
+    // A newer driver has codes that the bindings cannot name.
+    let mut name = std::ptr::null();
+    // SAFETY: the pointer is to a live one, which the driver sets to null or to a static string.
+    let name = unsafe {
+        sys::cuGetErrorName(status, &mut name);
+        if name.is_null() { c"an unknown error" } else { CStr::from_ptr(name) }
+    };
+    Err(Error::Driver { call, message: format!("{} ({})", name.to_string_lossy(), status as u32) })
 }
 
 /// A primary context, retained for the life of the process.
@@ -80,7 +90,7 @@ struct Cuda {
     device: sys::CUdevice,
     /// The compute capability, as in `sm_90`.
     capability: i32,
-    context: OnceLock<Result<Context>>,
+    context: OnceLock<Context>,
 }
 
 impl Cuda {
@@ -116,6 +126,7 @@ impl Cuda {
             max_groups: [i32::MAX as usize, 65535, 65535],
             max_extents: [1024, 1024, 64],
             parameter_bytes: 4096,
+            stack_bytes: None,
             local_bytes: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?
                 .max(attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK)?),
         };
@@ -124,12 +135,15 @@ impl Cuda {
 
     /// The context, bound to the calling thread.
     fn context(&self) -> Result<Context> {
-        let context = self.context.get_or_init(|| {
-            let mut raw = null_mut();
-            // SAFETY: the pointer is to a live handle.
-            unsafe { call!(cuDevicePrimaryCtxRetain(&mut raw, self.device)) }.map(|()| Context(raw as usize))
-        });
-        let context = context.clone()?;
+        let context = match self.context.get() {
+            Some(&context) => context,
+            None => {
+                let mut raw = null_mut();
+                // SAFETY: the pointer is to a live handle. Threads that meet here get the same one.
+                unsafe { call!(cuDevicePrimaryCtxRetain(&mut raw, self.device)) }?;
+                *self.context.get_or_init(|| Context(raw as usize))
+            }
+        };
         context.bind().map(|()| context)
     }
 

@@ -17,7 +17,7 @@ pub(crate) struct Compiled {
 }
 
 fn check(status: nvrtcResult) -> Result<(), String> {
-    if status == nvrtcResult::NVRTC_SUCCESS { Ok(()) } else { Err(format!("{status:?}")) }
+    if status == nvrtcResult::NVRTC_SUCCESS { Ok(()) } else { Err(format!("NVRTC returns status {}", status as u32)) }
 }
 
 /// The major and minor version, or why NVRTC cannot be used.

@@ -12,7 +12,7 @@ use super::module::CudaFunction;
 use super::vendor::Libraries;
 use super::{Context, call, check};
 use crate::backend::{Arg, Function, Grid, Memory, Queue, Signal, Vendor, own};
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// A stream. The runtime reuses its queues, so none is ever destroyed.
 pub(super) struct CudaQueue {
@@ -62,6 +62,10 @@ impl Queue for CudaQueue {
         for (arg, address) in std::iter::zip(args, &addresses) {
             pointers.push(if let Arg::Bytes(bytes) = arg { bytes.as_ptr() as _ } else { &raw const *address as _ });
         }
+        if let Some(groups) = grid.groups.into_iter().find(|&groups| i32::try_from(groups).is_err()) {
+            let reason = format!("it needs {groups} groups, and CUDA allows {}", i32::MAX);
+            return Err(Error::Launch { kernel: function.profile().name.clone(), reason });
+        }
         let (kernel, stream) = (own::<CudaFunction>(&**function).raw as _, self.bound()?);
         let ([gx, gy, gz], [x, y, z]) = (grid.groups.map(|n| n as u32), grid.items.map(|n| n as u32));
         let (shared, pointers) = (grid.local_bytes as u32, pointers.as_mut_ptr());
@@ -75,6 +79,11 @@ impl Queue for CudaQueue {
 
     fn record_time(&self) -> Result<Box<dyn Signal>> {
         self.event(CUevent_flags::CU_EVENT_DEFAULT)
+    }
+
+    fn finish(&self) -> Result<()> {
+        // SAFETY: the stream is live.
+        unsafe { call!(cuStreamSynchronize(self.bound()?)) }
     }
 
     fn native(&self) -> Result<[usize; 2]> {

@@ -44,12 +44,12 @@ impl Drop for Plan {
 }
 
 fn check_blas(call: &'static str, status: cublasStatus_t) -> Result<()> {
-    let failure = || Error::Driver { call, message: format!("{status:?}") };
+    let failure = || Error::Driver { call, message: format!("status {}", status as u32) };
     (status == cublasStatus_t::CUBLAS_STATUS_SUCCESS).then_some(()).ok_or_else(failure)
 }
 
 fn check_fft(call: &'static str, status: cufftResult) -> Result<()> {
-    let failure = || Error::Driver { call, message: format!("{status:?}") };
+    let failure = || Error::Driver { call, message: format!("status {}", status as u32) };
     (status == cufftResult::CUFFT_SUCCESS).then_some(()).ok_or_else(failure)
 }
 

@@ -1,9 +1,9 @@
 //! Sharing buffers with OpenGL. Some drivers abort in these calls, so none is made without the extension.
 
-use std::ptr::{null, null_mut};
+use std::ptr::null;
 use std::sync::{Arc, OnceLock};
 
-use cl3::{context, gl, memory};
+use cl3::{gl, memory};
 
 use super::queue::queued;
 use super::{Object, OpenCl, failure};
@@ -31,12 +31,13 @@ impl Graphics for OpenCl {
             WindowSystem::Wgl => with(WGL_DEVICE_CONTEXT),
             WindowSystem::Cgl => [CGL_SHARE_GROUP, display, 0, 0, 0, 0, 0],
         };
-        let raw = context::create_context(&[self.device.id()], properties.as_ptr(), None, null_mut())
-            .inspect_err(|&code| tracing::debug!(code, device = %self.specs, "OpenCL refuses the OpenGL context"))
+        let context = self
+            .new_context(properties.as_ptr())
+            .inspect_err(|error| tracing::debug!(%error, device = %self.specs, "OpenCL refuses the OpenGL context"))
             .ok()?;
         Some(Box::new(Self {
             specs: Specs { name: format!("{}, sharing with OpenGL", self.specs.name), ..self.specs.clone() },
-            context: OnceLock::from(Ok(Object { raw, release: context::release_context })),
+            context: OnceLock::from(context),
             ..*self
         }))
     }

@@ -14,6 +14,7 @@ use opencl3::device::{self, Device};
 
 use super::{Author, Backend, Driver, Memory, Module, Queue, Specs};
 use crate::error::{Error, Result};
+use crate::host::threads::default_stack_bytes;
 
 /// A counted reference to one of the driver's objects.
 struct Object {
@@ -63,15 +64,42 @@ struct OpenCl {
     max_allocation: usize,
     /// Whether `f32` division and square roots can be asked to round correctly.
     rounds_correctly: bool,
-    context: OnceLock<Result<Object>>,
+    context: OnceLock<Arc<Context>>,
+}
+
+/// A device's context, and what its queues share.
+struct Context {
+    object: Object,
+    /// Commits and maps buffers, without waiting for any stream.
+    service: Object,
+    /// The first failure of queued work. A driver need not report it again, and all later work is in doubt.
+    loss: OnceLock<Error>,
+}
+
+impl Context {
+    /// Passes on the outcome of a call that tells how queued work has gone, unless some has failed before.
+    fn watch<T>(&self, outcome: Result<T>) -> Result<T> {
+        match outcome {
+            Ok(value) => self.loss.get().cloned().map_or(Ok(value), Err),
+            Err(error) => Err(self.loss.get_or_init(|| error).clone()),
+        }
+    }
+}
+
+/// Whether a version such as `OpenCL 3.0 CUDA` is 1.2 or later.
+fn is_recent(version: &str) -> bool {
+    !["OpenCL 1.0", "OpenCL 1.1"].iter().any(|old| version.starts_with(old))
 }
 
 impl OpenCl {
     fn describe(device: Device, index: usize) -> opencl3::Result<Option<Self>> {
-        if !(device.available()? && device.compiler_available()? && device.endian_little()?) {
+        let has_i64 = device.profile()?.contains("FULL") || device.extensions()?.contains("cles_khr_int64");
+        let is_fit = has_i64 && device.endian_little()? && is_recent(&device.version()?);
+        if !(is_fit && device.available()? && device.compiler_available()?) {
             return Ok(None);
         }
         let extents = device.max_work_item_sizes()?;
+        let is_gpu = device.dev_type()? & device::CL_DEVICE_TYPE_GPU != 0;
         let specs = Specs {
             backend: Backend::OpenCl,
             index,
@@ -80,7 +108,7 @@ impl OpenCl {
             version: device.version()?.trim().into(),
             driver_version: device.driver_version()?.trim().into(),
             extensions: device.extensions()?.split_whitespace().map(String::from).collect(),
-            is_gpu: device.dev_type()? & device::CL_DEVICE_TYPE_GPU != 0,
+            is_gpu,
             has_f64: device.double_fp_config().unwrap_or(0) != 0,
             memory_bytes: device.global_mem_size()? as usize,
             compute_units: device.max_compute_units()? as usize,
@@ -89,26 +117,41 @@ impl OpenCl {
             max_extents: std::array::from_fn(|axis| extents.get(axis).copied().unwrap_or(1)),
             local_bytes: device.local_mem_size()? as usize,
             parameter_bytes: device.max_parameter_size()?,
+            stack_bytes: (!is_gpu).then(|| default_stack_bytes() / 4 * 3),
         };
         let rounds_correctly = device.single_fp_config()? & device::CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT != 0;
         let max_allocation = device.max_mem_alloc_size()? as usize;
         Ok(Some(Self { specs, device, max_allocation, rounds_correctly, context: OnceLock::new() }))
     }
 
-    fn context(&self) -> Result<*mut c_void> {
-        let context = self.context.get_or_init(|| {
-            let raw = context::create_context(&[self.device.id()], null(), None, null_mut());
-            Ok(Object { raw: raw.map_err(failure("clCreateContext"))?, release: context::release_context })
-        });
-        context.as_ref().map(|context| context.raw).map_err(Error::clone)
+    fn shared(&self) -> Result<&Arc<Context>> {
+        if let Some(context) = self.context.get() {
+            return Ok(context);
+        }
+        let context = self.new_context(null())?;
+        Ok(self.context.get_or_init(|| context))
     }
 
-    fn command_queue(&self) -> Result<Object> {
+    fn context(&self) -> Result<*mut c_void> {
+        self.shared().map(|context| context.object.raw)
+    }
+
+    fn new_context(&self, properties: *const isize) -> Result<Arc<Context>> {
+        let raw = context::create_context(&[self.device.id()], properties, None, null_mut());
+        let object = Object { raw: raw.map_err(failure("clCreateContext"))?, release: context::release_context };
+        Ok(Arc::new(Context { service: self.command_queue(&object)?, object, loss: OnceLock::new() }))
+    }
+
+    fn command_queue(&self, context: &Object) -> Result<Object> {
         // Events tell their time only on such a queue.
         let timed = command_queue::CL_QUEUE_PROFILING_ENABLE;
         // SAFETY: the device belongs to the context.
-        let raw = unsafe { command_queue::create_command_queue(self.context()?, self.device.id(), timed) };
+        let raw = unsafe { command_queue::create_command_queue(context.raw, self.device.id(), timed) };
         Ok(Object { raw: raw.map_err(failure("clCreateCommandQueue"))?, release: command_queue::release_command_queue })
+    }
+
+    fn is_pocl(&self) -> bool {
+        self.specs.version.to_lowercase().contains("pocl")
     }
 
     fn buffer(&self, flags: u64, bytes: usize) -> Result<Object> {
@@ -145,7 +188,7 @@ impl Memory for Object {
 struct Mapped {
     address: usize,
     buffer: Object,
-    queue: Object,
+    context: Arc<Context>,
 }
 
 impl Memory for Mapped {
@@ -156,11 +199,13 @@ impl Memory for Mapped {
 
 impl Drop for Mapped {
     fn drop(&mut self) {
+        let queue = self.context.service.raw;
         // SAFETY: the address is this buffer's mapping, and its owner no longer uses it.
-        let event = unsafe {
-            command_queue::enqueue_unmap_mem_object(self.queue.raw, self.buffer.raw, self.address as _, 0, null())
-        };
+        let event =
+            unsafe { command_queue::enqueue_unmap_mem_object(queue, self.buffer.raw, self.address as _, 0, null()) };
         drop(event.map(queue::event));
+        // Nothing can be done about a failure.
+        let _ = command_queue::flush(queue);
     }
 }
 
@@ -170,19 +215,29 @@ impl Driver for OpenCl {
     }
 
     fn allocate(&self, bytes: usize) -> Result<Arc<dyn Memory>> {
-        Ok(Arc::new(self.buffer(memory::CL_MEM_READ_WRITE, bytes)?))
+        let buffer = self.buffer(memory::CL_MEM_READ_WRITE, bytes)?;
+        if self.specs.is_gpu {
+            // Most drivers find a buffer's memory only at its first use, which is too late to free some and try again.
+            let (queue, blank) = (self.shared()?.service.raw, memory::CL_MIGRATE_MEM_OBJECT_CONTENT_UNDEFINED);
+            // SAFETY: the list is one live buffer of the queue's context.
+            let moved = unsafe { command_queue::enqueue_migrate_mem_object(queue, 1, &buffer.raw, blank, 0, null()) };
+            let moved = moved.map(queue::event).and_then(|moved| cl3::event::wait_for_events(&[moved.raw]));
+            moved.map_err(|code| self.memory_failure("clEnqueueMigrateMemObjects", code, bytes))?;
+        }
+        Ok(Arc::new(buffer))
     }
 
     fn allocate_pinned(&self, bytes: usize) -> Result<Arc<dyn Memory>> {
         let buffer = self.buffer(memory::CL_MEM_READ_WRITE | memory::CL_MEM_ALLOC_HOST_PTR, bytes)?;
-        let (queue, mut address) = (self.command_queue()?, null_mut());
+        let (context, mut address) = (self.shared()?.clone(), null_mut());
+        let queue = &context.service;
         let access = memory::CL_MAP_READ | memory::CL_MAP_WRITE;
         // SAFETY: the range is the whole buffer, and the call blocks until it is mapped.
         let event = unsafe {
             command_queue::enqueue_map_buffer(queue.raw, buffer.raw, 1, access, 0, bytes, &mut address, 0, null())
         };
         queue::event(event.map_err(|code| self.memory_failure("clEnqueueMapBuffer", code, bytes))?);
-        Ok(Arc::new(Mapped { address: address as usize, buffer, queue }))
+        Ok(Arc::new(Mapped { address: address as usize, buffer, context }))
     }
 
     #[cfg(feature = "gl")]
@@ -191,7 +246,8 @@ impl Driver for OpenCl {
     }
 
     fn new_queue(&self) -> Result<Box<dyn Queue>> {
-        Ok(Box::new(queue::ClQueue { queue: self.command_queue()?, context: self.context()? as usize }))
+        let context = self.shared()?.clone();
+        Ok(Box::new(queue::ClQueue::new(self.command_queue(&context.object)?, context)))
     }
 
     fn compile(&self, source: &str, author: Author<'_>) -> Result<Box<dyn Module>> {

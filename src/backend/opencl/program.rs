@@ -7,6 +7,7 @@ use std::sync::Arc;
 use cl3::{kernel, program};
 use opencl3::device::Device;
 use parking_lot::Mutex;
+use rustc_hash::FxHashSet;
 
 use super::{Object, OpenCl, failure};
 use crate::backend::{Author, Function, Module, Passing, Profile, Slot};
@@ -18,12 +19,26 @@ struct ClModule {
     device: Device,
     is_users: bool,
     has_complex_header: bool,
+    is_pocl: bool,
 }
 
 pub(super) struct ClFunction {
     /// Locked from the first argument set until the launch is queued.
     pub kernel: Mutex<Object>,
     profile: Profile,
+    /// On PoCL, the kinds of launch so far.
+    variants: Option<Mutex<FxHashSet<Variant>>>,
+}
+
+/// The size of a group, and whether the grid is large.
+type Variant = ([usize; 3], bool);
+
+impl ClFunction {
+    /// Whether the driver may compile for this launch on a thread of its own, which a process that exits would crash.
+    pub fn compiles_for(&self, items: [usize; 3], global: [usize; 3]) -> bool {
+        let is_large = global.iter().any(|&len| len >= usize::from(u16::MAX));
+        self.variants.as_ref().is_some_and(|variants| variants.lock().insert((items, is_large)))
+    }
 }
 
 impl OpenCl {
@@ -34,7 +49,7 @@ impl OpenCl {
             Author::Generator { has_nested_barriers } => {
                 let rounding = if self.rounds_correctly { " -cl-fp32-correctly-rounded-divide-sqrt" } else { "" };
                 // PoCL 3.1 gives wrong results for some loops with barriers, once its front end has rearranged them.
-                let is_delicate = has_nested_barriers && self.specs.version.to_lowercase().contains("pocl");
+                let is_delicate = has_nested_barriers && self.is_pocl();
                 format!("-w{rounding}{}", if is_delicate { " -cl-opt-disable" } else { "" })
             }
             Author::User(build) => {
@@ -50,7 +65,7 @@ impl OpenCl {
             Author::Generator { .. } => (false, false),
             Author::User(build) => (true, build.has_complex_header),
         };
-        let module = ClModule { program, device: self.device, is_users, has_complex_header };
+        let module = ClModule { program, device: self.device, is_users, has_complex_header, is_pocl: self.is_pocl() };
         let options = CString::new(self.options(author)).unwrap_or_default();
         if let Err(code) = program::build_program(raw, &[self.device.id()], &options, None, null_mut()) {
             let log = program::get_program_build_info(raw, self.device.id(), program::CL_PROGRAM_BUILD_LOG);
@@ -136,7 +151,7 @@ impl Module for ClModule {
                 .is_users
                 .then(|| (0..count.to_uint()).map(|index| slot(object.raw, index, self.has_complex_header)).collect()),
         };
-        Ok(Arc::new(ClFunction { kernel: Mutex::new(object), profile }))
+        Ok(Arc::new(ClFunction { kernel: Mutex::new(object), profile, variants: self.is_pocl.then(Mutex::default) }))
     }
 }
 

@@ -6,15 +6,28 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cl3::{command_queue, error_codes, event, kernel};
+use parking_lot::Mutex;
 
 use super::program::ClFunction;
-use super::{Object, failure};
+use super::{Context, Object, failure};
 use crate::backend::{Arg, Function, Grid, Memory, Queue, Signal, own};
 use crate::error::Result;
 
 pub(super) struct ClQueue {
-    pub queue: Object,
-    pub context: usize,
+    queue: Object,
+    context: Arc<Context>,
+    /// The copies since the last signal. A marker need not tell that one has failed.
+    copies: Mutex<Vec<Object>>,
+}
+
+impl ClQueue {
+    pub fn new(queue: Object, context: Arc<Context>) -> Self {
+        Self { queue, context, copies: Mutex::default() }
+    }
+
+    fn note_copy(&self, call: &'static str, result: Result<*mut c_void, i32>) -> Result<()> {
+        result.map(|raw| self.copies.lock().push(event(raw))).map_err(failure(call))
+    }
 }
 
 /// Takes over the event that every queued command returns.
@@ -29,20 +42,21 @@ pub(super) fn queued(call: &'static str, result: Result<*mut c_void, i32>) -> Re
 impl Queue for ClQueue {
     unsafe fn upload(&self, to: &Arc<dyn Memory>, offset: usize, from: *const u8, bytes: usize) -> Result<()> {
         // SAFETY: the caller vouches for both ranges.
-        queued("clEnqueueWriteBuffer", unsafe {
+        self.note_copy("clEnqueueWriteBuffer", unsafe {
             command_queue::enqueue_write_buffer(self.queue.raw, to.raw() as _, 0, offset, bytes, from.cast(), 0, null())
         })
     }
 
     unsafe fn download(&self, from: &Arc<dyn Memory>, offset: usize, to: *mut u8, bytes: usize) -> Result<()> {
         // SAFETY: the caller vouches for both ranges.
-        queued("clEnqueueReadBuffer", unsafe {
+        self.note_copy("clEnqueueReadBuffer", unsafe {
             command_queue::enqueue_read_buffer(self.queue.raw, from.raw() as _, 0, offset, bytes, to.cast(), 0, null())
         })
     }
 
     unsafe fn launch(&self, function: &Arc<dyn Function>, grid: &Grid, args: &[Arg<'_>]) -> Result<()> {
-        let kernel = own::<ClFunction>(&**function).kernel.lock();
+        let function = own::<ClFunction>(&**function);
+        let kernel = function.kernel.lock();
         for (index, arg) in args.iter().enumerate() {
             let handle = arg.raw();
             let (size, value) = match arg {
@@ -55,6 +69,7 @@ impl Queue for ClQueue {
                 .map_err(failure("clSetKernelArg"))?;
         }
         let global: [usize; 3] = std::array::from_fn(|axis| grid.groups[axis] * grid.items[axis]);
+        let compiles = function.compiles_for(grid.items, global);
         let (rank, global, local) = (grid.rank as u32, global.as_ptr(), grid.items.as_ptr());
         // The bindings' own function always asks for an event, which costs as much as the launch.
         let enqueue = |driver: &cl3::OpenClRuntime| {
@@ -71,50 +86,75 @@ impl Queue for ClQueue {
             )
         };
         match cl3::load_library().as_ref().ok().and_then(enqueue).unwrap_or(error_codes::CL_INVALID_OPERATION) {
+            error_codes::CL_SUCCESS if compiles => self.finish(),
             error_codes::CL_SUCCESS => Ok(()),
             code => Err(failure("clEnqueueNDRangeKernel")(code)),
         }
     }
 
     fn native(&self) -> Result<[usize; 2]> {
-        Ok([self.queue.raw as usize, self.context])
+        Ok([self.queue.raw as usize, self.context.object.raw as usize])
     }
 
     fn record(&self) -> Result<Box<dyn Signal>> {
+        let mut copies = self.copies.lock();
         // SAFETY: the wait list is empty.
         let marker = unsafe { command_queue::enqueue_marker_with_wait_list(self.queue.raw, 0, null()) };
         let marker = event(marker.map_err(failure("clEnqueueMarkerWithWaitList"))?);
+        let signal = Marker { marker, copies: std::mem::take(&mut copies), context: self.context.clone() };
+        drop(copies);
         self.submit()?;
-        Ok(Box::new(marker))
+        Ok(Box::new(signal))
+    }
+
+    fn finish(&self) -> Result<()> {
+        self.record().and_then(|signal| signal.wait()).inspect_err(|_| _ = command_queue::finish(self.queue.raw))
     }
 
     fn wait_for(&self, signal: &dyn Signal) -> Result<()> {
         // SAFETY: the wait list is one live event.
         queued("clEnqueueBarrierWithWaitList", unsafe {
-            command_queue::enqueue_barrier_with_wait_list(self.queue.raw, 1, &own::<Object>(signal).raw)
+            command_queue::enqueue_barrier_with_wait_list(self.queue.raw, 1, &own::<Marker>(signal).marker.raw)
         })
     }
 
     fn submit(&self) -> Result<()> {
-        command_queue::flush(self.queue.raw).map_err(failure("clFlush"))
+        self.context.watch(command_queue::flush(self.queue.raw).map_err(failure("clFlush")))
     }
 }
 
-impl Signal for Object {
+struct Marker {
+    marker: Object,
+    copies: Vec<Object>,
+    context: Arc<Context>,
+}
+
+fn has_ended(command: &Object) -> Result<bool> {
+    let status = event::get_event_info(command.raw, event::CL_EVENT_COMMAND_EXECUTION_STATUS);
+    match status.map_err(failure("clGetEventInfo"))?.to_int() {
+        code if code < 0 => Err(failure("a queued command")(code)),
+        status => Ok(status == event::CL_COMPLETE),
+    }
+}
+
+impl Marker {
+    fn check_copies(&self) -> Result<()> {
+        self.copies.iter().try_for_each(|copy| has_ended(copy).map(drop))
+    }
+}
+
+impl Signal for Marker {
     fn wait(&self) -> Result<()> {
-        event::wait_for_events(&[self.raw]).map_err(failure("clWaitForEvents"))
+        let waited = event::wait_for_events(&[self.marker.raw]).map_err(failure("clWaitForEvents"));
+        self.context.watch(waited.and_then(|()| self.check_copies()))
     }
 
     fn has_fired(&self) -> Result<bool> {
-        let status = event::get_event_info(self.raw, event::CL_EVENT_COMMAND_EXECUTION_STATUS);
-        match status.map_err(failure("clGetEventInfo"))?.to_int() {
-            code if code < 0 => Err(failure("a queued command")(code)),
-            status => Ok(status == event::CL_COMPLETE),
-        }
+        self.context.watch(has_ended(&self.marker).and_then(|has_ended| self.check_copies().map(|()| has_ended)))
     }
 
     fn time_since(&self, earlier: &dyn Signal) -> Result<Duration> {
-        let end = |signal: &Self| event::get_event_profiling_info(signal.raw, event::CL_PROFILING_COMMAND_END);
+        let end = |signal: &Self| event::get_event_profiling_info(signal.marker.raw, event::CL_PROFILING_COMMAND_END);
         let end = |signal| end(signal).map(|time| time.to_ulong()).map_err(failure("clGetEventProfilingInfo"));
         Ok(Duration::from_nanos(end(self)?.saturating_sub(end(own(earlier))?)))
     }

@@ -56,7 +56,9 @@ impl Gl {
         const OPERATION: &str = "take an OpenGL buffer as";
         let ((shape, order), gl) = (lengths_and_order(shape), self.context.check_current()?);
         let (bytes, device) = (checked_bytes::<T>(OPERATION, &shape)?, stream.device());
-        let refusal = |reason: String| Err(Error::shape(OPERATION, &shape, reason));
+        let refusal = |reason: String| {
+            Err(Error::argument("take an OpenGL buffer", format!("as shape {:?}, {reason}", &shape[..])))
+        };
         device.engine.runtime.check_type(T::DTYPE)?;
         if !order.is_sorted() {
             return refusal("it must be in C order".into());

@@ -89,7 +89,9 @@ impl Gl {
     pub unsafe fn texture<T: Real>(&self, stream: &Stream, name: u32, shape: impl IntoShape) -> Result<Texture<T>> {
         const OPERATION: &str = "take an OpenGL texture as";
         let ((shape, order), gl) = (lengths_and_order(shape), self.context.check_current()?);
-        let refusal = |reason: String| Err(Error::shape(OPERATION, &shape, reason));
+        let refusal = |reason: String| {
+            Err(Error::argument("take an OpenGL texture", format!("as shape {:?}, {reason}", &shape[..])))
+        };
         // SAFETY: the context is current.
         if !NonZeroU32::new(name).is_some_and(|name| unsafe { gl.is_texture(glow::NativeTexture(name)) }) {
             return refusal(format!("{name} is not the name of a texture that has been bound"));

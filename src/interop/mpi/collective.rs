@@ -10,8 +10,8 @@ use ndarray::Axis;
 use super::post::{COLLECTIVE_TAG, PIECE};
 use super::{World, describe};
 use crate::array::{Element, IntoShape, OffloadArray, lengths_and_order};
-use crate::backend::cpu::share;
 use crate::error::{Error, Result};
+use crate::layout::share;
 use crate::layout::{Layout, check_axis};
 use crate::stream::Stream;
 

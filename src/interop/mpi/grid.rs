@@ -9,9 +9,9 @@ use ndarray::{Axis, SliceInfoElem};
 use super::post::HALO_TAG;
 use super::{World, describe};
 use crate::array::{Element, OffloadArray, concatenate};
-use crate::backend::cpu::share;
 use crate::error::{Error, Result};
 use crate::layout::Layout;
+use crate::layout::share;
 
 /// A rank has up to 3ⁿ − 1 neighbours.
 const MAX_AXES: usize = 4;

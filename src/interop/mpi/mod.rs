@@ -4,7 +4,7 @@
 //! fn main() -> offload_array::Result<()> {
 //!     offload_array::mpi::run(|world| {
 //!         let stream = world.device()?.new_stream()?;
-//!         let points = stream.random(world.rank() as u64).uniform::<f64>([2, 1_000_000])?;
+//!         let points = stream.random(world.rank() as u64).uniform::<f64>([2, 1_000_000], 0.0..1.0)?;
 //!         let hits = points.pow(2.0).sum_axis(offload_array::Axis(0)).less(1.0).cast::<f64>().mean();
 //!         println!("π ≈ {}", 4.0 * world.all_reduce_sum(&hits)?.item()? / world.size() as f64);
 //!         Ok(())

@@ -3,14 +3,15 @@
 
 use std::io::{self, Read, Write};
 
-use npyz::{Endianness, NpyHeader, Order, WriteOptions, WriterBuilder};
-
 use super::invalid;
 use crate::dtype::DType;
 use crate::layout::{Layout, c_order, checked_len};
 
+const MAGIC: &[u8] = b"\x93NUMPY";
 /// NumPy's own limit. The header of a plain array of 32 axes is under 1000 bytes.
 const MAX_TEXT_BYTES: u64 = 10_000;
+/// The elements start at a multiple of this.
+const ALIGNMENT: usize = 64;
 
 /// NumPy's code for each type, without the byte order.
 const CODES: [(DType, &str); 13] = [
@@ -38,27 +39,24 @@ pub(super) struct Header {
 }
 
 impl Header {
-    /// Reads a header, and returns it with its length in bytes.
-    pub fn read(reader: &mut dyn Read) -> io::Result<(Self, u64)> {
-        let bytes = read_bounded(reader)?;
-        let header = NpyHeader::from_reader(&bytes[..]).map_err(|error| {
-            // A syntax error goes on to quote the header over several lines.
-            invalid(format!("its header is malformed: {}", error.to_string().lines().next().unwrap_or_default()))
+    /// Reads a header, and returns it with its length in bytes. A refusal of the stored type names the `wanted` one.
+    pub fn read(reader: &mut dyn Read, wanted: Option<DType>) -> io::Result<(Self, u64)> {
+        let (text, bytes) = read_text(reader)?;
+        let mut rest = Cursor(&text);
+        let (code, fortran, shape) = rest.dictionary().ok_or_else(|| {
+            let place: String = rest.0.trim().chars().take(24).collect();
+            invalid(format!("its header is malformed at {place:?}"))
         })?;
-        let npyz::DType::Plain(code) = header.dtype() else {
-            return Err(not_plain());
-        };
-        let name = code.to_string();
-        let Some(&(dtype, _)) = CODES.iter().find(|(_, known)| *known == &name[1..]) else {
+        let (dtype, big_endian) = element_type(code).map_err(|held| {
+            let wanted = wanted.map_or_else(|| "a supported type".into(), |wanted| wanted.to_string());
             let known = CODES.map(|(_, code)| code).join(", ");
-            return Err(invalid(format!("its type `{name}` is not supported; these are: {known}")));
-        };
-        let shape: Vec<usize> = header.shape().iter().map(|&len| len.try_into().unwrap_or(usize::MAX)).collect();
+            invalid(format!("it holds {held}, not {wanted}; only these of NumPy's types are loaded: {known}"))
+        })?;
         checked_len("load", &shape, dtype).map_err(|error| invalid(error.to_string()))?;
-        let (fortran, big_endian) = (header.order() == Order::Fortran, code.endianness() == Endianness::Big);
-        Ok((Self { dtype, shape, fortran, big_endian }, bytes.len() as u64))
+        Ok((Self { dtype, shape, fortran, big_endian }, bytes))
     }
 
+    /// In version 1.0, which holds any shape of ours.
     pub fn write(&self, writer: &mut dyn Write) -> io::Result<()> {
         let (_, code) = CODES.iter().find(|(dtype, _)| *dtype == self.dtype).expect("every type has a code");
         let byte_order = match (self.dtype.size(), self.big_endian) {
@@ -66,15 +64,13 @@ impl Header {
             (_, true) => '>',
             (_, false) => '<',
         };
-        let code = format!("{byte_order}{code}").parse().map_err(io::Error::other)?;
-        let shape: Vec<u64> = self.shape.iter().map(|&len| len as u64).collect();
-        WriteOptions::new_header_only()
-            .dtype(npyz::DType::Plain(code))
-            .shape(&shape)
-            .order(if self.fortran { Order::Fortran } else { Order::C })
-            .writer(writer)
-            .write_header_only()
-            .map(drop)
+        let fortran = if self.fortran { "True" } else { "False" };
+        let shape: String = self.shape.iter().map(|len| format!("{len}, ")).collect();
+        let text = format!("{{'descr': '{byte_order}{code}', 'fortran_order': {fortran}, 'shape': ({shape}), }}");
+        let start = MAGIC.len() + 4;
+        let len = (start + text.len() + 1).next_multiple_of(ALIGNMENT) - start;
+        let text = format!("{text:0$}\n", len - 1);
+        writer.write_all(&[MAGIC, &[1, 0], &(len as u16).to_le_bytes(), text.as_bytes()].concat())
     }
 
     /// The size of the elements that follow the header.
@@ -91,55 +87,106 @@ impl Header {
     }
 }
 
-fn not_plain() -> io::Error {
-    invalid("its header does not describe a plain array; structured types are not supported")
+/// The type of a code and whether it is big-endian, or else words for it. `None` stands for a list of fields.
+fn element_type(code: Option<&str>) -> Result<(DType, bool), String> {
+    let code = code.ok_or("records")?;
+    let name = code.strip_prefix(['<', '>', '|', '=']).unwrap_or(code);
+    match CODES.iter().find(|(_, known)| *known == name) {
+        Some(&(dtype, _)) => Ok((dtype, code.starts_with('>'))),
+        None if name.starts_with('O') => Err("pickled Python objects".into()),
+        None => Err(format!("{code:?}")),
+    }
 }
 
-/// The bytes of a header, from the magic string on, if they are safe to give to `npyz`.
-fn read_bounded(reader: &mut dyn Read) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    reader.take(8).read_to_end(&mut bytes)?;
-    let width = match bytes[..] {
-        [0x93, b'N', b'U', b'M', b'P', b'Y', major, minor] => match (major, minor) {
-            (1, 0) => 2,
-            (2 | 3, 0) => 4,
-            _ => return Err(invalid(format!("its format version is {major}.{minor}; 1.0 to 3.0 are supported"))),
-        },
-        [b'P', b'K', ..] => return Err(invalid("it is an archive, not a .npy file; open it as .npz")),
+/// The text of a header, and the whole header's length in bytes.
+fn read_text(reader: &mut dyn Read) -> io::Result<(String, u64)> {
+    let mut take = |count: u64| {
+        let mut bytes = Vec::new();
+        reader.take(count).read_to_end(&mut bytes).map(|_| bytes)
+    };
+    let start = take(8)?;
+    let width = match start.strip_prefix(MAGIC) {
+        Some([1, 0]) => 2,
+        Some([2 | 3, 0]) => 4,
+        Some([major, minor]) => {
+            return Err(invalid(format!("its format version is {major}.{minor}; 1.0 to 3.0 are supported")));
+        }
+        _ if start.starts_with(b"PK") => return Err(invalid("it is an archive, not a .npy file; open it as .npz")),
         _ => return Err(invalid("it is not a .npy file")),
     };
-    let text_bytes = append(reader, &mut bytes, width)?.iter().rfold(0, |sum, &byte| sum << 8 | u64::from(byte));
+    let mut take_all = |count: u64| match take(count)? {
+        bytes if bytes.len() as u64 == count => Ok(bytes),
+        _ => Err(invalid("it is truncated inside its header")),
+    };
+    let text_bytes = take_all(width)?.iter().rfold(0, |sum, &byte| sum << 8 | u64::from(byte));
     if text_bytes > MAX_TEXT_BYTES {
         return Err(invalid(format!("its header claims {text_bytes} bytes; the limit is {MAX_TEXT_BYTES}")));
     }
-    check_text(&String::from_utf8_lossy(append(reader, &mut bytes, text_bytes)?))?;
-    Ok(bytes)
+    Ok((String::from_utf8_lossy(&take_all(text_bytes)?).into(), 8 + width + text_bytes))
 }
 
-/// Reads `count` more bytes of a header, and returns them.
-fn append<'a>(reader: &mut dyn Read, bytes: &'a mut Vec<u8>, count: u64) -> io::Result<&'a [u8]> {
-    let start = bytes.len();
-    if reader.take(count).read_to_end(bytes)? as u64 != count {
-        return Err(invalid("it is truncated inside its header"));
-    }
-    Ok(&bytes[start..])
-}
+/// The unread part of a header, which is a Python dictionary of three keys.
+struct Cursor<'a>(&'a str);
 
-/// Refuses what `npyz` cannot take: its parser needs time exponential in the depth of brackets, and it multiplies the
-/// lengths unchecked.
-fn check_text(text: &str) -> io::Result<()> {
-    // The dictionary, the shape, and one to spare for a type such as `<M8[s]`, which gets a better message later.
-    if text.matches(['{', '(', '[']).count() > 3 {
-        return Err(not_plain());
+impl<'a> Cursor<'a> {
+    fn skip(&mut self, token: &str) -> Option<()> {
+        self.0.trim_start().strip_prefix(token).map(|rest| self.0 = rest)
     }
-    let words = text.split(|c: char| !(c.is_ascii_alphanumeric() || "_+-".contains(c)));
-    let mut len = 1_u64;
-    for number in words.filter(|word| word.starts_with(|c: char| c.is_ascii_digit() || "+-".contains(c))) {
-        if !number.bytes().all(|byte| byte.is_ascii_digit()) {
-            return Err(invalid(format!("its header is malformed: `{number}` is not a length")));
+
+    fn string(&mut self) -> Option<&'a str> {
+        let quote = ["'", "\""].into_iter().find(|quote| self.skip(quote).is_some())?;
+        let (string, rest) = self.0.split_once(quote)?;
+        self.0 = rest;
+        Some(string)
+    }
+
+    /// Calls `item` for each of some items between two brackets, with commas between or after them.
+    fn list(&mut self, [open, close]: [&str; 2], mut item: impl FnMut(&mut Self) -> Option<()>) -> Option<()> {
+        self.skip(open)?;
+        while self.skip(close).is_none() {
+            item(self)?;
+            if self.skip(",").is_none() {
+                return self.skip(close);
+            }
         }
-        let product = number.parse::<u64>().ok().and_then(|number| len.checked_mul(number.max(1)));
-        len = product.ok_or_else(|| invalid("the number of elements in its shape overflows 64 bits"))?;
+        Some(())
     }
-    Ok(())
+
+    fn shape(&mut self) -> Option<Vec<usize>> {
+        let mut shape = Vec::new();
+        self.list(["(", ")"], |own| {
+            let text = own.0.trim_start();
+            let (digits, rest) = text.split_at(text.find(|c: char| !c.is_ascii_digit())?);
+            shape.push(digits.parse().ok()?);
+            // Under Python 2, NumPy wrote some lengths as `3L`.
+            own.0 = rest.strip_prefix('L').unwrap_or(rest);
+            Some(())
+        })?;
+        Some(shape)
+    }
+
+    /// The type's code, whether the order is Fortran's, and the shape. A list of fields ends the reading with no code.
+    fn dictionary(&mut self) -> Option<(Option<&'a str>, bool, Vec<usize>)> {
+        let (mut code, mut fortran, mut shape, mut has_fields) = (None, None, None, false);
+        let read = self.list(["{", "}"], |own| {
+            let key = own.string()?;
+            own.skip(":")?;
+            match key {
+                "descr" => {
+                    has_fields = own.0.trim_start().starts_with('[');
+                    code = Some(own.string()?);
+                }
+                "fortran_order" => {
+                    fortran = Some(own.skip("True").map(|()| true).or_else(|| own.skip("False").map(|()| false))?);
+                }
+                "shape" => shape = Some(own.shape()?),
+                _ => return None,
+            }
+            Some(())
+        });
+        if has_fields {
+            return Some((None, false, Vec::new()));
+        }
+        read.filter(|()| self.0.trim().is_empty()).and(Some((Some(code?), fortran?, shape?)))
+    }
 }

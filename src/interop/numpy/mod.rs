@@ -4,6 +4,7 @@
 mod header;
 mod npy;
 mod npz;
+mod replace;
 mod save;
 mod storage;
 
@@ -11,6 +12,7 @@ use std::path::Path;
 
 pub use npy::Npy;
 pub use npz::Npz;
+pub use save::NpzWriter;
 
 use crate::error::Error;
 

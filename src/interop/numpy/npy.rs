@@ -45,14 +45,17 @@ pub struct Npy {
 impl Npy {
     /// Opens a `.npy` file and reads its header.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        let path = path.as_ref();
-        let file = File::open(path).map_err(|error| file_error(path, error))?;
-        Self::new(path, Storage::File(Mutex::new(file)))
+        Self::open_for(path.as_ref(), None)
     }
 
-    pub(super) fn new(path: &Path, storage: Storage) -> Result<Self> {
+    fn open_for(path: &Path, wanted: Option<DType>) -> Result<Self> {
+        let file = File::open(path).map_err(|error| file_error(path, error))?;
+        Self::new(path, Storage::File(Mutex::new(file)), wanted)
+    }
+
+    pub(super) fn new(path: &Path, storage: Storage, wanted: Option<DType>) -> Result<Self> {
         let failed = |error| file_error(path, storage.explain(error));
-        let (header, data_start) = storage.read(Header::read).map_err(failed)?;
+        let (header, data_start) = storage.read(|reader| Header::read(reader, wanted)).map_err(failed)?;
         let max_bytes = storage.max_bytes().map_err(failed)?;
         let npy = Self { path: path.to_owned(), storage, header, data_start };
         npy.check_length(max_bytes.saturating_sub(data_start))?;
@@ -139,6 +142,6 @@ impl fmt::Debug for Npy {
 impl Stream {
     /// Loads a `.npy` file that holds elements of type `T`. [`Npy`] inspects a file first, and converts types.
     pub fn load_npy<T: Element>(&self, path: impl AsRef<Path>) -> Result<OffloadArray<T>> {
-        Npy::open(path)?.load(self)
+        Npy::open_for(path.as_ref(), Some(T::DTYPE))?.load(self)
     }
 }

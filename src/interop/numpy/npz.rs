@@ -11,6 +11,7 @@ use zip::ZipArchive;
 use super::storage::{Archive, Storage};
 use super::{Npy, file_error};
 use crate::array::{Element, OffloadArray};
+use crate::dtype::DType;
 use crate::error::Result;
 use crate::stream::Stream;
 
@@ -21,13 +22,14 @@ use crate::stream::Stream;
 /// let stream = Device::best()?.new_stream()?;
 /// let npz = offload_array::Npz::open("survey.npz")?;
 /// for name in npz.names() {
-///     println!("{name}: mean {}", npz.array(&name)?.load_as::<f32>(&stream)?.mean());
+///     println!("{name}: mean {}", npz.member(name)?.load_as::<f32>(&stream)?.mean());
 /// }
 /// # Ok::<(), offload_array::Error>(())
 /// ```
 pub struct Npz {
     path: PathBuf,
     archive: Arc<Archive>,
+    names: Vec<String>,
 }
 
 impl Npz {
@@ -38,17 +40,25 @@ impl Npz {
         let file_bytes = file.metadata().map_err(|error| file_error(path, error))?.len();
         let members = ZipArchive::new(file)
             .map_err(|error| file_error(path, format!("it is not a .npz archive, or is truncated ({error})")))?;
-        Ok(Self { path: path.to_owned(), archive: Arc::new(Archive { members: Mutex::new(members), file_bytes }) })
+        let names = members.file_names().filter_map(|name| name.strip_suffix(".npy")).map(str::to_owned).collect();
+        Ok(Self {
+            path: path.to_owned(),
+            names,
+            archive: Arc::new(Archive { members: Mutex::new(members), file_bytes }),
+        })
     }
 
     /// The names of the arrays, without `.npy`, in the archive's order.
-    pub fn names(&self) -> Vec<String> {
-        let members = self.archive.members.lock();
-        members.file_names().filter_map(|name| name.strip_suffix(".npy")).map(str::to_owned).collect()
+    pub fn names(&self) -> &[String] {
+        &self.names
     }
 
     /// Reads the header of one array. As in NumPy, the name may end in `.npy`.
-    pub fn array(&self, name: &str) -> Result<Npy> {
+    pub fn member(&self, name: &str) -> Result<Npy> {
+        self.member_for(name, None)
+    }
+
+    fn member_for(&self, name: &str, wanted: Option<DType>) -> Result<Npy> {
         let index = {
             let members = self.archive.members.lock();
             members.index_for_name(&format!("{name}.npy")).or_else(|| members.index_for_name(name))
@@ -58,7 +68,7 @@ impl Npz {
             let names = if names.is_empty() { "none".to_owned() } else { names.join(", ") };
             return Err(file_error(&self.path, format!("no array named `{name}`; this archive has: {names}")));
         };
-        Npy::new(&self.path, Storage::Member { archive: self.archive.clone(), index, name: name.to_owned() })
+        Npy::new(&self.path, Storage::Member { archive: self.archive.clone(), index, name: name.to_owned() }, wanted)
     }
 }
 
@@ -71,6 +81,6 @@ impl fmt::Debug for Npz {
 impl Stream {
     /// Loads the array `name`, which holds elements of type `T`, from a `.npz` archive.
     pub fn load_npz<T: Element>(&self, path: impl AsRef<Path>, name: &str) -> Result<OffloadArray<T>> {
-        Npz::open(path)?.array(name)?.load(self)
+        Npz::open(path)?.member_for(name, Some(T::DTYPE))?.load(self)
     }
 }

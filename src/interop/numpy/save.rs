@@ -1,47 +1,110 @@
-//! Saves an array as a `.npy` file.
-//! Invariant: a reader finds the old file or the whole new one, never a part.
+//! Saves arrays as `.npy` files and `.npz` archives.
 
-use std::fs::{self, File};
+use std::fmt;
+use std::fs::File;
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
+
+use rustc_hash::FxHashSet;
+use zip::write::SimpleFileOptions;
+use zip::{CompressionMethod, ZipWriter};
 
 use super::file_error;
 use super::header::Header;
+use super::replace::Replacement;
 use crate::array::{Element, OffloadArray, as_bytes};
-use crate::error::Result;
+use crate::error::{Error, Result};
+
+/// With `.npy`, a name fits the common file systems, so that any tool can unpack the archive.
+const MAX_NAME_BYTES: usize = 251;
 
 impl<T: Element> OffloadArray<T> {
     /// Reads the array and saves it in NumPy's format, at exactly `path`. One in Fortran order is saved so; any other
     /// in C order. If this fails, a file that was at `path` is unchanged.
     pub fn save_npy(&self, path: impl AsRef<Path>) -> Result<()> {
-        let path = path.as_ref();
-        let fortran = self.is_fortran_layout();
-        let elements = if fortran { self.t().to_vec()? } else { self.to_vec()? };
-        let header = Header { dtype: T::DTYPE, shape: self.shape().to_vec(), fortran, big_endian: false };
-        let saved = replace(path, |file| {
-            header.write(file)?;
-            file.write_all(as_bytes(&elements))
+        let (path, write) = (path.as_ref(), self.to_npy()?);
+        let saved = Replacement::begin(path).and_then(|(mut file, replacement)| {
+            write(&mut file)?;
+            replacement.finish(file)
         });
         saved.map_err(|error| file_error(path, error))
     }
+
+    /// Reads the array, and returns what writes its file.
+    fn to_npy(&self) -> Result<impl FnOnce(&mut dyn Write) -> io::Result<()>> {
+        let fortran = self.is_fortran_layout();
+        let elements = if fortran { self.t().to_vec()? } else { self.to_vec()? };
+        let header = Header { dtype: T::DTYPE, shape: self.shape().to_vec(), fortran, big_endian: false };
+        Ok(move |file: &mut dyn Write| header.write(file).and_then(|()| file.write_all(as_bytes(&elements))))
+    }
 }
 
-/// Writes a new file beside `path`, and renames it into place.
-fn replace(path: &Path, write: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
-    let old = fs::metadata(path).ok();
-    if old.as_ref().is_some_and(|old| !old.is_file()) {
-        // A rename would put a file in the place of a pipe or a device.
-        return write(&mut File::create(path)?);
+/// Writes a `.npz` archive of named arrays, as NumPy's `savez` does.
+///
+/// The archive appears at its path, whole, in [`finish`](Self::finish). Until then, and if the writer fails or is
+/// dropped, a file that was there is unchanged.
+///
+/// ```
+/// # use offload_array::prelude::*;
+/// use offload_array::NpzWriter;
+///
+/// # let folder = tempfile::tempdir().unwrap();
+/// # let path = folder.path().join("wave.npz");
+/// let stream = Device::best()?.new_stream()?;
+/// let x = stream.linspace(0.0_f64, 6.0, 100)?;
+/// NpzWriter::create(&path)?.with_array("x", &x)?.with_array("above", &x.sin().greater(0.0))?.finish()?;
+/// assert_eq!(stream.load_npz::<bool>(&path, "above")?.len(), 100);
+/// # Ok::<(), offload_array::Error>(())
+/// ```
+#[must_use = "nothing is saved without `finish`"]
+pub struct NpzWriter {
+    path: PathBuf,
+    archive: ZipWriter<File>,
+    replacement: Replacement,
+    method: CompressionMethod,
+    names: FxHashSet<String>,
+}
+
+impl NpzWriter {
+    /// Begins an archive that will be at exactly `path`.
+    pub fn create(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref().to_owned();
+        let (file, replacement) = Replacement::begin(&path).map_err(|error| file_error(&path, error))?;
+        let (archive, names) = (ZipWriter::new(file), FxHashSet::default());
+        Ok(Self { path, archive, replacement, method: CompressionMethod::Stored, names })
     }
-    // A symbolic link stays one.
-    let target = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
-    let folder = target.parent().unwrap_or(&target);
-    // `tempfile`'s own way to create a file makes it private to its owner.
-    let mut new = tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?;
-    if let Some(old) = old {
-        new.as_file().set_permissions(old.permissions())?;
+
+    /// Compresses the arrays that are added from now on, as `savez_compressed` does.
+    pub fn compressed(self) -> Self {
+        Self { method: CompressionMethod::Deflated, ..self }
     }
-    write(new.as_file_mut())?;
-    new.as_file().sync_all()?;
-    new.persist(&target).map(drop).map_err(|failure| failure.error)
+
+    /// Reads an array and adds it. Its name must be new, have 1 to 251 bytes, and hold no slash or control character.
+    pub fn with_array<T: Element>(mut self, name: &str, array: &OffloadArray<T>) -> Result<Self> {
+        let refuse =
+            |reason: &str| Error::argument("add an array to an archive", format!("the name {name:?} {reason}"));
+        if !(1..=MAX_NAME_BYTES).contains(&name.len()) || name.contains(|c: char| c.is_control() || "/\\".contains(c)) {
+            return Err(refuse(&format!("must have 1 to {MAX_NAME_BYTES} bytes, and no slash or control character")));
+        }
+        if !self.names.insert(name.into()) {
+            return Err(refuse("is taken"));
+        }
+        let write = array.to_npy()?;
+        let options = SimpleFileOptions::default().compression_method(self.method).large_file(true);
+        let started = self.archive.start_file(format!("{name}.npy"), options).map_err(io::Error::from);
+        started.and_then(|()| write(&mut self.archive)).map_err(|error| file_error(&self.path, error))?;
+        Ok(self)
+    }
+
+    /// Ends the archive, and puts it in place.
+    pub fn finish(self) -> Result<()> {
+        let file = self.archive.finish().map_err(io::Error::from);
+        file.and_then(|file| self.replacement.finish(file)).map_err(|error| file_error(&self.path, error))
+    }
+}
+
+impl fmt::Debug for NpzWriter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "NpzWriter of {} arrays for {}", self.names.len(), self.path.display())
+    }
 }

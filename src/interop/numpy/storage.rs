@@ -5,7 +5,7 @@ use std::io::{self, Read, Seek};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use zip::ZipArchive;
+use zip::{CompressionMethod, ZipArchive};
 
 /// Deflate cannot pack more bytes than this into one.
 const MAX_DEFLATE_RATIO: u64 = 1032;
@@ -31,7 +31,8 @@ impl Storage {
                 let member = members.by_index_raw(*index)?;
                 // The archive's directory can lie too.
                 let packed = member.compressed_size().min(archive.file_bytes);
-                Ok(member.size().min(packed.saturating_mul(MAX_DEFLATE_RATIO)))
+                let ratio = if member.compression() == CompressionMethod::Stored { 1 } else { MAX_DEFLATE_RATIO };
+                Ok(member.size().min(packed.saturating_mul(ratio)))
             }
         }
     }

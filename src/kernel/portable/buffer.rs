@@ -31,7 +31,7 @@ pub struct BufMut<T>(pub(super) Buf<T>);
 handles!(Buf, BufMut);
 
 mod sealed {
-    pub trait Coordinates {
+    pub(crate) trait Coordinates {
         /// Whether it counts all elements, and not along each axis.
         const IS_FLAT: bool = false;
 

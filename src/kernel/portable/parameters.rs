@@ -7,15 +7,15 @@ use crate::ir::procedure::{Array, Space};
 use crate::kernel::for_tuples;
 
 pub(super) mod sealed {
-    pub trait Declare {
+    pub(crate) trait Declare {
         fn declare(number: usize) -> Self;
     }
 
-    pub trait DeclareAll {
+    pub(crate) trait DeclareAll {
         fn declare() -> Self;
     }
 
-    pub trait Fills<P> {}
+    pub(crate) trait Fills<P> {}
 }
 
 /// One parameter of a portable kernel: a scalar [`Val`], a [`Buf`] or a [`BufMut`].

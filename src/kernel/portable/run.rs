@@ -21,10 +21,10 @@ use crate::stream::Stream;
 
 /// No device is asked for larger groups, so that what runs on one runs on the others.
 const MAX_ITEMS: usize = 1024;
+/// The same for the private arrays of a whole group.
+const MAX_GROUP_PRIVATE_BYTES: usize = 4 << 20;
 /// A group that the library picks is a multiple of this, on every device.
 const MULTIPLE: usize = 32;
-/// Drivers for CPUs keep the private arrays of a whole group on one stack.
-const MAX_GROUP_PRIVATE_BYTES: usize = 4 << 20;
 
 impl Stream {
     /// Queues a portable kernel, with a tuple of [`Argument`](super::Argument)s. Exactly the launch's `global`
@@ -79,13 +79,13 @@ impl Plan {
         }
         for Part { procedure, buffers, .. } in &self.parts {
             let private = procedure.arrays.iter().filter(|array| matches!(array.space, Space::Private(_)));
+            let private = items * private.map(|array| array.bytes()).sum::<usize>();
+            // Across a barrier, each work-item has its own copy of any value.
+            let values = procedure.types.iter().filter(|_| self.trace.has_groups()).map(|dtype| dtype.size());
             let needs = [
                 ("local memory", procedure.local_bytes(), specs.local_bytes),
-                (
-                    "private arrays a group",
-                    items * private.map(|array| array.bytes()).sum::<usize>(),
-                    MAX_GROUP_PRIVATE_BYTES,
-                ),
+                ("private arrays a group", private, MAX_GROUP_PRIVATE_BYTES),
+                ("stack a group", private + items * values.sum::<usize>(), specs.stack_bytes.unwrap_or(usize::MAX)),
                 ("arguments", size_of::<u64>() * (procedure.words + buffers.len() + 1), specs.parameter_bytes),
             ];
             if let Some((what, bytes, limit)) = needs.into_iter().find(|&(_, bytes, limit)| bytes > limit) {

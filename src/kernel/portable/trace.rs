@@ -22,7 +22,7 @@ pub(super) type Misuse = (Place, String);
 
 /// Names a value or an array of one trace. It cannot leave its thread.
 #[derive(Clone, Copy, Debug)]
-pub struct Token {
+pub(crate) struct Token {
     trace: u64,
     number: usize,
     thread: PhantomData<*const ()>,

@@ -25,13 +25,13 @@ pub struct Val<T> {
 pub struct Var<T>(pub(super) Val<T>);
 
 pub(super) mod sealed {
-    pub enum Term {
+    pub(crate) enum Term {
         Constant(super::Scalar),
         Value(super::Token, crate::DType),
         Variable(super::Token, crate::DType),
     }
 
-    pub trait ToTerm<T> {
+    pub(crate) trait ToTerm<T> {
         fn term(&self) -> Term;
     }
 }

@@ -74,7 +74,7 @@ fn a_failure_passes_through_an_invoked_kernel() {
         let source = Source::new()
             .opencl("kernel void first(global int *to, global const int *from) { *to = *from; }")
             .cuda(r#"extern "C" __global__ void first(int *to, const int *from) { *to = *from; }"#)
-            .rust("first", |args| args.unpack().map(|(to, from): (&mut [i32], &[i32])| to[0] = from[0]));
+            .rust("first", |args| Ok(args.unpack().map(|(to, from): (&mut [i32], &[i32])| to[0] = from[0])?));
         let (first, mut failed, mut to) =
             (stream.device().compile(&source)?.kernel("first")?, stream.zeros(1)?, stream.zeros::<i32>(1)?);
         stream.run(&shift()?.0, Launch::global([1]), (&mut failed, &[1], 0, 7))?;

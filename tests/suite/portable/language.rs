@@ -259,7 +259,7 @@ fn atomic_floats_keep_subnormals_nan_and_the_sign_of_zero() {
 #[test]
 fn local_memory_starts_zeroed_up_to_the_devices_limit() {
     each_device(|stream| {
-        let limit = stream.device().info().local_bytes.unwrap_or(usize::MAX);
+        let limit = stream.device().info().max_local_bytes.unwrap_or(usize::MAX);
         let kernel = |len: usize| {
             Portable::new("fill", move |k, (sums,): (BufMut<u32>,)| {
                 let (l, small, large) = (k.local_id(0), k.local::<u8>(3), k.local::<u32>(len));

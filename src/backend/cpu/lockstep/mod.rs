@@ -10,8 +10,8 @@ mod runner;
 use std::sync::OnceLock;
 
 use super::routines::GROUP;
-use super::threads::{in_shares, tasks_for};
 use super::{CpuFunction, Task};
+use crate::host::threads::{in_shares, tasks_for};
 use crate::ir::procedure::{Formula, Space, Statement, preamble, visit};
 use crate::ir::{Fault, Procedure};
 use registers::Registers;
@@ -65,7 +65,7 @@ impl Lockstep {
             return self.procedure.group;
         }
         // Work-items that loop may be few and slow, so that all threads are wanted.
-        let spread = global.iter().product::<usize>() / (4 * super::threads::count());
+        let spread = global.iter().product::<usize>() / (4 * crate::host::threads::count());
         let mut room = if self.cost.is_some() { self.capacity } else { self.capacity.min(spread.max(GROUP)) };
         global.map(|len| {
             let extent = len.min(room);

@@ -11,6 +11,8 @@ use std::time::{Duration, Instant};
 use parking_lot::RwLock;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
+use crate::layout::share;
+
 /// A task is worth at least this many additions.
 const TASK_WORK: usize = 1 << 16;
 const MAX_TASKS: usize = 512;
@@ -21,7 +23,7 @@ const SPINS_A_YIELD: usize = 128;
 static POOL: OnceLock<Option<ThreadPool>> = OnceLock::new();
 
 /// `OFFLOAD_THREADS`, else rayon's own variable, else the number of cores.
-pub(super) fn count() -> usize {
+pub(crate) fn count() -> usize {
     static COUNT: OnceLock<usize> = OnceLock::new();
     let variable = |name| std::env::var(name).ok()?.parse().ok().filter(|&count| count > 0);
     let cores = || std::thread::available_parallelism().map_or(1, usize::from);
@@ -175,7 +177,7 @@ fn run_batch(count: usize, seats: usize, is_in_order: bool, task: &(dyn Fn(usize
 }
 
 /// Calls `task` for each index below `count`, on the caller and on the pool's threads.
-pub(super) fn parallel(count: usize, task: &(dyn Fn(usize) + Sync)) {
+pub(crate) fn parallel(count: usize, task: &(dyn Fn(usize) + Sync)) {
     run_batch(count, usize::MAX, false, task);
 }
 
@@ -189,14 +191,27 @@ pub(crate) fn tasks_for(work: usize) -> usize {
     (work / TASK_WORK).clamp(1, MAX_TASKS)
 }
 
-/// The `index`-th of `count` nearly equal shares of `0..total`.
-pub(crate) fn share(total: usize, index: usize, count: usize) -> Range<usize> {
-    let bound = |index: usize| total / count * index + index.min(total % count);
-    bound(index)..bound(index + 1)
-}
-
 /// Calls `task` on all threads with each of up to `count` shares of `0..total`.
 pub(crate) fn in_shares(total: usize, count: usize, task: &(dyn Fn(Range<usize>) + Sync)) {
     let count = count.min(total);
     parallel(count, &|index| task(share(total, index, count)));
+}
+
+/// The stack of a thread that a library in C starts.
+pub(crate) fn default_stack_bytes() -> usize {
+    #[cfg(unix)]
+    {
+        let (mut attributes, mut bytes) = (std::mem::MaybeUninit::uninit(), 0);
+        // SAFETY: the attributes are used only between their initialisation and their destruction.
+        unsafe {
+            if libc::pthread_attr_init(attributes.as_mut_ptr()) == 0 {
+                libc::pthread_attr_getstacksize(attributes.as_ptr(), &mut bytes);
+                libc::pthread_attr_destroy(attributes.as_mut_ptr());
+            }
+        }
+        if bytes > 0 {
+            return bytes;
+        }
+    }
+    1 << 20
 }

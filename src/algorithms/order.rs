@@ -2,7 +2,7 @@
 
 use ndarray::Axis;
 
-use super::{Element, Float, Number, OffloadArray, Real};
+use crate::array::{Element, Float, Number, OffloadArray, Real};
 use crate::dtype::DType;
 use crate::error::{OrPanic, Result};
 use crate::fusion::{Handle, Input};

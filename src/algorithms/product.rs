@@ -2,7 +2,7 @@
 
 use ndarray::Axis;
 
-use super::{Number, OffloadArray, Operand};
+use crate::array::{Number, OffloadArray, Operand};
 use crate::backend::{Matrices, Product};
 use crate::error::{Error, OrPanic, Result};
 use crate::fusion::Held;

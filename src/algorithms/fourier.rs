@@ -3,7 +3,7 @@
 use ndarray::Axis;
 use num_complex::Complex;
 
-use super::{Element, Float, OffloadArray, Pad, concatenate};
+use crate::array::{Element, Float, OffloadArray, Pad, concatenate};
 use crate::backend::{Direction, Transform};
 use crate::error::{Error, OrPanic, Result};
 use crate::layout::{Shape, check_axis, checked_len};

@@ -1,0 +1,150 @@
+//! Fails each allocation, build, launch and copy of a program in turn, on the devices in `OFFLOAD_TEST_DEVICES`.
+//! Every trial has a device of its own, so that no pool or cache spares it a call.
+
+mod driver;
+
+use driver::{Bench, Call, Fault, INJECTED, Switch};
+
+use crate::fusion::Engine;
+use crate::portable::{BufMut, Portable};
+use crate::prelude::*;
+use crate::{Error, Result, concatenate};
+
+const LEN: usize = 64;
+
+type Array = OffloadArray<i32>;
+
+/// Some work on `x`, which is `0..LEN`, and on a second stream. Then what element `i` of its result should be.
+type Branch = (&'static str, fn(&Array, &Stream) -> Result<Array>, fn(i32) -> i32);
+
+/// They share only `x`. The first three become one kernel.
+const BRANCHES: [Branch; 12] = [
+    ("a product", |x, _| Ok(x * 3), |i| 3 * i),
+    ("a sum", |x, _| Ok(x + 5), |i| i + 5),
+    ("a reduction", |x, _| Ok(x - x.sum()), |i| i - 2016),
+    ("an upload", |x, _| Ok(x.stream().array(&[7; LEN])? - x), |i| 7 - i),
+    ("a second stream", |x, other| Ok(x.to_stream(other)? * x), |i| i * i),
+    ("a narrow write", narrow_write, |i| if (1..4).contains(&i) { i - 1 } else { i }),
+    ("a gather", |x, _| Ok(x.select(Axis(0), x.reverse())), |i| 63 - i),
+    ("a join", |x, _| concatenate(Axis(0), &[x.slice(s![8..]), x.slice(s![..8])]), |i| (i + 8) % 64),
+    ("a scan", |x, _| Ok(x.cumsum(Axis(0))), |i| i * (i + 1) / 2),
+    ("a sort", |x, _| Ok((-x).sort(Axis(0))), |i| i - 63),
+    ("a scatter", scatter, |i| i + [2, 0, 1].get(i as usize).unwrap_or(&0)),
+    ("a portable kernel", portable, |i| 63 - i),
+];
+
+fn narrow_write(x: &Array, _: &Stream) -> Result<Array> {
+    let mut y = x.clone();
+    y.slice_assign(s![1..4], y.slice(s![..3]));
+    Ok(y)
+}
+
+fn scatter(x: &Array, _: &Stream) -> Result<Array> {
+    let mut y = x.clone();
+    y.scatter_add(Axis(0), &[0, 2, 0], 1);
+    Ok(y)
+}
+
+fn portable(x: &Array, _: &Stream) -> Result<Array> {
+    let reverse = Portable::new("reverse", |k, (a,): (BufMut<i32>,)| {
+        let mine = a.get(k.global_id(0));
+        k.global_barrier();
+        a.set(a.len() - 1 - k.global_id(0), mine);
+    })?;
+    let mut y = x.clone();
+    x.stream().run(&reverse, Launch::global([LEN]), (&mut y,)).map(|()| y)
+}
+
+#[track_caller]
+fn assert_injected(error: &Error, fault: Option<&Fault>) {
+    assert!(fault.is_some() && error.to_string().contains(INJECTED), "{error}, under {fault:?}");
+}
+
+/// Whether a read succeeds. It must give the right values, or the injected error.
+#[track_caller]
+fn is_right(array: &Result<Array>, (name, _, rule): &Branch, fault: Option<&Fault>) -> bool {
+    match array.clone().and_then(|array| array.to_vec()) {
+        Ok(values) => assert_eq!(values, (0..LEN as i32).map(rule).collect::<Vec<_>>(), "{name}, under {fault:?}"),
+        Err(error) => {
+            assert_injected(&error, fault);
+            return false;
+        }
+    }
+    true
+}
+
+/// Runs the program under a fault. Returns the number of branches that failed, and of the calls of the fault's kind.
+fn trial(bench: &'static Bench, fault: Fault) -> Result<(usize, usize)> {
+    let device = Device { engine: Engine::leak(Box::new(bench)) };
+    let (stream, other) = (device.new_stream()?, device.new_stream()?);
+    let counts: Vec<i32> = (0..LEN as i32).collect();
+    let x = stream.array(&counts)?;
+    let run = |fault: Option<&Fault>| {
+        *bench.switch.lock() = Switch { fault: fault.cloned(), calls: 0 };
+        let results = BRANCHES.map(|(_, branch, _)| branch(&x, &other));
+        let reports: Vec<Error> = [&stream, &other].into_iter().filter_map(|stream| stream.sync().err()).collect();
+        reports.iter().for_each(|error| assert_injected(error, fault));
+        let failed = results.iter().zip(&BRANCHES).filter(|(result, branch)| !is_right(result, branch, fault)).count();
+        let calls = std::mem::take(&mut *bench.switch.lock()).calls;
+
+        // With the fault gone, a failure that stays is one of the work, which its call or a sync must have reported.
+        let mut late = [&stream, &other].into_iter().filter_map(|stream| stream.sync().err());
+        let is_reported = late.by_ref().count() + reports.len() > 0;
+        for (result, branch) in results.iter().zip(&BRANCHES) {
+            let derived = result.clone().map(|array| array.reverse().to_owned().reverse());
+            let is_sound = is_right(result, branch, fault);
+            assert_eq!(is_right(&derived, branch, fault), is_sound, "{}, under {fault:?}", branch.0);
+            assert!(is_sound || is_reported || result.is_err(), "no sync reported {}, under {fault:?}", branch.0);
+        }
+        (failed, calls)
+    };
+    let outcome = run(Some(&fault));
+    assert_eq!(x.to_vec()?, counts, "under {fault:?}");
+    assert_eq!(run(None).0, 0);
+
+    drop(x);
+    assert_eq!(device.stats().bytes_in_use, 0, "a leak under {fault:?}");
+    device.set_memory_limit(Some(1024));
+    stream.empty::<u8>(1024).map(drop).unwrap_or_else(|error| panic!("a leak under {fault:?}: {error}"));
+    device.set_memory_limit(Some(0));
+    Ok(outcome)
+}
+
+fn each_bench(test: impl Fn(&'static Bench) -> Result<()>) {
+    for name in std::env::var("OFFLOAD_TEST_DEVICES").unwrap_or_else(|_| "cpu".into()).split(',') {
+        let specs = &Device::open(name.trim()).unwrap().engine.runtime.specs;
+        let bench = Bench::leak(specs.backend.discover().unwrap().swap_remove(specs.index));
+        test(bench).unwrap_or_else(|error| panic!("on {name}: {error}"));
+    }
+}
+
+/// Fails each call of a kind: alone, with the next two so that a second try fails too, and with all later ones.
+fn fail_each(bench: &'static Bench, call: Call) -> Result<usize> {
+    let trial = |numbers| trial(bench, Fault { call: Some(call), numbers });
+    let (_, calls) = trial(0..0)?;
+    for first in 0..calls {
+        assert!(trial(first..first + 1)?.0 <= 1, "{call:?} {first} failed several branches");
+        assert!(trial(first..first + 3)?.0 <= 3, "three of {call:?} from {first} failed more branches");
+        assert!(trial(first..usize::MAX)?.0 > 0, "{call:?} {first} failed unnoticed");
+    }
+    Ok(calls)
+}
+
+#[test]
+fn a_failed_call_fails_only_what_needs_it_and_leaks_nothing() {
+    each_bench(|bench| {
+        for call in [Call::Allocate, Call::Launch, Call::Copy] {
+            assert!(fail_each(bench, call)? >= BRANCHES.len());
+        }
+        let builds = fail_each(bench, Call::Build)?;
+        assert_eq!(builds == 0, crate::backend::Driver::specs(&bench).backend == Backend::Cpu);
+
+        // A lost device fails every call from some point on.
+        let (_, calls) = trial(bench, Fault { call: None, numbers: 0..0 })?;
+        assert_eq!(trial(bench, Fault { call: None, numbers: 0..usize::MAX })?.0, BRANCHES.len());
+        for first in 1..calls {
+            assert!(trial(bench, Fault { call: None, numbers: first..usize::MAX })?.0 > 0);
+        }
+        Ok(())
+    });
+}

@@ -1,0 +1,53 @@
+//! A result fails with its operand, even where it needs none of that operand's elements.
+
+use offload_array::prelude::*;
+use offload_array::{Pad, Side, concatenate};
+
+use crate::support::{Outcome, assert_mentions, each_device};
+
+type Array = OffloadArray<f32>;
+/// It takes an operand of shape `[4]`, and a sound array of that shape.
+type Operation = fn(&Array, &Array) -> Outcome<Array>;
+
+const OPERATIONS: [(&str, Operation); 13] = [
+    ("an empty view", |x, _| Ok(none(x))),
+    ("a sum of none", |x, _| Ok((none(x) + 1.0).sum())),
+    ("a broadcast to none", |x, sound| Ok(x * none(sound).reshape([0, 1])?)),
+    ("an empty piece", |x, sound| Ok(concatenate(Axis(0), &[&none(x), sound])?)),
+    ("only empty pieces", |x, sound| Ok(concatenate(Axis(0), &[none(sound), none(x)])?)),
+    ("an unread piece", |x, sound| Ok(concatenate(Axis(0), &[x, sound])?.slice(s![4..]) + 1.0)),
+    ("padding alone", |x, _| Ok(none(x).pad(&[(1, 1)], Pad::Constant(0.0)))),
+    ("no indices", |x, _| Ok(x.select(Axis(0), &[0; 0]))),
+    ("no indices of its own", |x, sound| Ok(sound.select(Axis(0), none(x).cast::<i64>()))),
+    ("a product over nothing", |x, _| Ok(none(x).reshape([2, 0])?.dot(none(x).reshape([0, 2])?))),
+    ("a sort of none", |x, _| Ok(none(x).sort(Axis(0)))),
+    ("a search among none", |x, sound| Ok(none(x).searchsorted(sound, Side::Left).cast())),
+    ("a filter that keeps none", |x, _| Ok(x.filter(&[false; 4])?)),
+];
+
+fn none(x: &Array) -> Array {
+    x.slice(s![..0])
+}
+
+#[test]
+fn a_failure_passes_through_empty_arrays_and_unread_pieces() {
+    each_device(|stream| {
+        let sound = stream.array(&[1.0_f32; 4])?;
+        let too_large = || stream.ones::<f32>(1_usize << 50).map(|ones| ones.cumsum(Axis(0)).slice(s![..4]));
+        for (name, operation) in OPERATIONS {
+            operation(&(&sound + 1.0), &sound)?.to_vec()?;
+            let stray = || sound.select(Axis(0), &[0, 1, 2, 9]);
+            let operands = [
+                (stray(), "index 9"),
+                (stray() * 2.0, "index 9"),
+                (too_large()?, "memory"),
+                (too_large()? * 2.0, "memory"),
+            ];
+            for (operand, cause) in operands {
+                let read = operation(&operand, &sound).and_then(|result| Ok(result.to_vec()?));
+                assert_mentions(&read.expect_err(name).to_string(), &[cause]);
+            }
+        }
+        Ok(())
+    });
+}
