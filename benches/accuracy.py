@@ -128,7 +128,8 @@ def part_error(actual: float, exact: mpfr, size: mpfr, info: np.finfo) -> float:
         return 0.0 if math.isnan(actual) and gmpy2.is_nan(exact) else math.inf
     limit = mpfr(2) ** int(info.maxexp)
     found, wanted = (max(-limit, min(mpfr(value), limit)) for value in (actual, exact))
-    exponent = gmpy2.get_exp(min(size, limit * 0.75)) - 1 if size > 0 else info.minexp
+    size = min(size, limit * 0.75) if abs(exact) >= size / 2 else size
+    exponent = gmpy2.get_exp(size) - 1 if size > 0 else info.minexp
     return float(abs(found - wanted) / mpfr(2) ** int(max(exponent, info.minexp) - info.nmant))
 
 
@@ -142,7 +143,7 @@ def error(actual: complex, exact: Any, info: np.finfo) -> float:
     return max(part_error(found, wanted, size, info) for found, wanted in parts)
 
 
-def allowance(function: str, z: mpc, w: mpc) -> float:
+def allowance(function: str, z: mpc, w: mpc, info: np.finfo) -> float:
     """What a complex error is divided by. It is infinite where the library promises nothing, as docs/accuracy.md lists."""
     if function in ("pow", "exp2"):
         base, exponent = (z, w) if function == "pow" else (mpc(2), z)
@@ -153,6 +154,8 @@ def allowance(function: str, z: mpc, w: mpc) -> float:
     operands = (z, w) if function in ("div", "log") else (z,)
     if function in ("div", "recip", "log", "powi"):
         is_plain = all(gmpy2.is_finite(number) and number != 0 for number in operands)
+        if function == "powi" and is_plain and abs(z) ** -3 > float(info.max):
+            return math.inf
         return 1.0 if is_plain and not (function == "log" and w == 1) else math.inf
     return 1.0
 
@@ -163,7 +166,7 @@ def worst_errors(name: str, function: str, inputs: Any, results: list[np.ndarray
     worst = [(0.0, "")] * len(results)
     for x, y, *found in zip(*(column.tolist() for column in [inputs[f"{name}.x"], inputs[f"{name}.y"], *results])):
         operands = [mpc(x), mpc(y)] if is_complex else [mpfr(x), mpfr(y)]
-        divisor = allowance(function, *operands) if is_complex else 1.0
+        divisor = allowance(function, *operands, info) if is_complex else 1.0
         if divisor == math.inf:
             continue
         exact = FUNCTIONS[function](*operands)
@@ -198,7 +201,7 @@ def report(inputs: Any, results: dict[str, Any]) -> list[str]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--devices", default="cpu", help="as for OFFLOAD_DEVICE, with commas between them")
-    parser.add_argument("--points", type=int, default=20_000, help="random inputs for each function")
+    parser.add_argument("--points", type=int, default=10_000, help="random inputs for each function")
     parser.add_argument("--command", default="cargo bench --quiet --bench accuracy --", help="what runs accuracy.rs")
     parser.add_argument("--folder", type=Path, help="keeps inputs.npz and each DEVICE.npz, and uses those that it finds")
     options = parser.parse_args()

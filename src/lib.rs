@@ -80,7 +80,8 @@ pub mod prelude {
     pub use ndarray::ShapeBuilder;
 
     pub use crate::{
-        Axis, Backend, Complex, Complex32, Complex64, Device, Launch, NewAxis, Null, OffloadArray, Source, Stream, s,
+        Axis, Backend, Complex, Complex32, Complex64, Device, Launch, NewAxis, Null, OffloadArray, Pad, Source, Stream,
+        s,
     };
 }
 

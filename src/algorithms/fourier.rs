@@ -39,11 +39,6 @@ impl<T: Element> OffloadArray<T> {
         })
     }
 
-    /// This vector along one of so many axes.
-    fn along(&self, axis: usize, rank: usize) -> Self {
-        self.rearranged(|layout| (axis + 1..rank).for_each(|_| layout.insert_axis(1)))
-    }
-
     /// Rolls every axis so that frequency 0 lies in its middle.
     pub fn fftshift(&self) -> Self {
         (0..self.ndim()).fold(self.clone(), |array, axis| array.roll(Axis(axis), self.shape()[axis] as isize / 2))

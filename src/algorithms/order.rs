@@ -7,7 +7,7 @@ use crate::dtype::DType;
 use crate::error::{OrPanic, Result};
 use crate::fusion::{Handle, Input};
 use crate::ir::{Op, Reducer};
-use crate::layout::{AxisOrder, Layout, check_axis};
+use crate::layout::{AxisOrder, Layout, check_axis, checked_len};
 use crate::routines::{Columns, Workshop};
 use crate::runtime::Allocation;
 
@@ -53,6 +53,7 @@ impl<T: Number> OffloadArray<T> {
     #[track_caller]
     pub fn cumprod(&self, axis: Axis) -> Self {
         check_axis(CUMPROD, self.shape(), axis.0).or_panic();
+        checked_len(CUMPROD, self.shape(), DType::I64).or_panic();
         match T::DTYPE.real() {
             DType::F32 => self.balanced_cumprod::<f32>(axis),
             DType::F64 => self.balanced_cumprod::<f64>(axis),

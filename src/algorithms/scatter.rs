@@ -3,8 +3,8 @@
 use ndarray::Axis;
 
 use super::kernel;
-use crate::array::{Element, Indices, Integer, Number, OffloadArray, Operand};
-use crate::dtype::DType;
+use crate::array::{Element, Indices, Integer, Number, OffloadArray, Operand, ViewMut};
+use crate::dtype::{DType, Scalar};
 use crate::error::{OrPanic, Result};
 use crate::kernel::Launch;
 use crate::kernel::portable::{Atomic, Buf, BufMut, Builder, Val};
@@ -16,6 +16,13 @@ const BRANCHES: i64 = 32;
 const LOCAL_BINS: usize = 2048;
 const SHARE: usize = 1 << 14;
 const ITEMS: usize = 128;
+/// So many indices can each be compared with all the others.
+const FEW_INDICES: usize = 32;
+/// An axis with so many times more elements than indices is not worth a table of winners.
+const SPARSE: usize = 1024;
+/// Sums into so few bins are made in tables, each of which takes at least `TABLE_TERMS` indices, and four for each bin.
+const TABLE_BINS: usize = 256;
+const TABLE_TERMS: usize = 64;
 
 /// A target as `[outer, len, inner]`, its indices as a vector, and its values as `[outer, indices, inner]`.
 struct Scatter<T> {
@@ -45,8 +52,10 @@ impl<T: Element> OffloadArray<T> {
     /// ```
     #[track_caller]
     pub fn put(&mut self, axis: Axis, indices: impl Indices, values: impl Operand<T>) {
-        self.scatter("put into", axis, indices, values, |scatter| {
-            if i32::try_from(scatter.indices.len()).is_ok() { scatter.put::<i32>() } else { scatter.put::<i64>() }
+        self.scatter("put into", axis, indices, values, |scatter| match scatter.indices.len() {
+            count if count <= FEW_INDICES || count < scatter.target.shape()[1] / SPARSE => scatter.put_last(),
+            count if i32::try_from(count).is_ok() => scatter.put::<i32>(),
+            _ => scatter.put::<i64>(),
         });
     }
 
@@ -93,12 +102,52 @@ impl<T: Number> OffloadArray<T> {
             DType::U32 => scatter.add_atomically::<u32>(),
             DType::I64 => scatter.add_atomically::<i64>(),
             DType::U64 => scatter.add_atomically::<u64>(),
+            _ if scatter.target.shape()[1] <= TABLE_BINS.min(scatter.indices.len()) => scatter.add_in_tables(),
             _ => scatter.add_in_order(),
         });
     }
 }
 
+impl<T: Element> ViewMut<'_, T> {
+    /// [`OffloadArray::put`] into this part. It costs a copy of the part.
+    #[track_caller]
+    pub fn put(&mut self, axis: Axis, indices: impl Indices, values: impl Operand<T>) {
+        let mut part = self.view();
+        part.put(axis, indices, values);
+        self.assign(part);
+    }
+}
+
+impl<T: Number> ViewMut<'_, T> {
+    /// [`OffloadArray::scatter_add`] into this part. It costs a copy of the part.
+    #[track_caller]
+    pub fn scatter_add(&mut self, axis: Axis, indices: impl Indices, values: impl Operand<T>) {
+        let mut part = self.view();
+        part.scatter_add(axis, indices, values);
+        self.assign(part);
+    }
+}
+
 impl<T: Element> Scatter<T> {
+    /// Each index looks for a later one that equals it. Where there are many, a sort makes that its neighbour.
+    fn put_last(&mut self) -> Result<()> {
+        let write =
+            kernel("put_last", |k, (target, values, indices, reach): (BufMut<T>, Buf<T>, Buf<i64>, Val<i64>)| {
+                let ([outer, j, inner], is_last) = (place(k, &values), k.var(true));
+                let index = indices.get(j);
+                k.for_range(j + 1, (j + reach).minimum(indices.len()), |later| {
+                    is_last.set(is_last.get() & indices.get(later).not_equal(index));
+                });
+                k.when(is_last.get(), || target.set([outer, index, inner], values.get(k.global_id(0))));
+            });
+        let (mut values, mut indices, mut reach) = (self.values.clone(), self.indices.clone(), FEW_INDICES as i64);
+        if indices.len() > FEW_INDICES {
+            let order = indices.argsort(Axis(0));
+            (values, indices, reach) = (values.pick(1, &order), indices.pick(0, &order), 2);
+        }
+        self.target.stream().run(&write, Launch::global([values.len()]), (&mut self.target, &values, &indices, reach))
+    }
+
     /// `J` holds the number of any index.
     fn put<J: Atomic>(&mut self) -> Result<()> {
         let elect = kernel("put_elect", |k, (winners, indices): (BufMut<J>, Buf<i64>)| {
@@ -134,6 +183,36 @@ impl<T: Number> Scatter<T> {
         let mut target = std::mem::replace(&mut self.target, self.values.clone()).cast::<A>();
         stream.run(&add, Launch::global([values.len()]), (&mut target, &values, &self.indices))?;
         self.target = target.cast();
+        Ok(())
+    }
+
+    /// Each work-item adds a run of the terms into a table of its own, and the tables are then summed.
+    fn add_in_tables(&mut self) -> Result<()> {
+        let add = kernel(
+            "scatter_add_tables",
+            |k, (tables, values, indices, run): (BufMut<T>, Buf<T>, Buf<i64>, Val<i64>)| {
+                let ([_, parts, bins, inner], i) = (tables.shape(), k.global_id(0));
+                let (outer, part, column) = (i / inner / parts, i / inner % parts, i % inner);
+                let (table, terms) =
+                    ((outer * parts + part) * bins * inner + column, outer * indices.len() * inner + column);
+                k.for_range(0, run, |step| {
+                    let j = part * run + step;
+                    k.when(j.less(indices.len()), || {
+                        let at = table + indices.get(j) * inner;
+                        tables.set(at, tables.get(at) + values.get(terms + j * inner));
+                    });
+                });
+            },
+        );
+        let (stream, &[outer, bins, inner]) =
+            (self.target.stream(), self.target.shape().try_into().expect("it has three axes"));
+        let run = TABLE_TERMS.max(4 * bins);
+        let (parts, nothing) = (self.indices.len().div_ceil(run), Scalar::negative_zero(T::DTYPE));
+        let mut tables =
+            OffloadArray::<T>::new(stream.lane.constant(&[outer, parts, bins, inner], &[0, 1, 2, 3], nothing)?);
+        let launch = Launch::global([outer * parts * inner]);
+        stream.run(&add, launch, (&mut tables, &self.values, &self.indices, run as i64))?;
+        self.target += tables.sum_axis(Axis(1));
         Ok(())
     }
 

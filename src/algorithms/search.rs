@@ -4,9 +4,11 @@ use ndarray::Axis;
 
 use super::kernel;
 use crate::array::{Element, Integer, OffloadArray, Operand, Real};
+use crate::dtype::DType;
 use crate::error::{Error, OrPanic, Result};
 use crate::kernel::Launch;
 use crate::kernel::portable::{Buf, BufMut, Val};
+use crate::layout::checked_len;
 
 /// Which end of a run of equal elements [`OffloadArray::searchsorted`] gives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -103,6 +105,7 @@ impl<T: Element> OffloadArray<T> {
 impl OffloadArray<bool> {
     /// The numbers, in C order, of the true elements.
     fn true_numbers(&self) -> Result<OffloadArray<i64>> {
+        checked_len("number the elements of", self.shape(), DType::I64)?;
         if u32::try_from(self.len()).is_ok() { self.counted_in::<u32>() } else { self.counted_in::<u64>() }
     }
 

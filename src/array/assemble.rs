@@ -3,6 +3,7 @@
 use ndarray::{Axis, SliceInfoElem};
 
 use super::{Element, OffloadArray, zeroed};
+use crate::dtype::{DType, Scalar};
 use crate::error::{Error, OrPanic, Result};
 use crate::layout::{check_axis, checked_len};
 
@@ -99,7 +100,7 @@ impl<T: Element> OffloadArray<T> {
     /// Adds so many elements before and after each axis. An empty axis can be padded only with a constant.
     ///
     /// ```
-    /// # use offload_array::{Pad, prelude::*};
+    /// # use offload_array::prelude::*;
     /// let a = Device::best()?.new_stream()?.array(&[1, 2, 3])?;
     /// assert_eq!(a.pad(&[(2, 1)], Pad::Reflect).to_vec()?, [3, 2, 1, 2, 3, 2]);
     /// # Ok::<(), offload_array::Error>(())
@@ -129,6 +130,10 @@ impl<T: Element> OffloadArray<T> {
             Pad::Constant(value) => [stream.full(resized(before), value)?, stream.full(resized(after), value)?],
             _ if len == 0 => {
                 return Err(Error::shape("pad", self.shape(), format!("axis {axis} has no elements to repeat")));
+            }
+            _ if self.is_empty() => {
+                let zero = Scalar::integer(T::DTYPE, 0);
+                return Ok(Self::new(self.handle.lane().filled_after([&self.handle], &resized(total), zero)));
             }
             _ if len == 1 => return self.broadcast(resized(total)),
             Pad::Edge => [
@@ -198,6 +203,7 @@ impl<T: Element> OffloadArray<T> {
     #[track_caller]
     fn distances(&self, rows: usize, columns: usize) -> OffloadArray<i64> {
         let indices = |len| OffloadArray::<i64>::new(self.handle.lane().indices(len).or_panic());
+        checked_len("number the elements of", &[rows, columns], DType::I64).or_panic();
         indices(columns) - indices(rows).insert_axis(Axis(1))
     }
 }

@@ -23,12 +23,14 @@ impl<F: Float> Subject<F> {
 impl<F: Float> Subject<Complex<F>> {
     /// The real parts.
     #[track_caller]
+    #[doc(alias("real"))]
     pub fn re(&self) -> Subject<F> {
         self.unary("re", Op::Re)
     }
 
     /// The imaginary parts.
     #[track_caller]
+    #[doc(alias("imag"))]
     pub fn im(&self) -> Subject<F> {
         self.unary("im", Op::Im)
     }
@@ -41,6 +43,7 @@ impl<F: Float> Subject<Complex<F>> {
 
     /// The angles, from −π to π.
     #[track_caller]
+    #[doc(alias("angle"))]
     pub fn arg(&self) -> Subject<F> {
         self.unary("arg", Op::Arg)
     }

@@ -9,6 +9,10 @@ use crate::error::{Error, Result};
 use crate::layout::checked_len;
 use crate::stream::Stream;
 
+fn is_finite<T: Real>(number: T) -> bool {
+    number.to_f64().is_some_and(f64::is_finite)
+}
+
 /// Each of these is an error if the shape has more than 32 axes or overflows `isize`, or the device lacks the type.
 impl Stream {
     /// Copies host data to the device. The host's memory is free again when this returns.
@@ -86,13 +90,18 @@ impl Stream {
             return Err(refuse("needs finite bounds and a step other than 0"));
         }
         let count = if T::DTYPE.is_float() {
-            ((last - first) / stride).ceil() as i128
+            // In `T` itself, where 0.3 is three steps of 0.1.
+            let steps = if is_finite(end - start) { (end - start) / step } else { end / step - start / step };
+            let has_start = if stride > 0.0 { first < last } else { first > last };
+            (steps.to_f64().unwrap_or(f64::NAN).ceil() as i128).max(has_start.into())
         } else {
             let [first, last, stride] = [start, end, step].map(|number| number.to_i128().unwrap_or(0));
             (last - first + stride - stride.signum()) / stride
         };
         let count = usize::try_from(count.max(0)).map_err(|_| refuse("has too many elements"))?;
-        Ok(self.indices::<T>(count)?.cast::<T>() * step + start)
+        let (indices, two) = (self.indices::<T>(count)?.cast::<T>(), T::one() + T::one());
+        let overflows = T::DTYPE.is_float() && !is_finite(end - start);
+        Ok(if overflows { (indices * (step / two) + start / two) * two } else { indices * step + start })
     }
 
     /// `n` evenly spaced values from `start` to exactly `end`.
@@ -102,8 +111,10 @@ impl Stream {
         }
         let indices = self.indices::<T>(n)?;
         let steps = T::of((n - 1) as f64);
-        let step = if (end - start).is_finite() { (end - start) / steps } else { end / steps - start / steps };
-        Ok(indices.equal(n as i64 - 1).if_else(end, indices.cast::<T>() * step + start))
+        let spread = |start: T, end: T| indices.cast::<T>() * ((end - start) / steps) + start;
+        let two = T::of(2.0);
+        let values = if is_finite(end - start) { spread(start, end) } else { spread(start / two, end / two) * two };
+        Ok(indices.equal(n as i64 - 1).if_else(end, values))
     }
 
     fn constant<T: Element>(&self, shape: &[usize], order: &[usize], value: Scalar) -> Result<OffloadArray<T>> {

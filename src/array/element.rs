@@ -19,12 +19,20 @@ mod sealed {
 }
 
 /// A type that an [`OffloadArray`] can hold: `bool`, `i8` to `i64`, `u8` to `u64`, `f32`, `f64` and their `Complex`.
+#[diagnostic::on_unimplemented(
+    message = "an array cannot hold `{Self}`",
+    note = "it holds `bool`, `i8` to `i64`, `u8` to `u64`, `f32`, `f64` or their `Complex`; for `usize` or `isize`, use `i64`"
+)]
 pub trait Element: sealed::Plain + Copy + PartialEq + Debug + Display + Send + Sync + 'static {
     /// The type as a value.
     const DTYPE: DType;
 }
 
 /// Every element but `bool`. A number can stand on the left of an array in `+`, `-`, `*` and `/`.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a number that an array can hold",
+    note = "`count_nonzero` counts a mask, and `cast` makes numbers of it; for `usize` or `isize`, use `i64`"
+)]
 pub trait Number:
     Element
     + NumAssign
@@ -42,6 +50,10 @@ pub trait Number:
 }
 
 /// An integer or floating-point number.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a real number that an array can hold",
+    note = "for `usize` or `isize`, use `i64`"
+)]
 pub trait Real: Number<Magnitude = Self> + PartialOrd + NumCast {}
 
 /// A signed or unsigned integer.
@@ -51,6 +63,10 @@ pub trait Integer: Real + Bits + PrimInt {}
 pub trait Bits: Element {}
 
 /// A floating-point or complex number.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a floating-point or complex number",
+    note = "convert the array with `.cast::<f64>()`"
+)]
 pub trait Inexact: Number<Magnitude = <Self as Inexact>::Part> + Neg<Output = Self> {
     /// The same type as its [`Magnitude`](Number::Magnitude), which is thus known to be a float.
     type Part: Float;
@@ -65,6 +81,10 @@ pub trait Inexact: Number<Magnitude = <Self as Inexact>::Part> + Neg<Output = Se
 ///     T::one() / ((T::of(-0.5) * x).exp() + T::one())
 /// }
 /// ```
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not `f32` or `f64`",
+    note = "convert the array with `.cast::<f64>()`, and write `2.0` and not `2`"
+)]
 pub trait Float: Real + Inexact<Part = Self> + num_traits::Float + FloatConst + sealed::Paired {
     /// The nearest value of this type.
     fn of(value: f64) -> Self;

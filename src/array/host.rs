@@ -79,6 +79,7 @@ impl<T: Element> OffloadArray<T> {
     /// Reads the elements, in logical C order.
     ///
     /// Like every read, it waits for the result, and returns the failure of anything that it was computed from.
+    #[doc(alias("tolist"))]
     pub fn to_vec(&self) -> Result<Vec<T>> {
         let mut elements = fresh_host_memory::<T>(self.len())?;
         // SAFETY: the vector has room for every element, and a read that succeeds writes them all, as valid values.
@@ -90,6 +91,7 @@ impl<T: Element> OffloadArray<T> {
     }
 
     /// Reads the array into an ndarray. One in Fortran order stays so; any other arrives in C order.
+    #[doc(alias("asnumpy"))]
     pub fn to_ndarray(&self) -> Result<ArrayD<T>> {
         let fortran = self.is_fortran_layout();
         let elements = if fortran { self.t().to_vec()? } else { self.to_vec()? };

@@ -27,8 +27,10 @@ macro_rules! binary {
 impl<T: Element> Subject<T> {
     binary! {
         /// Where `self == other`.
+        #[doc(alias("eq"))]
         equal binary Equal -> bool;
         /// Where `self != other`.
+        #[doc(alias("ne"))]
         not_equal binary NotEqual -> bool;
     }
 }
@@ -42,6 +44,7 @@ impl<T: Number> Subject<T> {
 
     /// Raises to a power. Integer powers are exact and wrap; a scalar exponent of 2 gives `x * x`.
     #[track_caller]
+    #[doc(alias("power", "square"))]
     pub fn pow(&self, exponent: impl Operand<T>) -> Self {
         self.binary("take the power of", Op::Pow, exponent)
     }
@@ -50,25 +53,32 @@ impl<T: Number> Subject<T> {
 impl<T: Real> Subject<T> {
     unary! {
         /// The sign, as Rust's `signum`: for floats ±1 (also for ±0) or NaN, for integers −1, 0 or 1.
+        #[doc(alias("sign"))]
         signum Signum;
     }
 
     binary! {
         /// Where `self < other`.
+        #[doc(alias("lt"))]
         less binary Less -> bool;
         /// Where `self <= other`.
+        #[doc(alias("le"))]
         less_equal binary LessEqual -> bool;
         /// Where `self > other`.
+        #[doc(alias("gt"))]
         greater reflected Less -> bool;
         /// Where `self >= other`.
+        #[doc(alias("ge"))]
         greater_equal reflected LessEqual -> bool;
         /// The smaller of each pair. NaN wins, and −0 is below +0.
         minimum binary Minimum -> T;
         /// The larger of each pair. NaN wins, and −0 is below +0.
         maximum binary Maximum -> T;
         /// The quotient rounded down: NumPy's `//`.
+        #[doc(alias("floor_divide"))]
         div_floor binary DivFloor -> T;
         /// The remainder with the divisor's sign: NumPy's `%`.
+        #[doc(alias("mod", "remainder"))]
         rem_floor binary RemFloor -> T;
         /// The quotient that goes with [`rem_euclid`](Self::rem_euclid).
         div_euclid binary DivEuclid -> T;
@@ -78,6 +88,7 @@ impl<T: Real> Subject<T> {
 
     /// `self.maximum(low).minimum(high)`.
     #[track_caller]
+    #[doc(alias("clip"))]
     pub fn clamp(&self, low: impl Operand<T>, high: impl Operand<T>) -> Self {
         self.binary::<T>("clamp", Op::Maximum, low).binary("clamp", Op::Minimum, high)
     }
@@ -104,10 +115,13 @@ impl<T: Inexact> Subject<T> {
         /// The tangent, of radians.
         tan Tan;
         /// The inverse sine.
+        #[doc(alias("arcsin"))]
         asin Asin;
         /// The inverse cosine.
+        #[doc(alias("arccos"))]
         acos Acos;
         /// The inverse tangent.
+        #[doc(alias("arctan"))]
         atan Atan;
         /// The hyperbolic sine.
         sinh Sinh;
@@ -125,6 +139,7 @@ impl<T: Inexact> Subject<T> {
 
     /// `1 / x`.
     #[track_caller]
+    #[doc(alias("reciprocal"))]
     pub fn recip(&self) -> Self {
         self.reflected("divide", Op::Div, T::one())
     }
@@ -136,10 +151,10 @@ impl<T: Inexact> Subject<T> {
         self.ln().binary(name, Op::Div, self.unary_of(name, Op::Ln, base))
     }
 
-    /// Raises to an integer power.
+    /// Raises to an integer power. Those from −1 to 4 are products, and so much faster than the others.
     #[track_caller]
     pub fn powi(&self, exponent: i32) -> Self {
-        if !T::DTYPE.is_complex() {
+        if !T::DTYPE.is_complex() && !(-1..=4).contains(&exponent) {
             // Past 2²⁴ an `f32` loses the exponent's parity, which decides the sign.
             let odd = if exponent.unsigned_abs() > 1 << 24 && T::DTYPE.size() == 4 { exponent % 2 } else { 0 };
             let power: Self = self.with_number("powi", Op::Pow, (exponent - odd).into());
@@ -158,18 +173,21 @@ impl<T: Inexact> Subject<T> {
 
     /// Where an element, or either part of a complex one, is NaN.
     #[track_caller]
+    #[doc(alias("isnan"))]
     pub fn is_nan(&self) -> Subject<bool> {
         self.not_equal(self)
     }
 
     /// Where an element, or both parts of a complex one, is neither infinite nor NaN.
     #[track_caller]
+    #[doc(alias("isfinite"))]
     pub fn is_finite(&self) -> Subject<bool> {
         !self.binary::<T>("is_finite", Op::Sub, self).is_nan()
     }
 
     /// Where an element is neither finite nor NaN.
     #[track_caller]
+    #[doc(alias("isinf"))]
     pub fn is_infinite(&self) -> Subject<bool> {
         !(self.is_finite() | self.is_nan())
     }
@@ -186,12 +204,15 @@ impl<T: Float> Subject<T> {
         /// Rounds to the nearest integer, halves away from 0.
         round Round;
         /// Rounds to the nearest integer, halves to the even one.
+        #[doc(alias("rint"))]
         round_ties_even RoundTiesEven;
         /// The cube root.
         cbrt Cbrt;
         /// eˣ − 1, accurate near 0.
+        #[doc(alias("expm1"))]
         exp_m1 ExpM1;
         /// ln(1 + x), accurate near 0.
+        #[doc(alias("log1p"))]
         ln_1p Ln1p;
         /// The error function.
         erf Erf;
@@ -201,6 +222,7 @@ impl<T: Float> Subject<T> {
         /// [`pow`](Self::pow) under Rust's name for it.
         powf binary Pow -> T;
         /// The angle of the point (`other`, `self`), in radians.
+        #[doc(alias("arctan2"))]
         atan2 binary Atan2 -> T;
         /// √(self² + other²), without early overflow.
         hypot binary Hypot -> T;

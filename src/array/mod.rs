@@ -12,6 +12,7 @@ mod operators;
 mod pinned;
 mod random;
 mod reduce;
+mod repeat;
 mod select;
 mod shapes;
 mod statistics;
@@ -43,6 +44,7 @@ use crate::dtype::{DType, Scalar};
 use crate::error::{OrPanic, Result};
 use crate::fusion::{Explanation, Handle, Input};
 use crate::ir::Op;
+use crate::layout::check_axis;
 use crate::stream::{Device, Stream};
 
 /// An n-dimensional array on a device.
@@ -82,6 +84,7 @@ impl<T> OffloadArray<T> {
 
 impl<T: Element> OffloadArray<T> {
     /// The length of each axis.
+    #[doc(alias("dim"))]
     pub fn shape(&self) -> &[usize] {
         self.handle.shape()
     }
@@ -92,8 +95,16 @@ impl<T: Element> OffloadArray<T> {
     }
 
     /// The number of elements.
+    #[doc(alias("size"))]
     pub fn len(&self) -> usize {
         self.shape().iter().product()
+    }
+
+    /// The length of one axis.
+    #[track_caller]
+    pub fn len_of(&self, axis: ndarray::Axis) -> usize {
+        check_axis("measure", self.shape(), axis.0).or_panic();
+        self.shape()[axis.0]
     }
 
     /// Whether it has no elements.
@@ -145,6 +156,7 @@ impl<T: Element> OffloadArray<T> {
     /// Converts each element as Rust's `as` does. To `bool` it is `!= 0`; a complex number gives its real part to
     /// any other real type.
     #[track_caller]
+    #[doc(alias("astype"))]
     pub fn cast<U: Element>(&self) -> OffloadArray<U> {
         if U::DTYPE == T::DTYPE { OffloadArray::new(self.handle.clone()) } else { self.unary("cast", Op::Cast) }
     }

@@ -23,14 +23,14 @@ pub(super) mod sealed {
 /// [`HostData`](crate::HostData), or one of ndarray's arrays. Shapes broadcast as in NumPy.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be an operand of an array of `{T}`",
-    note = "element types never mix silently: convert an array with `.cast()`, and borrow host data with `&`"
+    note = "element types never mix silently: convert an array with `.cast()`, write `2.0` and not `2` for a float, and borrow host data with `&`"
 )]
 pub trait Operand<T>: Factor<T> {}
 
 /// The right side of `*` and `/`: any [`Operand`], and for a complex array a real one too.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot multiply or divide an array of `{T}`",
-    note = "element types never mix silently: convert an array with `.cast()`, and borrow host data with `&`"
+    note = "element types never mix silently: convert an array with `.cast()`, write `2.0` and not `2` for a float, and borrow host data with `&`"
 )]
 pub trait Factor<T>: sealed::ToInput<T> {}
 

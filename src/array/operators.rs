@@ -127,6 +127,7 @@ impl OffloadArray<bool> {
     /// # Ok::<(), offload_array::Error>(())
     /// ```
     #[track_caller]
+    #[doc(alias("where"))]
     pub fn if_else<T: Element>(&self, then: impl Operand<T>, otherwise: impl Operand<T>) -> OffloadArray<T> {
         self.ternary("choose between", Op::Select, then, otherwise)
     }

@@ -69,6 +69,7 @@ impl<T: Number> OffloadArray<T> {
         /// The sum, added as a tree; 0 if there are no elements. Integers wrap.
         sum sum_axis -> T, |a, axis| a.fold(Reducer::Sum, axis);
         /// The product; 1 if there are no elements. Integers wrap.
+        #[doc(alias = "prod")]
         product product_axis -> T, |a, axis| a.fold(Reducer::Product, axis);
     }
 }
@@ -85,9 +86,11 @@ impl<T: Inexact> OffloadArray<T> {
 
 impl<T: Real> OffloadArray<T> {
     reductions! {
-        /// The least element, or NaN if there is one. Panics if there are no elements.
+        /// The least element, or NaN if there is one. Panics if there are no elements. For pairs, see
+        /// [`minimum`](Self::minimum).
         min min_axis -> T, |a, axis| a.extreme("take the min of", Reducer::Min, axis);
-        /// The greatest element, or NaN if there is one. Panics if there are no elements.
+        /// The greatest element, or NaN if there is one. Panics if there are no elements. For pairs, see
+        /// [`maximum`](Self::maximum).
         max max_axis -> T, |a, axis| a.extreme("take the max of", Reducer::Max, axis);
         /// The position, in logical C order, of the first least element or first NaN. Panics if there are no elements.
         argmin argmin_axis -> i64, |a, axis| a.extreme("take the argmin of", Reducer::ArgMin, axis);

@@ -3,9 +3,9 @@
 use ndarray::Axis;
 
 use super::{Element, Integer, Mirror, OffloadArray};
-use crate::error::{OrPanic, Result};
+use crate::error::{Error, OrPanic, Result};
 use crate::fusion::{Handle, Lane};
-use crate::layout::check_axis;
+use crate::layout::{Layout, check_axis};
 
 pub(crate) mod sealed {
     pub(crate) trait ToIndices {
@@ -69,8 +69,39 @@ impl<T: Element> OffloadArray<T> {
     /// # Ok::<(), offload_array::Error>(())
     /// ```
     #[track_caller]
+    #[doc(alias("take", "gather"))]
     pub fn select(&self, axis: Axis, indices: impl Indices) -> Self {
         self.pick(axis.0, &self.checked_indices("select from", axis, indices))
+    }
+
+    /// One element of an axis for each of some [`Indices`], which have as many axes as this array. On the other axes
+    /// the two broadcast. It turns the result of `argsort` or `argmax_axis` into elements.
+    ///
+    /// ```
+    /// # use offload_array::{ndarray::array, prelude::*};
+    /// let m = Device::best()?.new_stream()?.array(&array![[1, 9], [7, 3]])?;
+    /// let places = m.argmax_axis(Axis(1)).insert_axis(Axis(1));
+    /// assert_eq!((-&m).take_along_axis(Axis(1), places).to_vec()?, [-9, -7]);
+    /// # Ok::<(), offload_array::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn take_along_axis(&self, axis: Axis, indices: impl Indices) -> Self {
+        let (name, shape) = ("take from", self.shape());
+        let indices = self.checked_indices(name, axis, indices);
+        let fits = |own: usize| {
+            own == axis.0 || shape[own] == indices.shape()[own] || shape[own].min(indices.shape()[own]) == 1
+        };
+        if indices.ndim() != self.ndim() || !(0..self.ndim()).all(fits) {
+            let reason = format!("they must have as many axes, and broadcast on all but axis {}", axis.0);
+            panic!("{}", Error::mismatch("take along an axis between", shape, indices.shape(), reason));
+        }
+        let strides = Layout::dense(shape).strides;
+        let numbers =
+            (0..self.ndim()).filter(|&own| own != axis.0).fold(indices * strides[axis.0] as i64, |numbers, own| {
+                let steps = OffloadArray::<i64>::new(self.handle.lane().indices(shape[own]).or_panic());
+                numbers + steps.along(own, self.ndim()) * strides[own] as i64
+            });
+        self.flatten().pick(0, &numbers)
     }
 
     /// [`select`](Self::select), for indices that are known to be in range.

@@ -1,6 +1,6 @@
 //! The ways to spell a shape and a slice.
 
-use ndarray::{ArrayView, Dim, Dimension, SliceInfo, SliceInfoElem};
+use ndarray::{Dim, Dimension, SliceInfo, SliceInfoElem};
 
 use crate::layout::{AxisOrder, Shape, c_order};
 
@@ -81,8 +81,8 @@ impl<D: Dimension> sealed::Lengths for ndarray::Shape<D> {
     }
 
     fn is_fortran(&self) -> bool {
-        // ndarray keeps a shape's order to itself, but a view of zero-sized elements shows it.
-        ArrayView::from_shape(self.clone(), &[(); isize::MAX as usize]).is_ok_and(|view| !view.is_standard_layout())
+        // ndarray keeps a shape's order to itself, and the strides of one long axis do not show it.
+        format!("{self:?}").contains("strides: F")
     }
 }
 

@@ -87,6 +87,7 @@ impl<T: Inexact> OffloadArray<T> {
 
     /// Whether `|self − other| ≤ absolute + relative · |other|` everywhere, as in NumPy's `allclose`. The shapes
     /// broadcast. Equal infinities are close, and NaN is close to nothing. It is a read, and so waits.
+    #[doc(alias("allclose"))]
     pub fn all_close(&self, other: impl Operand<T>, relative: T::Magnitude, absolute: T::Magnitude) -> Result<bool> {
         let other = self.beside(other);
         self.handle.lane().check_device("compare", other.handle.lane())?;

@@ -2,7 +2,6 @@
 
 use ndarray::Axis;
 
-use super::shapes::lengths_and_order;
 use super::{Element, IntoShape, IntoSlice, OffloadArray};
 use crate::error::{Error, OrPanic, Result};
 use crate::layout::{Layout, c_order, check_axis, check_broadcast, checked_len};
@@ -20,6 +19,10 @@ impl<T: Element> OffloadArray<T> {
 
     /// A part of the array, chosen with [`s![]`](crate::s). It costs O(1), and keeps the whole buffer alive.
     ///
+    /// The slice names every axis, and its bounds must lie within them. The result is a value of its own: **writing to
+    /// it leaves this array unchanged.** To write to a part, use [`slice_mut`](Self::slice_mut) or
+    /// [`slice_assign`](Self::slice_assign).
+    ///
     /// ```
     /// # use offload_array::prelude::*;
     /// let m = Device::best()?.new_stream()?.arange(0, 6, 1)?.reshape([2, 3])?;
@@ -36,7 +39,13 @@ impl<T: Element> OffloadArray<T> {
         self.handle.view(|layout| layout.sliced("slice", slice.cuts())).map(Self::new)
     }
 
+    /// This vector along one of so many axes.
+    pub(crate) fn along(&self, axis: usize, rank: usize) -> Self {
+        self.rearranged(|layout| (axis + 1..rank).for_each(|_| layout.insert_axis(1)))
+    }
+
     /// The transpose: the axes in reverse order.
+    #[doc(alias("transpose"))]
     pub fn t(&self) -> Self {
         self.rearranged(|layout| {
             layout.shape.reverse();
@@ -46,12 +55,24 @@ impl<T: Element> OffloadArray<T> {
 
     /// Axis `k` of the result is axis `axes[k]` of this array.
     #[track_caller]
+    #[doc(alias("moveaxis"))]
     pub fn permuted_axes(&self, axes: impl IntoShape) -> Self {
         let axes = axes.lengths();
         if axes.len() != self.ndim() || !(0..self.ndim()).all(|axis| axes.contains(&axis)) {
             panic!("{}", Error::shape("permute", self.shape(), format!("{axes:?} does not name each axis once")));
         }
         self.rearranged(|layout| *layout = layout.permuted(&axes))
+    }
+
+    /// Exchanges two axes, in place as in ndarray. It moves no element.
+    #[track_caller]
+    #[doc(alias("swapaxes"))]
+    pub fn swap_axes(&mut self, first: usize, second: usize) {
+        check_axis("swap the axes of", self.shape(), first.max(second)).or_panic();
+        *self = self.rearranged(|layout| {
+            layout.shape.swap(first, second);
+            layout.strides.swap(first, second);
+        });
     }
 
     /// Reverses one axis.
@@ -68,6 +89,7 @@ impl<T: Element> OffloadArray<T> {
 
     /// Adds an axis of length 1 at `axis`.
     #[track_caller]
+    #[doc(alias("expand_dims"))]
     pub fn insert_axis(&self, axis: Axis) -> Self {
         if axis.0 != self.ndim() {
             check_axis("insert an axis into", self.shape(), axis.0).or_panic();
@@ -77,8 +99,10 @@ impl<T: Element> OffloadArray<T> {
         inserted
     }
 
-    /// The elements at `index` of an axis, without that axis.
+    /// The elements at `index` of an axis, without that axis. To write to them, use
+    /// [`index_axis_mut`](Self::index_axis_mut).
     #[track_caller]
+    #[doc(alias("squeeze", "row", "column"))]
     pub fn index_axis(&self, axis: Axis, index: usize) -> Self {
         check_index(self.shape(), axis, index).or_panic();
         self.rearranged(|layout| layout.index_axis(axis.0, index))
@@ -87,13 +111,13 @@ impl<T: Element> OffloadArray<T> {
     /// The same elements, in logical C order, under another shape (with `.f()`, in logical Fortran order).
     /// It costs O(1) where strides allow, and is a deferred copy elsewhere.
     pub fn reshape(&self, shape: impl IntoShape) -> Result<Self> {
-        let (mut shape, order) = lengths_and_order(shape);
+        let (is_fortran, mut shape) = (shape.is_fortran(), shape.lengths());
         let len = checked_len("reshape to", &shape, T::DTYPE)?;
         if len != self.len() {
             let reason = format!("they have {} and {len} elements", self.len());
             return Err(Error::mismatch("reshape between", self.shape(), &shape, reason));
         }
-        if order.is_sorted() {
+        if !is_fortran {
             return Ok(self.reshaped(&shape));
         }
         shape.reverse();
@@ -106,11 +130,13 @@ impl<T: Element> OffloadArray<T> {
     }
 
     /// The elements in logical C order, on one axis.
+    #[doc(alias("ravel"))]
     pub fn flatten(&self) -> Self {
         self.reshaped(&[self.len()])
     }
 
     /// Repeats the elements to fill `shape`, by NumPy's rule, without storing them.
+    #[doc(alias("broadcast_to"))]
     pub fn broadcast(&self, shape: impl IntoShape) -> Result<Self> {
         let shape = shape.lengths();
         checked_len("broadcast to", &shape, T::DTYPE)?;
@@ -128,11 +154,13 @@ impl<T: Element> OffloadArray<T> {
     }
 
     /// The same values, dense and in C order: a clone if they are so already, else a copy.
+    #[doc(alias("as_standard_layout", "ascontiguousarray"))]
     pub fn contiguous(&self) -> Self {
         if self.is_standard_layout() { self.clone() } else { Self::new(self.handle.copied(&c_order(self.ndim()))) }
     }
 
     /// A dense copy, in the same memory order. Once computed, it no longer keeps a larger array's buffer alive.
+    #[doc(alias("copy"))]
     pub fn to_owned(&self) -> Self {
         Self::new(self.handle.copied(&self.handle.layout().axis_order()))
     }

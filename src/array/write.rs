@@ -37,6 +37,9 @@ impl<T: Element> OffloadArray<T> {
     }
 
     /// Borrows a part of the array, chosen with [`s![]`](crate::s), to be written.
+    ///
+    /// Rust takes no call on the left of `+=`, and no second borrow on the right. For `a[1:] += a[:-1]`, use
+    /// [`slice_add_assign`](Self::slice_add_assign), [`slice_assign`](Self::slice_assign) and their kin.
     #[track_caller]
     pub fn slice_mut(&mut self, slice: impl IntoSlice) -> ViewMut<'_, T> {
         self.try_slice_mut(slice).or_panic()

@@ -122,9 +122,11 @@ fn each_bench(test: impl Fn(&'static Bench) -> Result<()>) {
 fn fail_each(bench: &'static Bench, call: Call) -> Result<usize> {
     let trial = |numbers| trial(bench, Fault { call: Some(call), numbers });
     let (_, calls) = trial(0..0)?;
+    // One copy brings home the verdicts of the three branches that check indices.
+    let most = if call == Call::Copy { 3 } else { 1 };
     for first in 0..calls {
-        assert!(trial(first..first + 1)?.0 <= 1, "{call:?} {first} failed several branches");
-        assert!(trial(first..first + 3)?.0 <= 3, "three of {call:?} from {first} failed more branches");
+        assert!(trial(first..first + 1)?.0 <= most, "{call:?} {first} failed other branches");
+        assert!(trial(first..first + 3)?.0 <= most + 2, "three of {call:?} from {first} failed other branches");
         assert!(trial(first..usize::MAX)?.0 > 0, "{call:?} {first} failed unnoticed");
     }
     Ok(calls)

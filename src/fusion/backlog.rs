@@ -13,6 +13,10 @@ const NODE_BUDGET: usize = 256;
 pub(super) struct Backlog {
     /// From the oldest to the youngest. Some may be pending no longer.
     stamps: Vec<Stamp>,
+    /// Older ones, which a cut has left pending, and the operations since then. Cuts look at them again only after as
+    /// many operations as there are of them.
+    parked: Vec<Stamp>,
+    parked_for: usize,
     pending: usize,
     /// Other lanes' pending nodes whose arrays have moved to this one.
     guests: Vec<Stamp>,
@@ -38,6 +42,7 @@ impl Backlog {
         self.left = self.left.min(self.pending);
         if self.pending == 0 {
             self.stamps.clear();
+            self.parked.clear();
         }
     }
 
@@ -90,7 +95,7 @@ impl Scheduler {
 
     /// Starts pending work if there is too much to add a node. `operation` tells kinds of nodes apart.
     pub fn make_room(&mut self, lane: &Lane, operation: u8) {
-        self.bound_memory();
+        self.bound_memory(&lane.engine().runtime);
         let (backlog, id) = (self.graph.backlog(lane), lane.timeline().id);
         if backlog.is_due(operation) {
             self.start_backlog(id, Cause::Cut);
@@ -102,6 +107,11 @@ impl Scheduler {
     pub fn start_backlog(&mut self, backlog: usize, cause: Cause) {
         if self.graph.backlogs[backlog].is_empty() {
             return;
+        }
+        let Backlog { stamps, parked, parked_for, .. } = &mut self.graph.backlogs[backlog];
+        *parked_for += NODE_BUDGET;
+        if !parked.is_empty() && (cause != Cause::Cut || *parked_for >= parked.len()) {
+            stamps.splice(..0, parked.drain(..));
         }
         self.graph.prune(backlog);
         let mut guests = std::mem::take(&mut self.graph.backlogs[backlog].guests);
@@ -119,5 +129,11 @@ impl Scheduler {
         });
         let backlog = &mut self.graph.backlogs[backlog];
         backlog.left = backlog.pending;
+        if cause == Cause::Cut && backlog.left > NODE_BUDGET {
+            if backlog.parked.is_empty() {
+                backlog.parked_for = 0;
+            }
+            backlog.parked.append(&mut backlog.stamps);
+        }
     }
 }

@@ -19,7 +19,8 @@ use crate::ir::{Op, Reducer};
 use crate::layout::{Layout, Region, Shape, Strides};
 use crate::runtime::{Allocation, Timeline};
 
-const FEW_VIEWS: usize = 16;
+/// So many views of a node can be searched one by one.
+pub(super) const FEW_VIEWS: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct NodeId(u32);

@@ -1,18 +1,19 @@
 //! Records the nodes that move elements: joins, gathers, and the checks of their indices.
 
 use std::panic::Location;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
 use super::graph::{Join, Kind};
+use super::lane::Failure;
 use super::record::{Source, long_axes};
-use super::{Doubts, Handle, Input, Lane, Verdict};
+use super::{Doubts, Handle, Input, Lane, Venue, Verdict};
 use crate::dtype::{DType, Scalar};
 use crate::error::{Error, Result};
 use crate::ir::Fault;
 use crate::layout::{Layout, Shape, c_order, checked_len, permute};
-use crate::runtime::Judge;
+use crate::runtime::{Judge, Receipt};
 
 /// Each point of a join tests all its pieces, so more than this are joined in stages.
 const MAX_PIECES: usize = 8;
@@ -24,10 +25,28 @@ const GATHER: u8 = 0xf4;
 
 /// What becomes of an index that is out of range.
 pub(super) struct Stray {
-    pub verdict: Verdict,
+    verdict: Verdict,
     axis: usize,
     place: &'static Location<'static>,
     len: usize,
+    /// The stream that has run the check, if that is not the verdict's. Its work fails too.
+    runner: OnceLock<Arc<Failure>>,
+}
+
+impl Stray {
+    /// Notes who is about to launch the check.
+    pub fn assign_to(&self, lane: &Lane) {
+        if !Arc::ptr_eq(lane.failure(), self.verdict.stream()) {
+            self.runner.get_or_init(|| lane.failure().clone());
+        }
+    }
+
+    pub fn start(&self, receipt: Receipt) {
+        self.verdict.start(Venue::Device(receipt));
+        if self.runner.get().is_some() {
+            self.verdict.stream().expect_from(receipt);
+        }
+    }
 }
 
 impl Judge for Stray {
@@ -37,7 +56,9 @@ impl Judge for Stray {
             index: fault.index,
             len: self.len,
         };
-        self.verdict.fail(fault.map_or_else(|error| error, stray));
+        let error = fault.map_or_else(|error| error, stray);
+        self.runner.get().inspect(|runner| runner.report(&error));
+        self.verdict.fail(error);
     }
 }
 
@@ -91,7 +112,8 @@ impl Handle {
         if self.len() == 0 {
             return self.clone();
         }
-        let (stray, mut doubts) = (Stray { verdict: lane.verdict(), axis, place, len }, self.doubts().clone());
+        let (stray, mut doubts) =
+            (Stray { verdict: lane.verdict(), axis, place, len, runner: OnceLock::new() }, self.doubts().clone());
         doubts.add(&stray.verdict.doubts());
         let (inputs, shape) = ([self.input(), Input::Scalar(Scalar::integer(DType::I64, len as i128))], self.shape());
         self.with(|scheduler| {

@@ -11,15 +11,25 @@ use crate::backend::Memory;
 use crate::dtype::{DType, Scalar};
 use crate::error::{Error, Result};
 use crate::layout::{Layout, Shape, checked_len};
-use crate::runtime::{Allocation, Timeline};
+use crate::runtime::{Allocation, Receipt, Timeline};
 
 /// A stream's first failure since its last sync.
 #[derive(Default)]
-pub(super) struct Failure(Mutex<Option<Error>>);
+pub(super) struct Failure {
+    first: Mutex<Option<Error>>,
+    /// For the checks of its own that other streams have run: the latest of each.
+    elsewhere: Mutex<Vec<Receipt>>,
+}
 
 impl Failure {
     pub fn report(&self, error: &Error) {
-        self.0.lock().get_or_insert_with(|| error.clone());
+        self.first.lock().get_or_insert_with(|| error.clone());
+    }
+
+    pub fn expect_from(&self, receipt: Receipt) {
+        let mut receipts = self.elsewhere.lock();
+        receipts.retain(|earlier| !earlier.shares_timeline(receipt));
+        receipts.push(receipt);
     }
 }
 
@@ -73,6 +83,10 @@ impl Lane {
         self.0.failure.report(error);
     }
 
+    pub(super) fn failure(&self) -> &Arc<Failure> {
+        &self.0.failure
+    }
+
     pub(crate) fn verdict(&self) -> Verdict {
         self.0.docket.issue(&self.0.failure)
     }
@@ -88,13 +102,15 @@ impl Lane {
         receipt.request();
         self.timeline().checkpoint()?.wait()?;
         receipt.settle();
-        self.0.failure.0.lock().take().map_or(Ok(()), Err)
+        let elsewhere = std::mem::take(&mut *self.0.failure.elsewhere.lock());
+        elsewhere.into_iter().for_each(Receipt::settle);
+        self.0.failure.first.lock().take().map_or(Ok(()), Err)
     }
 
     /// A buffer of unspecified bytes. If memory is short, pending work is started to free some.
     pub(crate) fn allocate(&self, bytes: usize) -> Result<Allocation> {
         let (engine, timeline) = (self.engine(), self.timeline());
-        engine.with(|scheduler| scheduler.bound_memory());
+        engine.with(|scheduler| scheduler.bound_memory(&engine.runtime));
         engine.runtime.allocate(bytes, timeline).or_else(|_| {
             engine.with(|scheduler| scheduler.free_memory());
             engine.runtime.allocate(bytes, timeline)

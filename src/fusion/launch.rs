@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use super::Lane;
 use super::graph::{Graph, Kind, NodeId, Operand, State};
 use super::schedule::Scheduler;
 use super::tune::Geometry;
-use super::{Lane, Venue};
 use crate::backend::{Arg, Function, Grid, Memory};
 use crate::dtype::Scalar;
 use crate::error::Result;
@@ -136,9 +136,10 @@ impl<N: Copy> Step<N> {
             Kind::Check(stray) => stray,
             _ => unreachable!("the node is a check"),
         });
+        strays.clone().for_each(|stray| _ = stray.lock().as_ref().inspect(|stray| stray.assign_to(lane)));
         let judges = strays.clone().map(|stray| stray.lock().clone().map(|stray| stray as Arc<dyn Judge>));
         let receipt = lane.engine().runtime.with_fault_records(lane.timeline(), judges, launch)?;
-        strays.filter_map(|stray| stray.lock().take()).for_each(|stray| stray.verdict.start(Venue::Device(receipt)));
+        strays.filter_map(|stray| stray.lock().take()).for_each(|stray| stray.start(receipt));
         Ok(())
     }
 

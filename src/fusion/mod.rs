@@ -6,6 +6,7 @@
 //! Invariant: dropping an array never takes an engine's lock, and nothing waits for the device under it, except a
 //! driver that is given idle memory back.
 
+mod access;
 mod backlog;
 mod draft;
 mod explain;

@@ -11,6 +11,9 @@ use crate::layout::Layout;
 const CHEAP: u32 = 8;
 /// The same for a value that loads nothing.
 const CHEAP_GENERATOR: u32 = 32;
+/// A value without a name that is read through two views is computed twice if it is worth no more than this, and loads
+/// no more. Its loads are neighbours of each other's, so they cost less than a pass through memory.
+const TWICE: Effort = Effort { cost: 32, loads: 10 };
 /// A value that is worth more than this is stored before it is broadcast to `LARGE` elements or more.
 const COSTLY: u32 = 12;
 const LARGE: usize = 1 << 15;
@@ -57,6 +60,13 @@ impl Weight {
     }
 }
 
+/// What it takes to compute a node from the roots below it.
+#[derive(Clone, Copy, Default)]
+struct Effort {
+    cost: u32,
+    loads: u32,
+}
+
 /// How the roots read a node.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum Reading {
@@ -75,21 +85,27 @@ pub(super) struct Notes {
     pub is_optional: bool,
     pub is_too_large: bool,
     reading: Reading,
+    /// Whether it is a root only for being read in several ways.
+    is_shared: bool,
     weight: Weight,
+    effort: Effort,
     /// How often it has been computed without being stored.
     pub computed: u8,
+}
+
+fn own_cost(kind: &Kind) -> u32 {
+    match kind {
+        Kind::Map(op) => op.cost(),
+        Kind::Gather | Kind::Check(_) => CHEAP,
+        _ => 1,
+    }
 }
 
 impl Graph {
     /// Weighs a pending node whose pending operands have been weighed.
     pub fn weigh(&mut self, id: NodeId) {
         let (node, recipe) = (&self[id], self.recipe(id));
-        let cost = match recipe.kind {
-            Kind::Map(op) => op.cost(),
-            Kind::Gather | Kind::Check(_) => CHEAP,
-            _ => 1,
-        };
-        let mut weight = Weight { cost, age: node.notes.computed, ..Weight::default() };
+        let mut weight = Weight { cost: own_cost(&recipe.kind), age: node.notes.computed, ..Weight::default() };
         for view in recipe.views().map(|view| &self[view]) {
             let operand = &self[view.node];
             let part = match &operand.state {
@@ -122,6 +138,12 @@ impl Graph {
     fn is_far_larger(&self, id: NodeId) -> bool {
         let node = &self[id];
         node.len() >= LARGE && node.len() / FAR_LARGER >= node.notes.weight.largest_input
+    }
+
+    /// Whether a cut may leave a weighed node pending, without letting the pending work grow from step to step.
+    pub fn can_stay(&self, id: NodeId) -> bool {
+        let is_last = self[id].views.len() == self[id].names as usize;
+        is_last && self[id].notes.weight.depth <= SHALLOW
     }
 
     /// Whether a weighed node that was to be inlined holds an unnamed array of about its own size.
@@ -170,20 +192,42 @@ pub(super) fn plan(graph: &mut Graph, nodes: &[NodeId], roots: &mut Vec<Stamp>, 
         let is_root = matches!(cause, Cause::Read | Cause::Flush) || !can_wait;
         (graph[node].notes.is_root, graph[node].notes.reading) = (is_root, Reading::One(0));
     }
-    for stamp in pending.into_iter().rev() {
-        if graph[stamp.node].notes.reading != Reading::Unread && decide(graph, stamp.node) {
-            roots.push(stamp);
+    for stamp in pending.iter().rev() {
+        if graph[stamp.node].notes.reading != Reading::Unread {
+            decide(graph, stamp.node);
         }
     }
+    pending.iter().for_each(|stamp| reconsider(graph, stamp.node));
+    roots.extend(pending.into_iter().rev().filter(|stamp| graph[stamp.node].notes.is_root));
 }
 
-/// Tells whether a node whose consumers are all decided is a root, and notes how it reads its operands.
-fn decide(graph: &mut Graph, id: NodeId) -> bool {
+/// A node was weighed as if everything below it were inlined. With the roots there known, it may be cheap after all.
+fn reconsider(graph: &mut Graph, id: NodeId) {
+    let (node, recipe) = (&graph[id], graph.recipe(id));
+    let mut effort = Effort { cost: own_cost(&recipe.kind), loads: 0 };
+    for operand in recipe.views().map(|view| &graph[graph[view].node]) {
+        let is_inlined = operand.recipe().is_some() && !operand.notes.is_root;
+        let part = if is_inlined { operand.notes.effort } else { Effort { cost: 0, loads: 1 } };
+        effort.cost = effort.cost.saturating_add(part.cost);
+        effort.loads = if let Kind::Join(_) = recipe.kind {
+            effort.loads.max(part.loads)
+        } else {
+            effort.loads.saturating_add(part.loads)
+        };
+    }
+    let is_cheap = (effort.loads == 1 && effort.cost <= CHEAP)
+        || (node.views.len() == 2 && effort.loads <= TWICE.loads && effort.cost <= TWICE.cost);
+    let is_spared = node.notes.is_shared && node.names == 0 && is_cheap;
+    let notes = &mut graph[id].notes;
+    (notes.effort, notes.is_root) = (effort, notes.is_root && !is_spared);
+}
+
+/// Notes whether a node whose consumers are all decided is a root, and how it reads its operands.
+fn decide(graph: &mut Graph, id: NodeId) {
     let notes = graph[id].notes;
-    let is_root = notes.is_root
-        || !graph.recipe(id).kind.is_inlined()
-        || (notes.reading == Reading::Several && !notes.weight.is_cheap());
-    graph[id].notes.is_root = is_root;
+    let is_needed = notes.is_root || !graph.recipe(id).kind.is_inlined();
+    let is_root = is_needed || (notes.reading == Reading::Several && !notes.weight.is_cheap());
+    (graph[id].notes.is_root, graph[id].notes.is_shared) = (is_root, is_root && !is_needed);
     let own = if is_root { Reading::One(0) } else { notes.reading };
     for operand in 0..graph.recipe(id).operands.len() {
         let Some(view) = graph.recipe(id).view(operand) else { continue };
@@ -205,5 +249,4 @@ fn decide(graph: &mut Graph, id: NodeId) -> bool {
         notes.is_root |= is_indexed || (is_spread && is_costly);
         notes.reading = if [Reading::Unread, reading].contains(&notes.reading) { reading } else { Reading::Several };
     }
-    is_root
 }

@@ -205,6 +205,9 @@ impl Handle {
         }
         let updated = self.with(|scheduler| {
             scheduler.make_room(lane, UPDATE);
+            if selection.len() < self.len() / 4 {
+                scheduler.start_gathers(self.id());
+            }
             let graph = &mut scheduler.graph;
             let target = &graph[self.id()];
             let order = long_axes(shape, &target.layout.axis_order());

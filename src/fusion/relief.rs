@@ -3,10 +3,13 @@
 use super::graph::{Graph, NodeId, Stamp};
 use super::plan::{Cause, weigh_all};
 use super::schedule::Scheduler;
+use crate::runtime::Runtime;
 
 /// Pending work may keep this much memory alive, or `ORPHAN_FACTOR` times its largest array.
 const ORPHAN_BUDGET: usize = 256 << 20;
 const ORPHAN_FACTOR: usize = 4;
+/// Less than this is freed only when an allocation asks for it.
+const LEAST_RELIEF: usize = 64 << 10;
 /// Pending work keeps a lane's queue alive. With so many lanes pending, it is started before another is made.
 const MAX_PENDING_LANES: usize = 64;
 
@@ -26,10 +29,17 @@ impl Scheduler {
         (0..self.graph.backlogs.len()).for_each(|backlog| self.start_backlog(backlog, Cause::Relief));
     }
 
-    pub fn bound_memory(&mut self) {
-        // Short of the budget, memory is freed when an allocation asks for it.
-        if self.graph.orphaned_bytes >= ORPHAN_BUDGET && self.graph.holds_too_much(0, 0) {
+    /// Starts pending work that holds more than its budget, or so much that it would soon have no room to run.
+    pub fn bound_memory(&mut self, runtime: &Runtime) {
+        let Graph { orphaned_bytes: bytes, largest_orphan, .. } = self.graph;
+        self.unrelieved = self.unrelieved.min(bytes);
+        // What the last relief could not free is no reason for another.
+        if bytes < LEAST_RELIEF.max(self.unrelieved + self.unrelieved / 4) || bytes <= largest_orphan {
+            return;
+        }
+        if self.graph.holds_too_much(0, 0) || bytes > runtime.free_bytes() / 2 {
             self.free_memory();
+            self.unrelieved = self.graph.orphaned_bytes;
         }
     }
 

@@ -28,12 +28,14 @@ pub(super) struct Scheduler {
     pub routines: Routines,
     /// Set in a scheduler that only describes its kernels.
     pub explanation: Option<Explanation>,
+    /// The memory that only pending work has kept alive since the last relief.
+    pub unrelieved: usize,
     /// From the youngest to the oldest.
     roots: Vec<Stamp>,
 }
 
 impl Scheduler {
-    /// Leaves the pending nodes that `choose` lists stored or failed, except what [`Cause::Relief`] cannot fit.
+    /// Leaves the pending nodes that `choose` lists stored or failed, except what nobody has asked for and does not fit.
     pub fn evaluate(&mut self, cause: Cause, choose: impl FnOnce(&Graph, &mut Vec<Stamp>)) {
         self.roots.clear();
         choose(&self.graph, &mut self.roots);
@@ -95,6 +97,11 @@ impl Scheduler {
             Err(Obstacle::Failure(Error::OutOfMemory { .. })) if cause == Cause::Relief => drop(self.roots.pop()),
             Err(Obstacle::Failure(Error::OutOfMemory { .. })) if can_pause && self.graph.orphaned_bytes > 0 => {
                 return Err(Paused);
+            }
+            Err(Obstacle::Failure(Error::OutOfMemory { .. }))
+                if cause == Cause::Cut && self.graph.can_stay(root.node) =>
+            {
+                self.roots.pop();
             }
             Err(Obstacle::Failure(error)) => {
                 self.graph.recipe(root.node).lane.report(&error);

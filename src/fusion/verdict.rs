@@ -11,6 +11,8 @@ use crate::error::{Error, Result};
 use crate::runtime::Receipt;
 
 const SHEET: usize = u64::BITS as usize;
+/// More than the queued work of one stream has open.
+const MAX_SHEETS: usize = 32;
 
 /// Where the work that a verdict is about runs.
 #[derive(Clone, Copy)]
@@ -63,6 +65,10 @@ impl Verdict {
         self.sheet.venues.lock()[self.number] = Some(venue);
     }
 
+    pub(super) fn stream(&self) -> &Arc<Failure> {
+        &self.sheet.stream
+    }
+
     /// Fails the work, and its stream's next sync.
     pub fn fail(&self, error: Error) {
         self.sheet.stream.report(&error);
@@ -94,6 +100,16 @@ impl Doubts {
     }
 
     pub fn add(&mut self, other: &Self) {
+        if other.0.len() > MAX_SHEETS {
+            // Nobody else may ever ask for the records of a stream that has been dropped.
+            for (sheet, number) in other.open().take(2) {
+                let venue = sheet.venues.lock()[number];
+                if let Some(Venue::Device(receipt)) = venue {
+                    receipt.poll();
+                }
+            }
+        }
+        self.0.retain(|(sheet, bits)| bits & !sheet.cleared.load(Ordering::Acquire) != 0);
         for (sheet, bits) in &other.0 {
             let open = bits & !sheet.cleared.load(Ordering::Acquire);
             let has_failed = |(sheet, bits): &(Arc<Sheet>, u64)| bits & sheet.failed.load(Ordering::Acquire) != 0;

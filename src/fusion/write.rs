@@ -4,12 +4,16 @@
 use std::sync::Arc;
 
 use super::draft::Obstacle;
-use super::graph::{Graph, Kind, Node, NodeId, State, ViewId};
+use super::graph::{FEW_VIEWS, Graph, Kind, Node, NodeId, State, ViewId};
 use super::outputs::Extras;
+use super::plan::Cause;
 use super::record::long_axes;
 use super::schedule::Scheduler;
 use super::{Lane, graph::View};
 use crate::layout::{Layout, Region};
+
+/// A node of fewer elements is copied faster than a launch would spare it that.
+const WORTH_SPARING: usize = 1 << 12;
 
 pub(super) fn is_wide(region: &Region, node: &Node) -> bool {
     region.0.iter().all(|span| span.step == 1) && region.len() >= node.len() - node.len() / 4
@@ -73,6 +77,41 @@ impl Scheduler {
             self.graph.move_view(view, owner, None);
         }
         Ok(())
+    }
+
+    /// Starts the small gathers from a node that is about to be written. They may read any of its elements, so the
+    /// write would have to copy them all.
+    pub fn start_gathers(&mut self, target: ViewId) {
+        let node = &self.graph[self.graph[target].node];
+        if node.len() < WORTH_SPARING || node.views.len() > FEW_VIEWS {
+            return;
+        }
+        self.evaluate(Cause::Read, |graph, targets| {
+            let node = &graph[graph[target].node];
+            let consumers = node.views.iter().filter_map(|&view| graph[view].consumer);
+            let is_small =
+                |&id: &NodeId| matches!(graph.recipe(id).kind, Kind::Gather) && graph[id].len() < node.len() / 4;
+            targets.extend(consumers.filter(is_small).map(|id| graph.stamp(id)));
+            targets.sort_unstable_by_key(|target| target.birth);
+            targets.dedup_by_key(|target| target.birth);
+        });
+    }
+
+    /// Leaves a view of all of a stored node alone with it, if the other views are few and small.
+    pub fn move_readers(&mut self, target: ViewId, lane: &Lane) {
+        let (graph, View { node, layout, .. }) = (&self.graph, &self.graph[target]);
+        let (node, views) = (&graph[*node], &graph[*node].views);
+        if node.len() < WORTH_SPARING || views.len() > FEW_VIEWS || !layout.is_contiguous() || layout.len() < node.len()
+        {
+            return;
+        }
+        let readers: Vec<ViewId> = views.iter().copied().filter(|&view| view != target).collect();
+        let lens = || readers.iter().map(|&view| graph[view].layout.distinct().len());
+        if lens().all(|len| len > 0) && lens().fold(0, usize::saturating_add) < node.len() / 2 {
+            self.routines.abandon();
+            // Where a copy fails, the target is copied after all.
+            let _ = readers.into_iter().try_for_each(|view| self.copy_out(view, lane));
+        }
     }
 
     /// Points a view of a stored node at a copy of its elements.

@@ -1,6 +1,7 @@
 //! Complex arithmetic and functions in terms of real ones, without branches.
 //!
-//! Branch cuts and signs of zero are C99's. The inverse functions and `tanh` follow W. Kahan, "Branch Cuts for
+//! Branch cuts and signs of zero are C99's, as are the functions of infinity and NaN.
+//! The inverse functions and `tanh` follow W. Kahan, "Branch Cuts for
 //! Complex Elementary Functions" (1987).
 
 use std::f64::consts::{FRAC_PI_2, LN_2, LOG2_E, LOG10_E};
@@ -46,7 +47,19 @@ fn times_sinh_cosh<'a>(x: Term<'a>, factor: Term<'a>, other: Term<'a>) -> (Term<
     let sinh = large.if_else(root.binary(Op::CopySign, x) * 0.5 * factor * root, x.unary(Op::Sinh) * factor);
     let cosh = large.if_else(root * 0.5 * other * root, x.unary(Op::Cosh) * other);
     let signed_zero = factor * x.constant(1.0).binary(Op::CopySign, x);
+    let sinh = (x.equal(0.0) & factor.is_nan()).if_else(x, sinh);
     (factor.equal(0.0).if_else(signed_zero, sinh), other.equal(0.0).if_else(other, cosh))
+}
+
+impl Term<'_> {
+    fn is_nan(self) -> Self {
+        !self.equal(self)
+    }
+
+    /// `size` in place of NaN, if that is infinite: a number of infinite size is infinite at any angle.
+    fn or_infinite(self, size: Self) -> Self {
+        (self.is_nan() & size.is_infinite()).if_else(size, self)
+    }
 }
 
 impl<'a> Complex<'a> {
@@ -156,9 +169,9 @@ impl<'a> Complex<'a> {
         let large = self.re.greater(Limits::of(self.re).exp);
         let first = large.if_else(self.re * 0.5, self.re).unary(Op::Exp);
         let second = large.if_else(first, 1.0);
-        let angle = (first.equal(0.0) & !self.im.abs().less(f64::INFINITY)).if_else(first, self.im);
+        let angle = (self.re.equal(f64::NEG_INFINITY) & !self.im.abs().less(f64::INFINITY)).if_else(first, self.im);
         let im = angle.equal(0.0).if_else(angle, first * angle.unary(Op::Sin) * second);
-        Self::new(first * angle.unary(Op::Cos) * second, im)
+        Self::new((first * angle.unary(Op::Cos) * second).or_infinite(self.re), im)
     }
 
     fn pow(self, w: Self) -> Self {
@@ -171,12 +184,12 @@ impl<'a> Complex<'a> {
 
     fn sinh(self) -> Self {
         let (re, im) = times_sinh_cosh(self.re, self.im.unary(Op::Cos), self.im.unary(Op::Sin));
-        Self::new(re, im)
+        Self::new(re.or_infinite(self.re), im)
     }
 
     fn cosh(self) -> Self {
         let (im, re) = times_sinh_cosh(self.re, self.im.unary(Op::Sin), self.im.unary(Op::Cos));
-        Self::new(re, im)
+        Self::new(re.or_infinite(self.re.abs()), im)
     }
 
     fn tanh(self) -> Self {
@@ -187,7 +200,10 @@ impl<'a> Complex<'a> {
         let one = tan.constant(1.0).binary(Op::CopySign, self.re);
         let far = Self::new(one, tan / secant_sqr * 4.0 * (self.re.abs() * -2.0).unary(Op::Exp));
         let saturated = if self.re.dtype == DType::F32 { 10.0 } else { 22.0 };
-        Self::select(self.re.abs().greater(saturated), far, near)
+        let result = Self::select(self.re.abs().greater(saturated) & !tan.is_nan(), far, near);
+        let re = self.re.is_infinite().if_else(one, result.re);
+        let is_real = self.im.equal(0.0) | (self.re.is_infinite() & tan.is_nan());
+        Self::new(re, is_real.if_else(tan.constant(0.0).binary(Op::CopySign, self.im), result.im))
     }
 
     /// √(1 − z) and √(1 + z).
@@ -209,17 +225,21 @@ impl<'a> Complex<'a> {
     fn asin(self) -> Self {
         let (minus, plus) = self.roots();
         let adjacent = self.is_huge().if_else(self.im.abs(), minus.re * plus.re - minus.im * plus.im);
-        Self::new(self.re.binary(Op::Atan2, adjacent), self.arc_height().binary(Op::CopySign, self.im))
+        let re = self.re.equal(0.0).if_else(self.re, self.re.binary(Op::Atan2, adjacent));
+        Self::new(re, self.arc_height().binary(Op::CopySign, self.im))
     }
 
     fn acos(self) -> Self {
         let (minus, plus) = self.roots();
         let re = self.is_huge().if_else(self.arg().abs(), minus.re.binary(Op::Atan2, plus.re) * 2.0);
-        Self::new(re, self.arc_height().binary(Op::CopySign, -self.im))
+        Self::new(
+            self.re.equal(0.0).if_else(re.constant(FRAC_PI_2), re),
+            self.arc_height().binary(Op::CopySign, -self.im),
+        )
     }
 
     fn acosh(self) -> Self {
-        Self::new(self.arc_height(), self.acos().re.binary(Op::CopySign, self.im))
+        Self::new(self.arc_height(), self.im.is_nan().if_else(self.im, self.acos().re.binary(Op::CopySign, self.im)))
     }
 
     fn atanh(self) -> Self {
@@ -231,7 +251,8 @@ impl<'a> Complex<'a> {
         let near = Self::new(re, (y * 2.0).binary(Op::Atan2, gap.re * (x + 1.0) - y * y) * 0.5);
         let far = Self::new(self.real(1.0).over(self).re, y.constant(FRAC_PI_2).binary(Op::CopySign, y));
         let result = Self::select(self.is_huge(), far, near);
-        Self::new(result.re.binary(Op::CopySign, self.re), result.im)
+        let re = (x.equal(0.0) | self.is_infinite()).if_else(x.constant(0.0), result.re);
+        Self::new(re.binary(Op::CopySign, self.re), y.is_nan().if_else(y, result.im))
     }
 }
 

@@ -69,6 +69,14 @@ impl Layout {
         })
     }
 
+    /// The offset of the element that has a number in C order.
+    pub fn offset_of(&self, number: usize) -> usize {
+        let step = |(rest, offset): (usize, usize), (len, stride): (usize, isize)| {
+            (rest / len, offset.wrapping_add_signed((rest % len) as isize * stride))
+        };
+        self.axes().rev().fold((number, self.offset), step).1
+    }
+
     /// Whether the elements follow one another in C order, from any offset.
     pub fn is_contiguous(&self) -> bool {
         let mut expected = 1;

@@ -11,7 +11,10 @@ impl Layout {
         let refuse = |reason: String| Error::shape(operation, &self.shape, reason);
         let named = cuts.iter().filter(|cut| !cut.is_new_axis()).count();
         if named != self.rank() {
-            return Err(refuse(format!("the slice names {named} axes, and the array has {}", self.rank())));
+            return Err(refuse(format!(
+                "the slice must name each of its {} axes, and names {named}; `..` takes all of one",
+                self.rank()
+            )));
         }
         let rank = cuts.iter().filter(|cut| !cut.is_index()).count();
         if rank > MAX_AXES {

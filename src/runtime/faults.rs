@@ -94,6 +94,16 @@ impl Receipt {
         }
     }
 
+    pub fn shares_timeline(self, other: Self) -> bool {
+        self.timeline.id == other.timeline.id
+    }
+
+    /// Lets their judges hear them if they have arrived, and else asks for them.
+    pub fn poll(self) {
+        self.request();
+        self.timeline.ledger.lock().harvest();
+    }
+
     /// Waits until their judges have heard them.
     pub fn settle(self) {
         self.request();

@@ -40,6 +40,10 @@ pub(super) struct Pool {
 
 impl Pool {
     fn take(&mut self, size: usize, timeline: &Timeline) -> Option<Block> {
+        // The limit has been lowered since these blocks were made.
+        if self.limit.is_some_and(|limit| self.reserved > limit) {
+            return None;
+        }
         let largest = if self.limit.is_some() { size } else { size.saturating_add(size / 4) };
         let fitting = || self.idle.range((size, 0)..=(largest, u64::MAX)).take(8);
         // A block that another stream still uses would tie this one to it. Two such are enough to take turns.

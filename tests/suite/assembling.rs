@@ -228,3 +228,23 @@ fn shapes_that_do_not_fit_are_refused() {
         Ok(())
     });
 }
+
+#[test]
+fn repeats_tiles_differences_and_swaps_are_numpys_and_ndarrays() {
+    each_device(|stream| {
+        let host = noise(&[4, 3], 1);
+        let a = stream.array(&host)?;
+        assert_holds(&a.repeat(Axis(1), 2), &ndarray::Array2::from_shape_fn([4, 6], |(i, j)| host[[i, j / 2]]));
+        assert_holds(&a.tile([2, 1, 3]), &ndarray::Array3::from_shape_fn([2, 4, 9], |(_, i, j)| host[[i, j % 3]]));
+        assert_eq!((a.tile(0).shape(), a.repeat(Axis(0), 0).len_of(Axis(0))), (&[4, 0][..], 0));
+        assert_holds(&a.diff(2, Axis(0)), &host.diff(2, Axis(0)));
+        let mut swapped = a.clone();
+        swapped.swap_axes(1, 0);
+        assert_holds(&swapped, &host.t());
+        assert_panics(|| a.diff(3, Axis(1)), &["[4, 3]", "longer than 3"]);
+        assert_panics(|| a.repeat(Axis(0), usize::MAX), &["overflows"]);
+        assert_panics(|| a.flatten().tril(0), &["[12]", "two axes"]);
+        assert_eq!(stream.zeros::<u8>([0, 1 << 40])?.pad(&[(0, 0), (1 << 41, 0)], Pad::Wrap).to_vec()?, [0_u8; 0]);
+        Ok(())
+    });
+}

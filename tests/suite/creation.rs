@@ -151,3 +151,19 @@ fn linspace_ends_exactly_at_its_end() {
         Ok(())
     });
 }
+
+#[test]
+fn a_range_counts_its_steps_in_its_own_type_and_spans_the_whole_type() {
+    each_device(|stream| {
+        for tenths in 1..=100 {
+            let end = tenths as f32 / 10.0;
+            assert_eq!(stream.arange(0.0, end, 0.1)?.len(), ndarray::Array::range(0.0, end, 0.1).len(), "to {end}");
+        }
+        assert_eq!(stream.arange(0.0, 1e-200, 1e200)?.to_vec()?, [0.0]);
+        let unit = 2.0_f32.powi(126);
+        assert_eq!(stream.arange(-3.0 * unit, 3.0 * unit, 2.0 * unit)?.to_vec()?, [-3.0 * unit, -unit, unit]);
+        assert_eq!(stream.linspace(-3.0 * unit, 3.0 * unit, 4)?.to_vec()?, [-3.0, -1.0, 1.0, 3.0].map(|k| k * unit));
+        assert_eq!(stream.linspace(f32::MIN, f32::MAX, 2)?.to_vec()?, [f32::MIN, f32::MAX]);
+        Ok(())
+    });
+}

@@ -135,7 +135,7 @@ fn ulps<T: Float + Sample>(a: T, b: T) -> u64 {
 fn check_close<T: Float + Sample>(stream: &Stream) -> Outcome {
     let (a, b) = inputs::<T>();
     let (x, y) = (stream.array(&a)?, stream.array(&b)?);
-    let cases: [Close<T>; 31] = [
+    let cases: [Close<T>; 34] = [
         ("exp", x.exp(), |a, _| libm::exp(a)),
         ("exp2", x.exp2(), |a, _| libm::exp2(a)),
         ("exp_m1", x.exp_m1(), |a, _| libm::expm1(a)),
@@ -166,6 +166,9 @@ fn check_close<T: Float + Sample>(stream: &Stream) -> Outcome {
         ("pow", x.pow(&y), libm::pow),
         ("powf(0.5)", x.powf(T::of(0.5)), |a, _| libm::pow(a, 0.5)),
         ("powi(-3)", x.powi(-3), |a, _| libm::pow(a, -3.0)),
+        ("powi(-1)", x.powi(-1), |a, _| libm::pow(a, -1.0)),
+        ("powi(3)", x.powi(3), |a, _| libm::pow(a, 3.0)),
+        ("powi(4)", x.powi(4), |a, _| libm::pow(a, 4.0)),
         ("powi(0)", x.powi(0), |_, _| 1.0),
         ("powi(2^24 + 1)", x.powi((1 << 24) + 1), |a, _| libm::pow(a, 16_777_217.0)),
     ];

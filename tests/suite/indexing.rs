@@ -4,7 +4,7 @@ use ndarray::{Array1, ArrayD, Dimension, array};
 use offload_array::prelude::*;
 use offload_array::{Error, Number, Side};
 
-use crate::samples::{Random, Sample, assert_holds, fractions, noise, upload};
+use crate::samples::{Random, Sample, assert_bits, assert_holds, fractions, noise, upload};
 use crate::support::{Outcome, assert_panics, assert_refused, cost_of, each_device, each_device_alone};
 
 #[test]
@@ -104,9 +104,15 @@ fn scatters<T: Sample + Number>(stream: &Stream, shape: &[usize], axis: usize, c
 #[test]
 fn put_keeps_the_last_and_scatter_add_adds_all() {
     each_device(|stream| {
-        for (shape, axis, count) in
-            [(&[5][..], 0, 40_000), (&[70_000], 0, 3000), (&[3, 9, 4], 1, 33), (&[4, 2], 0, 1), (&[4], 0, 0)]
-        {
+        for (shape, axis, count) in [
+            (&[5][..], 0, 40_000),
+            (&[70_000], 0, 3000),
+            (&[70_000], 0, 60),
+            (&[9], 0, 32),
+            (&[3, 9, 4], 1, 33),
+            (&[4, 2], 0, 1),
+            (&[4], 0, 0),
+        ] {
             scatters::<f64>(stream, shape, axis, count)?;
             scatters::<i32>(stream, shape, axis, count)?;
         }
@@ -198,6 +204,68 @@ fn searchsorted_finds_both_ends_of_a_run() {
             assert_holds(&a.searchsorted(&values, Side::Left), &left);
             assert_holds(&a.searchsorted(values.t(), Side::Right), &right.t());
         }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_small_write_beside_a_pending_gather_or_a_live_row_copies_no_more_than_those() {
+    each_device_alone(|stream| {
+        let (mut m, mut total) =
+            (stream.array(&vec![1_i32; 1 << 20])?.reshape([1024, 1024])?, stream.zeros::<i32>(())?);
+        let mut rows = Vec::new();
+        let cost = cost_of(stream, || {
+            for row in 0..4 {
+                total += m.select(Axis(0), &[row]).sum();
+                m.scatter_add(Axis(0), &[row + 1], 1);
+                total += m.select(Axis(0), &[row]).sum();
+                m.slice_mut(s![row, ..]).fill(0);
+                m.eval()?;
+                rows.push(m.slice(s![row + 1, ..]));
+                m.put(Axis(0), &[1000], m.slice(s![row + 1, ..]));
+            }
+            Ok(())
+        })?;
+        assert!(cost.extra_bytes < 1 << 17, "{cost:?}");
+        assert_eq!((total.item()?, m.get([1000, 5])?), (14 * 1024, 2));
+        rows.iter().for_each(|row| assert_bits(row, &[2; 1024]));
+        Ok(())
+    });
+}
+
+#[test]
+fn a_stray_index_is_reported_by_both_streams_when_another_runs_its_check() {
+    each_device(|stream| {
+        let other = stream.device().new_stream()?;
+        let sum = other.array(&[1])? + stream.array(&[1])?.select(Axis(0), &[9]);
+        let _ = sum.eval();
+        assert_refused(stream.sync(), &["index 9"]);
+        assert_refused(other.sync(), &["index 9"]);
+        Ok(stream.sync().and(other.sync())?)
+    });
+}
+
+#[test]
+fn elements_are_taken_along_an_axis() {
+    each_device(|stream| {
+        let (host, places) = (noise(&[3, 5, 4], 1), noise(&[3, 7, 1], 2) % 5);
+        let a = stream.array(&host.t().to_owned())?.t();
+        let expected = ndarray::Array3::from_shape_fn([3, 7, 4], |(i, j, k)| host[[i, places[[i, j, 0]] as usize, k]]);
+        assert_holds(&a.take_along_axis(Axis(1), stream.array(&places)?), &expected);
+        assert_refused(a.take_along_axis(Axis(1), stream.array(&places)? + 1).to_vec(), &["index 5"]);
+        let wrong = stream.zeros::<u8>([2, 1, 4])?;
+        crate::support::assert_panics(|| a.take_along_axis(Axis(1), &wrong), &["[3, 5, 4]", "[2, 1, 4]"]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_part_of_an_array_is_scattered_into() {
+    each_device(|stream| {
+        let mut m = stream.zeros::<i32>([3, 2])?;
+        m.slice_mut(s![.., 1]).put(Axis(0), &[2, 0], &[5, 6]);
+        m.slice_mut(s![1.., ..]).scatter_add(Axis(0), &[1, 1], 1);
+        assert_bits(&m, &[0, 6, 0, 0, 2, 7]);
         Ok(())
     });
 }

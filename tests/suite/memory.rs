@@ -2,7 +2,7 @@
 
 use offload_array::{Axis, Error, s};
 
-use crate::samples::assert_bits;
+use crate::samples::{assert_bits, assert_same};
 use crate::support::{MIB, allow_bytes, assert_refused, bytes_in_use, cost_of, each_device_alone};
 
 #[test]
@@ -220,9 +220,11 @@ fn a_million_steps_hold_memory_events_and_compiles_flat() {
         each_device_alone(|stream| {
             let (other, indices) = (stream.device().new_stream()?, stream.arange(63, -1, -1)?);
             let (mut x, mut host) = (stream.array(&[0_i64; 64])?, [0_i64; 64]);
+            let mut turned = indices.cast::<i64>();
             let mut run = |steps: i64| -> crate::support::Outcome<_> {
                 for k in 0..steps {
                     x = x.select(Axis(0), &indices) + k;
+                    turned = turned.select(Axis(0), &indices);
                     host.reverse();
                     host.iter_mut().for_each(|element| *element += k);
                     match k % 10 {
@@ -234,6 +236,7 @@ fn a_million_steps_hold_memory_events_and_compiles_flat() {
                 }
                 let resident = resident_bytes();
                 assert_bits(&x, &host);
+                assert_eq!(turned.get([0])?, 63);
                 Ok((resident, stream.device().stats()))
             };
             let ((warm, before), (grown, after)) = (run(20_000)?, run(1_000_000)?);
@@ -273,5 +276,49 @@ fn a_gpu_that_really_runs_out_of_memory_recovers() {
         large.eval()?;
         assert_bits(&(kept + large.max()), &[6, 7, 8]);
         Ok(stream.sync()?)
+    });
+}
+
+#[test]
+fn pending_work_is_started_while_it_still_has_room_to_run() {
+    each_device_alone(|stream| {
+        let chunk = vec![1_i32; MIB / 4];
+        allow_bytes(stream, 16 * MIB)?;
+        let mut total = stream.zeros::<i32>(())?;
+        for _ in 0..50 {
+            total += stream.array(&chunk)?.sum();
+        }
+        assert_bits(&total, &[50 * chunk.len() as i32]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_pending_array_that_does_not_fit_is_failed_by_no_cut_and_no_read_of_a_part() {
+    each_device_alone(|stream| {
+        let (x, mut count) = (stream.array(&vec![1_i32; MIB])?, stream.array(&[0])?);
+        allow_bytes(stream, MIB)?;
+        let y = &x * 2;
+        (0..600).for_each(|_| count += 1);
+        assert_bits(&y.slice(s![5..8]), &[2; 3]);
+        assert_bits(&y.slice(s![..3]).searchsorted(3, offload_array::Side::Left), &[3]);
+        assert_bits(&(y.sum() + count), &[2 * MIB as i32 + 600]);
+        drop(y);
+        Ok(stream.sync()?)
+    });
+}
+
+#[test]
+fn under_a_lowered_limit_any_view_is_read_and_no_old_block_is_reused() {
+    each_device_alone(|stream| {
+        let host = crate::samples::noise(&[30, 40], 1);
+        let (m, spare) = (stream.array(&host)?, stream.array(&host)?);
+        stream.device().set_memory_limit(Some(1));
+        assert_same(&m.t(), &host.t());
+        assert_same(&m.slice(s![3..20;-2, 7..;5]), &host.slice(s![3..20;-2, 7..;5]));
+        stream.sync()?;
+        drop(spare);
+        assert_refused(stream.array(&host), &["out of memory"]);
+        Ok(())
     });
 }

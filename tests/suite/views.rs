@@ -126,3 +126,17 @@ fn indices_past_32_bits_need_no_memory() {
         Ok(())
     });
 }
+
+#[test]
+fn a_fortran_reshape_counts_so_whatever_its_shape() {
+    each_device(|stream| {
+        let m = stream.arange(0, 6, 1)?.reshape([2, 3])?;
+        for reshaped in
+            [m.reshape([6].f()), m.reshape([6, 1].f()), m.reshape((1, 6).f()), m.reshape([3, 2].f()).map(|m| m.t())]
+        {
+            assert_eq!(reshaped?.to_vec()?, [0, 3, 1, 4, 2, 5]);
+        }
+        assert_eq!(m.reshape([6].set_f(false))?.to_vec()?, [0, 1, 2, 3, 4, 5]);
+        Ok(())
+    });
+}
