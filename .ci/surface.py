@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Prints the public surface, an item a line, from the pages that `cargo doc --all-features` has written.
 
-python3 .ci/surface.py target/doc/offload_array > docs/surface.txt
+cargo doc --no-deps --all-features && python3 .ci/surface.py target/doc/offload_array > docs/surface.txt
 """
 
 import html

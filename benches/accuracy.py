@@ -154,8 +154,8 @@ def allowance(function: str, z: mpc, w: mpc, info: np.finfo) -> float:
     operands = (z, w) if function in ("div", "log") else (z,)
     if function in ("div", "recip", "log", "powi"):
         is_plain = all(gmpy2.is_finite(number) and number != 0 for number in operands)
-        if function == "powi" and is_plain and abs(z) ** -3 > float(info.max):
-            return math.inf
+        if function == "powi" and is_plain:
+            return 3.0 if abs(z) ** -3 <= float(info.max) else math.inf
         return 1.0 if is_plain and not (function == "log" and w == 1) else math.inf
     return 1.0
 

@@ -11,16 +11,55 @@
 //! # Ok::<(), offload_array::Error>(())
 //! ```
 //!
-//! # The model
-//! - **An [`OffloadArray`] is a value.** It changes only through `&mut`. Clones and views cost O(1), and never see a
-//!   later write.
-//! - **Work is deferred**, so that it fuses into few kernels. A read (`to_vec`, `item`, …) starts it and waits;
-//!   [`OffloadArray::eval`] and [`Stream::flush`] start it without waiting. Fusion never changes a bit of an
-//!   elementwise result.
-//! - **A [`Stream`] is a queue** on a [`Device`]. Streams run side by side, and the library orders what they share.
-//!   [`Stream::invoke`] puts a kernel of your own on one.
-//! - **Wrong shapes panic** at your line, as in ndarray. Failures of the device, such as running out of memory, are
-//!   returned by the read of every array that depends on them.
+//! # Values
+//! An [`OffloadArray`] changes only through `&mut`. Clones and slices cost O(1), and never see a later write. So the
+//! right side of a write may read its target, and a write to a slice does not reach the array that it came from.
+//!
+//! ```
+//! # use offload_array::prelude::*;
+//! # let stream = Device::best()?.new_stream()?;
+//! let mut a = stream.array(&[1, 2, 3])?;
+//! let head = a.slice(s![..2]);
+//! a.slice_mut(s![1..]).assign(&head);
+//! assert_eq!((a.to_vec()?, head.to_vec()?), (vec![1, 1, 2], vec![1, 2]));
+//! # Ok::<(), offload_array::Error>(())
+//! ```
+//!
+//! # Deferred work
+//! An operation only records what to do. A read ([`to_vec`](OffloadArray::to_vec), [`item`](OffloadArray::item), …) fuses
+//! what it needs into few kernels, starts them and waits. [`OffloadArray::eval`] and [`Stream::flush`] start work
+//! without waiting, and a long loop starts its own. Fusion never changes a bit of an elementwise result.
+//! [`explain`](OffloadArray::explain) shows the kernels. To time some work, end it with [`Stream::sync`].
+//!
+//! # Streams
+//! A [`Stream`] is a queue on a [`Device`], and makes that device's arrays. Streams run side by side, from any thread,
+//! and the library orders what they share. [`Stream::run`] queues a [`portable`] kernel in safe Rust, and
+//! [`Stream::invoke`] one in OpenCL C or CUDA C++.
+//!
+//! # Errors
+//! A wrong shape, axis or slice panics at your line, as in ndarray; operators, `slice` and `assign` have `try_` twins.
+//! Any other failure is an [`Error`]. One that comes from deferred work, such as a lack of memory or a stray index,
+//! is returned by the read of every array that depends on it, and by the stream's next `sync`.
+//!
+//! ```
+//! # use offload_array::prelude::*;
+//! # let stream = Device::best()?.new_stream()?;
+//! let a = stream.array(&[1, 2, 3])?;
+//! let stray = a.select(Axis(0), &[7]) + 1;
+//! assert!(stray.to_vec().is_err());
+//! assert_eq!(a.sum().item()?, 6);
+//! # Ok::<(), offload_array::Error>(())
+//! ```
+//!
+//! # Features
+//! | feature | adds |
+//! |---|---|
+//! | `cuda`, a default | the CUDA back end; OpenCL and the CPU are always there |
+//! | `npy`, a default | NumPy's `.npy` and `.npz` files |
+//! | `gl` | computing into OpenGL's buffers and textures |
+//! | `mpi` | arrays across the ranks of an MPI job; building needs an MPI and libclang |
+//!
+//! The manual is in the crate's folder `docs`. Its page `migrating.md` translates from NumPy and ndarray.
 
 #![warn(missing_docs, missing_debug_implementations, unnameable_types, clippy::undocumented_unsafe_blocks)]
 #![allow(private_bounds, reason = "a private supertrait seals a trait, and its items cannot be called through a bound")]
@@ -35,19 +74,17 @@ mod backend;
 mod codegen;
 mod dtype;
 mod error;
-#[cfg(test)]
-mod fault_tests;
 mod fusion;
 mod host;
 mod interop;
 mod ir;
 mod kernel;
 mod layout;
-#[cfg(all(test, feature = "cuda"))]
-mod nvrtc_tests;
 mod routines;
 mod runtime;
 mod stream;
+#[cfg(test)]
+mod tests;
 
 pub use algorithms::{Side, Triangle};
 pub use array::{
@@ -69,16 +106,21 @@ pub use kernel::{
     Argument, Arguments, Kernel, KernelLimits, Launch, LaunchSizes, Library, LocalBytes, NativeHandles, Null,
     RawBuffer, RustArgs, RustParameter, RustParameters, Source,
 };
+#[doc(no_inline)]
 pub use ndarray::{self, Axis, NewAxis, s};
+#[doc(no_inline)]
 pub use num_complex::{self, Complex, Complex32, Complex64};
+#[doc(no_inline)]
 pub use num_traits::{self, Pow};
 pub use runtime::Stats;
 pub use stream::{Device, DeviceInfo, Event, Stream};
 
 /// What most programs need. It can be imported beside ndarray's prelude.
 pub mod prelude {
+    #[doc(no_inline)]
     pub use ndarray::ShapeBuilder;
 
+    #[doc(no_inline)]
     pub use crate::{
         Axis, Backend, Complex, Complex32, Complex64, Device, Launch, NewAxis, Null, OffloadArray, Pad, Source, Stream,
         s,
@@ -89,9 +131,14 @@ pub mod prelude {
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/kernels.md")]
+#[doc = include_str!("../docs/migrating.md")]
 #[doc = include_str!("../docs/portable.md")]
 #[doc = include_str!("../docs/routines.md")]
 struct Manual;
+
+#[cfg(all(doctest, feature = "npy"))]
+#[doc = include_str!("../docs/files.md")]
+struct FilesManual;
 
 #[cfg(all(doctest, feature = "gl", feature = "mpi"))]
 #[doc = include_str!("../docs/opengl.md")]

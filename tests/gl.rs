@@ -4,8 +4,10 @@
 #[path = "../examples/particles/headless.rs"]
 mod headless;
 
+#[path = "suite/refusals.rs"]
+mod refusals;
+
 use std::error::Error;
-use std::fmt::Debug;
 use std::sync::{Mutex, PoisonError};
 
 use glow::HasContext;
@@ -13,6 +15,7 @@ use offload_array::gl::{Buffer, Gl};
 use offload_array::portable::{Buf, BufMut, Portable};
 use offload_array::prelude::*;
 use offload_array::{Number, Real};
+use refusals::assert_refused;
 
 type Outcome<T = ()> = Result<T, Box<dyn Error>>;
 
@@ -77,12 +80,6 @@ impl Bench {
             texture
         }
     }
-}
-
-#[track_caller]
-fn assert_refused<T: Debug>(result: offload_array::Result<T>, facts: &[&str]) {
-    let message = result.unwrap_err().to_string();
-    assert!(facts.iter().all(|fact| message.contains(fact)), "`{message}` does not mention all of {facts:?}");
 }
 
 #[test]
@@ -184,6 +181,28 @@ fn a_write_that_fails_leaves_the_buffer_as_it_was() -> Outcome {
         assert_eq!(bench.contents::<f32>(raw), [1.0, 2.0]);
         points.write(4.0)?;
         assert_eq!(bench.contents::<f32>(raw), [4.0; 2]);
+        Ok(())
+    })
+}
+
+#[test]
+fn native_work_writes_a_buffer_while_it_is_lent() -> Outcome {
+    type Fill = unsafe extern "C" fn(*mut std::ffi::c_void, u32, usize, *mut std::ffi::c_void) -> u32;
+    each_device(|bench| {
+        let ((raw, mut a), backend) = (bench.buffer(&[1, 2, 3], &[3])?, bench.stream.device().backend());
+        let fill = |native: offload_array::NativeHandles<'_>| -> Outcome<[i32; 3]> {
+            match backend {
+                Backend::Cpu => unsafe { native.buffers[0].cast::<[i32; 3]>().write([7; 3]) },
+                Backend::Cuda => unsafe {
+                    let driver = libloading::Library::new("libcuda.so.1")?;
+                    assert_eq!(driver.get::<Fill>("cuMemsetD32Async")?(native.buffers[0], 7, 3, native.queue), 0);
+                },
+                _ => return Ok([1, 2, 3]),
+            }
+            Ok([7; 3])
+        };
+        let expected = unsafe { bench.stream.with_native((&mut a,), fill)? }?;
+        assert_eq!(bench.contents::<i32>(raw), expected);
         Ok(())
     })
 }

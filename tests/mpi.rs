@@ -1,6 +1,9 @@
 //! The feature `mpi`. Started plainly, it reruns itself under `mpirun` with 1, 2 and 6 ranks, on each device that
 //! `OFFLOAD_TEST_DEVICES` names.
 
+#[path = "suite/refusals.rs"]
+mod refusals;
+
 use std::process::{Command, Output};
 use std::time::{Duration, Instant};
 
@@ -8,6 +11,7 @@ use ndarray::{Array2, Array3, ArrayD, IxDyn};
 use offload_array::mpi::{self, World};
 use offload_array::prelude::*;
 use offload_array::{Error, Result};
+use refusals::assert_refused;
 
 const SCENARIO: &str = "OFFLOAD_TEST_SCENARIO";
 const DEADLINE: Duration = Duration::from_secs(300);
@@ -16,12 +20,6 @@ const DEADLINE: Duration = Duration::from_secs(300);
 fn marked(rank: usize, shape: &[usize]) -> ArrayD<i32> {
     let elements = (0..shape.iter().product()).map(|at: usize| (1000 * rank + at) as i32).collect();
     ArrayD::from_shape_vec(IxDyn(shape), elements).unwrap()
-}
-
-#[track_caller]
-fn assert_refused<T: std::fmt::Debug>(result: Result<T>, facts: &[&str]) {
-    let message = result.unwrap_err().to_string();
-    assert!(facts.iter().all(|fact| message.contains(fact)), "`{message}` does not mention all of {facts:?}");
 }
 
 fn ring(world: &World) -> (usize, usize) {

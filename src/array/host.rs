@@ -79,6 +79,9 @@ impl<T: Element> OffloadArray<T> {
     /// Reads the elements, in logical C order.
     ///
     /// Like every read, it waits for the result, and returns the failure of anything that it was computed from.
+    ///
+    /// # Errors
+    /// That failure, or [`Error::OutOfMemory`] if the host has no room for the elements.
     #[doc(alias("tolist"))]
     pub fn to_vec(&self) -> Result<Vec<T>> {
         let mut elements = fresh_host_memory::<T>(self.len())?;

@@ -39,13 +39,15 @@ pub(crate) use shapes::lengths_and_order;
 pub use shapes::{IntoShape, IntoSlice};
 pub use write::ViewMut;
 
-use self::OffloadArray as Subject;
 use crate::dtype::{DType, Scalar};
 use crate::error::{OrPanic, Result};
 use crate::fusion::{Explanation, Handle, Input};
 use crate::ir::Op;
 use crate::layout::check_axis;
 use crate::stream::{Device, Stream};
+
+/// What `maths` and `complex` are written for here.
+type Subject<T> = OffloadArray<T>;
 
 /// An n-dimensional array on a device.
 ///

@@ -56,8 +56,8 @@ impl<T: Number> OffloadArray<T> {
     /// The differences of neighbours along an axis, taken `n` times over. The axis must be longer than `n`, and
     /// becomes `n` shorter.
     #[track_caller]
-    pub fn diff(&self, n: usize, Axis(axis): Axis) -> Self {
-        let name = "take the differences of";
+    pub fn diff(&self, n: usize, axis: Axis) -> Self {
+        let (name, Axis(axis)) = ("take the differences of", axis);
         check_axis(name, self.shape(), axis).or_panic();
         let len = self.shape()[axis];
         if n > 0 && n >= len {

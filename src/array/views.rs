@@ -110,6 +110,9 @@ impl<T: Element> OffloadArray<T> {
 
     /// The same elements, in logical C order, under another shape (with `.f()`, in logical Fortran order).
     /// It costs O(1) where strides allow, and is a deferred copy elsewhere.
+    ///
+    /// # Errors
+    /// [`Error::ShapeMismatch`] if the numbers of elements differ, and [`Error::Shape`] for a shape that cannot exist.
     pub fn reshape(&self, shape: impl IntoShape) -> Result<Self> {
         let (is_fortran, mut shape) = (shape.is_fortran(), shape.lengths());
         let len = checked_len("reshape to", &shape, T::DTYPE)?;
@@ -136,6 +139,9 @@ impl<T: Element> OffloadArray<T> {
     }
 
     /// Repeats the elements to fill `shape`, by NumPy's rule, without storing them.
+    ///
+    /// # Errors
+    /// [`Error::ShapeMismatch`] if an axis is neither of length 1 nor of the new length.
     #[doc(alias("broadcast_to"))]
     pub fn broadcast(&self, shape: impl IntoShape) -> Result<Self> {
         let shape = shape.lengths();

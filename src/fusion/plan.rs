@@ -11,8 +11,8 @@ use crate::layout::Layout;
 const CHEAP: u32 = 8;
 /// The same for a value that loads nothing.
 const CHEAP_GENERATOR: u32 = 32;
-/// A value without a name that is read through two views is computed twice if it is worth no more than this, and loads
-/// no more. Its loads are neighbours of each other's, so they cost less than a pass through memory.
+/// On a GPU, a value without a name that is read through two views is computed twice if it takes no more than this.
+/// The two load neighbouring elements, which costs less than a pass through memory. On a CPU the arithmetic costs more.
 const TWICE: Effort = Effort { cost: 32, loads: 10 };
 /// A value that is worth more than this is stored before it is broadcast to `LARGE` elements or more.
 const COSTLY: u32 = 12;
@@ -215,8 +215,9 @@ fn reconsider(graph: &mut Graph, id: NodeId) {
             effort.loads.saturating_add(part.loads)
         };
     }
+    let is_gpu = recipe.lane.engine().runtime.specs.is_gpu;
     let is_cheap = (effort.loads == 1 && effort.cost <= CHEAP)
-        || (node.views.len() == 2 && effort.loads <= TWICE.loads && effort.cost <= TWICE.cost);
+        || (is_gpu && node.views.len() == 2 && effort.loads <= TWICE.loads && effort.cost <= TWICE.cost);
     let is_spared = node.notes.is_shared && node.names == 0 && is_cheap;
     let notes = &mut graph[id].notes;
     (notes.effort, notes.is_root) = (effort, notes.is_root && !is_spared);

@@ -13,6 +13,8 @@ pub(crate) use analysis::{Level, Stage};
 pub(crate) use expand::expansion;
 pub(crate) use op::{Op, Reducer};
 pub(crate) use procedure::{Fault, Procedure};
+#[cfg(test)]
+pub(crate) use ranges::Range;
 pub(crate) use ranges::{Premises, Proof};
 
 use crate::dtype::{DType, Scalar};

@@ -12,16 +12,16 @@ const MAX_STEPS: usize = 100_000;
 
 /// The least and the greatest value of an integer or a `bool`.
 #[derive(Clone, Copy, Debug, PartialEq)]
-struct Range(i128, i128);
+pub(crate) struct Range(pub i128, pub i128);
 
 impl Range {
     /// Of any other type it is never read.
-    fn whole(dtype: DType) -> Self {
+    pub fn whole(dtype: DType) -> Self {
         let (least, greatest) = if dtype.real().is_float() { (0, 0) } else { dtype.integer_range() };
         Self(least, greatest)
     }
 
-    fn of(scalar: Scalar) -> Self {
+    pub fn of(scalar: Scalar) -> Self {
         scalar.as_integer().map_or(Self::whole(scalar.dtype), |value| Self(value, value))
     }
 
@@ -29,7 +29,7 @@ impl Range {
         Self(self.0.min(other.0), self.1.max(other.1))
     }
 
-    fn holds(self, other: Self) -> bool {
+    pub fn holds(self, other: Self) -> bool {
         self.join(other) == self
     }
 
@@ -43,7 +43,7 @@ impl Range {
     }
 
     /// Of an operation on integers or `bool`s, before it wraps. `None` if nothing is known.
-    fn after(op: Op, [a, b, c]: [Self; 3], dtype: DType) -> Option<Self> {
+    pub fn after(op: Op, [a, b, c]: [Self; 3], dtype: DType) -> Option<Self> {
         // A count must mean the same in 32 bits.
         let (is_count, are_natural) = (Self(0, i128::from(dtype.bits().min(32)) - 1).holds(b), a.0 >= 0 && b.0 >= 0);
         let (may_be_equal, must_be_equal) = (a.0 <= b.1 && b.0 <= a.1, a.0 == a.1 && a == b);
@@ -288,40 +288,6 @@ impl Analysis<'_> {
                 Some(Range::truth(self.now[index].0 >= 0 && self.now[index].1 < self.now[len].0, true))
             }
             _ => None,
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::backend::cpu;
-
-    #[test]
-    fn a_range_holds_every_result_of_its_operation() {
-        use Op::*;
-        let shared = [And, Or, Xor, Not, Less, LessEqual, Equal, NotEqual];
-        let arithmetic = [Neg, Abs, Add, Sub, Mul, Div, Rem, Shl, Shr, Minimum, Maximum];
-        let ends: [&[i128]; 3] = [&[0, 1], &[-128, -127, -9, -1, 0, 1, 2, 7, 8, 127], &[0, 1, 3, 7, 8, 16, 255]];
-        for (dtype, ends) in [DType::Bool, DType::I8, DType::U8].into_iter().zip(ends) {
-            let ranges: Vec<Range> =
-                ends.iter().flat_map(|&a| ends.iter().map(move |&b| Range(a, b))).filter(|r| r.0 <= r.1).collect();
-            let members =
-                |range: Range| (range.0..=range.1).filter(move |value| value % 29 == 3 || ends.contains(value));
-            for &op in shared.iter().chain(arithmetic.iter().filter(|_| dtype != DType::Bool)) {
-                let result = if op >= Equal { DType::Bool } else { dtype };
-                for (&a, &b) in ranges.iter().flat_map(|a| ranges.iter().map(move |b| (a, b))) {
-                    let known = Range::after(op, [a, b, b], result).filter(|&range| Range::whole(result).holds(range));
-                    for (x, y) in members(a).flat_map(|x| members(b).map(move |y| (x, y))) {
-                        let found =
-                            Range::of(cpu::apply(op, [x, y, y].map(|value| Scalar::integer(dtype, value)), result));
-                        assert!(
-                            known.is_none_or(|range| range.holds(found)),
-                            "{op:?} of {x} in {a:?} and {y} in {b:?}"
-                        );
-                    }
-                }
-            }
         }
     }
 }

@@ -23,6 +23,11 @@ impl Stream {
     /// The kernel sees each array dense, in C order, from offset 0. An array that is borrowed with `&mut` is unshared
     /// first, so it aliases no other argument. A launch that is refused changes nothing.
     ///
+    /// # Errors
+    /// [`Error::Launch`](crate::Error::Launch) if the arguments or the sizes do not fit the kernel, as far as the
+    /// driver can tell. Also a kernel or an array of another device, and the failure of an argument if that is known
+    /// already.
+    ///
     /// ```
     /// # use offload_array::prelude::*;
     /// let source = Source::new()

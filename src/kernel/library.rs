@@ -61,7 +61,10 @@ pub struct KernelLimits {
 
 impl Device {
     /// Compiles the part of a source that is meant for this device.
-    /// A failed build carries the compiler's log, with the source's own line numbers.
+    ///
+    /// # Errors
+    /// [`Error::Build`] with the compiler's log, which has the source's own line numbers, or if the source has no such
+    /// part. [`Error::File`] if one of its files cannot be read.
     pub fn compile(&self, source: &Source) -> Result<Library> {
         let (runtime, start) = (&self.engine.runtime, Instant::now());
         let prepared = source.prepare(&runtime.specs)?;

@@ -36,6 +36,10 @@ impl Stream {
     /// What `work` puts on the native queue runs after all that the arrays depend on, and before any later use of
     /// them, on any stream. The CPU device waits first, so there `work` uses the memory directly.
     ///
+    /// # Errors
+    /// [`Error::Argument`] for an argument that has no memory, an array of another device, and the failure of any
+    /// array.
+    ///
     /// ```
     /// # use offload_array::prelude::*;
     /// let stream = Device::cpu().new_stream()?;

@@ -24,6 +24,9 @@ impl Device {
     /// A `name` with a folder in it is a path. Any other, such as `dgemm`, is looked up as `libdgemm.so`, `dgemm.so`
     /// and `dgemm` in the folders of `OFFLOAD_LIBRARY_PATH`. The error lists where it looked.
     ///
+    /// # Errors
+    /// [`Error::File`] if the library is not found or cannot be loaded. Any other device than the CPU refuses too.
+    ///
     /// ```no_run
     /// # use offload_array::prelude::*;
     /// // void scale(double *x, const double *factor, const int64_t *n);

@@ -306,3 +306,16 @@ fn a_flush_starts_an_array_that_has_moved_to_its_stream() {
         Ok(())
     });
 }
+
+#[test]
+fn a_cheap_value_of_a_stored_one_is_not_stored_for_each_of_its_views() {
+    each_device_alone(|stream| {
+        let x = stream.array(&[1.0_f64, 2.0, 4.0, 8.0])?;
+        let costly = x.sqrt().powi(2).round();
+        let slopes = (&costly + 1.0).pad(&[(1, 1)], Pad::Edge).diff(1, Axis(0)) * costly.pad(&[(0, 1)], Pad::Edge);
+        drop(costly);
+        assert_eq!(slopes.explain()?.kernels.len(), 2);
+        assert_bits(&slopes, &[0.0, 2.0, 8.0, 32.0, 0.0]);
+        Ok(())
+    });
+}

@@ -55,6 +55,7 @@ mod programs;
 mod properties;
 mod raw;
 mod reductions;
+mod refusals;
 mod samples;
 mod solving;
 mod sources;

@@ -2,11 +2,12 @@
 //! Invariant: while a test that reads a device's counters or limits its memory runs, no other test uses any device.
 
 use std::cell::{Cell, RefCell};
-use std::fmt::Debug;
 use std::panic::{self, AssertUnwindSafe, Location};
 use std::sync::{Once, PoisonError, RwLock};
 
 use offload_array::prelude::*;
+
+pub use crate::refusals::{assert_mentions, assert_refused};
 
 pub type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
 
@@ -127,18 +128,6 @@ pub fn bytes_in_use(stream: &Stream) -> Outcome<usize> {
 pub fn allow_bytes(stream: &Stream, bytes: usize) -> Outcome {
     stream.device().set_memory_limit(Some((bytes_in_use(stream)? + bytes) as u64));
     Ok(())
-}
-
-#[track_caller]
-pub fn assert_mentions(message: &str, facts: &[&str]) {
-    for fact in facts {
-        assert!(message.contains(fact), "`{message}` does not mention `{fact}`");
-    }
-}
-
-#[track_caller]
-pub fn assert_refused<T: Debug>(result: offload_array::Result<T>, facts: &[&str]) {
-    assert_mentions(&result.unwrap_err().to_string(), facts);
 }
 
 thread_local! {

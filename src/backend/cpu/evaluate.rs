@@ -132,13 +132,13 @@ impl<'a> Evaluator<'a> {
             own.is_affine() && !matches!(own.guard, Guard::Outside(_)) && strides[kernel.lane_axis()] == Stride::Forward
         };
         for buffer in 0..kernel.buffers.len() {
-            let runs = (0..kernel.accesses.len())
-                .filter(|&access| kernel.accesses[access].buffer == Some(buffer) && is_run(access));
+            let is_own_run = |access: usize| kernel.accesses[access].buffer == Some(buffer) && is_run(access);
+            let runs = (0..kernel.accesses.len()).filter(|&access| is_own_run(access));
             let Some(leader) = runs.max_by_key(|&access| self.words[kernel.accesses[access].offset] as isize) else {
                 continue;
             };
-            let is_read = |access: usize| kernel.accesses[access].buffer == Some(buffer) && is_run(access);
-            let is_loaded = kernel.insts.iter().any(|inst| matches!(inst.expr, Expr::Load(access) if is_read(access)));
+            let is_loaded =
+                kernel.insts.iter().any(|inst| matches!(inst.expr, Expr::Load(access) if is_own_run(access)));
             let bytes = (self.reach(leader).1 - self.reach(leader).0) as usize * kernel.dtype_of(leader).size();
             if !is_loaded && bytes >= STREAMED_BYTES {
                 self.streamed |= 1 << buffer;

@@ -141,7 +141,8 @@ impl<T: Number> Buffer<T> {
     /// But an index that turns out to be out of range is known too late for that: [`read`](Self::read)'s result and
     /// the stream's next `sync` return it, the first until the next `write`.
     pub fn write(&mut self, source: impl Operand<T>) -> Result<()> {
-        let (gl, lane) = (self.context.settled()?, &self.stream.lane);
+        self.context.check_current()?;
+        let lane = &self.stream.lane;
         let source = OffloadArray::operand(lane, source)?;
         lane.check_device("write an OpenGL buffer", source.handle.lane())?;
         check_broadcast("assign", &self.shape, source.shape())?;
@@ -158,6 +159,7 @@ impl<T: Number> Buffer<T> {
             }
             Route::Copied { staging, detour } => {
                 source.copy_to(staging.get_mut())?;
+                let gl = self.context.settled()?;
                 let (bytes, first) = (as_bytes(staging.get_mut()), detour.as_ref().map(|own| own.name));
                 let _bound =
                     [Binding::new(gl, COPY_READ, first.unwrap_or(self.name)), Binding::new(gl, COPY_WRITE, self.name)];

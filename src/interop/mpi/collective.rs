@@ -73,9 +73,10 @@ impl World {
     pub fn gather<T: Element>(
         &self,
         array: &OffloadArray<T>,
-        Axis(axis): Axis,
+        axis: Axis,
         root: usize,
     ) -> Result<Option<OffloadArray<T>>> {
+        let Axis(axis) = axis;
         let (stream, order) = (array.stream(), leading(axis, array.shape()));
         let ready = self.check_rank("gather", root).and_then(|()| check_axis("gather", array.shape(), axis));
         let ready = ready.and_then(|()| self.post.download(&array.permuted_axes(&order[..])));
@@ -111,9 +112,10 @@ impl World {
         stream: &Stream,
         whole: Option<&OffloadArray<T>>,
         shape: impl IntoShape,
-        Axis(axis): Axis,
+        axis: Axis,
         root: usize,
     ) -> Result<OffloadArray<T>> {
+        let Axis(axis) = axis;
         let (shape, is_root) = (lengths_and_order(shape).0, self.rank() == root);
         let (order, mut own_shape) = (leading(axis, &shape), shape.clone());
         let ready = || {

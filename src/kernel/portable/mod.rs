@@ -72,10 +72,12 @@ use lower::Part;
 use saving::Saving;
 use split::Stage;
 use trace::Trace;
-use value::Val as Subject;
 use variants::Variants;
 
 const MAX_NAME_LEN: usize = 64;
+
+/// What `maths` and `complex` are written for here.
+type Subject<T> = Val<T>;
 
 /// All that is known of a kernel before it meets a device.
 struct Plan {
@@ -100,7 +102,8 @@ impl<P: Parameters> Portable<P> {
     ///
     /// # Errors
     /// [`Error::Misuse`] names the line of a value that has escaped its `when` or its loop, of a barrier that not all
-    /// work-items are sure to reach, or of a call that passes a limit.
+    /// work-items are sure to reach, or of a call that passes a limit. [`Error::Argument`] refuses a name that is no
+    /// identifier.
     #[track_caller]
     pub fn new(name: &str, body: impl FnOnce(Builder, P)) -> Result<Self> {
         let is_word = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');

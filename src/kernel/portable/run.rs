@@ -32,6 +32,11 @@ impl Stream {
     ///
     /// A launch that is refused changes nothing. An index that is out of range fails all `&mut` arguments, so that
     /// their reads, and the stream's next `sync`, return the error.
+    ///
+    /// # Errors
+    /// [`Error::Launch`] if the sizes or the arrays' axes do not fit the kernel or the device,
+    /// [`Error::DeviceMismatch`] for an array of another device, and the failure of an argument if that is known
+    /// already.
     pub fn run<P>(&self, kernel: &Portable<P>, launch: Launch, arguments: impl Arguments<P>) -> Result<()> {
         let (mut binder, mut bound) = (Binder::copying(&self.lane), BoundList::new());
         arguments.bind_all(&mut binder, &mut bound)?;

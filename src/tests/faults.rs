@@ -1,10 +1,7 @@
 //! Fails each allocation, build, launch and copy of a program in turn, on the devices in `OFFLOAD_TEST_DEVICES`.
 //! Every trial has a device of its own, so that no pool or cache spares it a call.
 
-mod driver;
-
-use driver::{Bench, Call, Fault, INJECTED, Switch};
-
+use super::faulty::{Bench, Call, Fault, INJECTED, Switch};
 use crate::fusion::Engine;
 use crate::portable::{BufMut, Portable};
 use crate::prelude::*;
