@@ -23,6 +23,8 @@ const CASES: &[(&str, (usize, Program))] = &[
     ("gathers", (100_000, gathers)),
     ("live_results", (100_000, |stream, n| small(stream).map(|x| (0..n).map(|k| &x * k as f32).collect()))),
     ("flushes_beside_live_arrays", (100_000, flushes_beside_live_arrays)),
+    ("steps_beside_lazy_arrays", (100_000, steps_beside_lazy_arrays)),
+    ("short_lived_streams", (10_000, short_lived_streams)),
     ("writes_beside_live_rows", (100_000, |stream, n| writes_beside_views(stream, [2 * n, 4], Axis(0)))),
     ("writes_beside_live_columns", (100_000, |stream, n| writes_beside_views(stream, [4, 2 * n], Axis(1)))),
     ("concatenated_pieces", (100_000, concatenated_pieces)),
@@ -53,6 +55,23 @@ fn flushes_beside_live_arrays(stream: &Stream, n: usize) -> Result<Vec<Array>> {
         stream.flush()?;
     }
     Ok(arrays)
+}
+
+fn steps_beside_lazy_arrays(stream: &Stream, n: usize) -> Result<Vec<Array>> {
+    let _lazy: Vec<Array> = (0..n).map(|_| stream.zeros(1 << 15)).collect::<Result<_>>()?;
+    Ok(vec![(0..n).fold(small(stream)?, |x, _| x + 1.0)])
+}
+
+/// Many queues take turns, and each leaves a check of indices behind.
+fn short_lived_streams(stream: &Stream, n: usize) -> Result<Vec<Array>> {
+    drop((0..64).map(|_| stream.device().new_stream()).collect::<Result<Vec<_>>>()?);
+    let mut total = small(stream)?;
+    for _ in 0..n {
+        let mut part = small(&stream.device().new_stream()?)?;
+        part.put(Axis(0), &[3], 2.0);
+        total += part;
+    }
+    Ok(vec![total])
 }
 
 /// Keeps a view of every second index of an axis, and writes to the others.

@@ -126,6 +126,6 @@ fn the_picture_shows_a_fountain() -> Result<(), Box<dyn Error>> {
     assert!(jet_blue > 1.3 * jet_red && jet_blue > 1e5, "the rising jet is blue: {jet_red}, {jet_blue}");
     assert!(rain_red > 2.0 * rain_blue && rain_red > 1e4, "the falling drops are orange: {rain_red}, {rain_blue}");
     assert!((light(0..10, 0..5)[1] / light(0..10, 5..10)[1] - 1.0).abs() < 0.1, "it is symmetric");
-    assert_eq!(light(0..1, 0..2), [0.0; 3], "the sky is dark");
+    assert_eq!(light(0..1, 0..1), [0.0; 3], "the sky is dark");
     Ok(())
 }

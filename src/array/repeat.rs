@@ -46,6 +46,7 @@ impl<T: Element> OffloadArray<T> {
         let spread = self.rearranged(|layout| {
             layout.insert_axis(place);
             layout.shape[place] = count;
+            *layout = layout.squeezed();
         });
         checked_len(name, spread.shape(), T::DTYPE)?;
         spread.reshape(shape)

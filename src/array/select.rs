@@ -89,7 +89,7 @@ impl<T: Element> OffloadArray<T> {
         let (name, shape) = ("take from", self.shape());
         let indices = self.checked_indices(name, axis, indices);
         let fits = |own: usize| {
-            own == axis.0 || shape[own] == indices.shape()[own] || shape[own].min(indices.shape()[own]) == 1
+            own == axis.0 || shape[own] == indices.shape()[own] || [shape[own], indices.shape()[own]].contains(&1)
         };
         if indices.ndim() != self.ndim() || !(0..self.ndim()).all(fits) {
             let reason = format!("they must have as many axes, and broadcast on all but axis {}", axis.0);

@@ -13,8 +13,8 @@ const NODE_BUDGET: usize = 256;
 pub(super) struct Backlog {
     /// From the oldest to the youngest. Some may be pending no longer.
     stamps: Vec<Stamp>,
-    /// Older ones, which a cut has left pending, and the operations since then. Cuts look at them again only after as
-    /// many operations as there are of them.
+    /// Older ones, which a cut has left pending, and the operations for which cuts will not look at them: at first as
+    /// many as there are of them.
     parked: Vec<Stamp>,
     parked_for: usize,
     pending: usize,
@@ -78,6 +78,15 @@ impl Graph {
         }
     }
 
+    fn park(&mut self, backlog: usize) {
+        self.prune(backlog);
+        let Backlog { stamps, parked, parked_for, .. } = &mut self.backlogs[backlog];
+        if parked.is_empty() {
+            *parked_for = stamps.len();
+        }
+        parked.append(stamps);
+    }
+
     /// Takes the nodes that are no longer pending out of a backlog.
     fn prune(&mut self, backlog: usize) {
         let mut stamps = std::mem::take(&mut self.backlogs[backlog].stamps);
@@ -109,8 +118,8 @@ impl Scheduler {
             return;
         }
         let Backlog { stamps, parked, parked_for, .. } = &mut self.graph.backlogs[backlog];
-        *parked_for += NODE_BUDGET;
-        if !parked.is_empty() && (cause != Cause::Cut || *parked_for >= parked.len()) {
+        *parked_for = parked_for.saturating_sub(NODE_BUDGET);
+        if !parked.is_empty() && (cause != Cause::Cut || *parked_for == 0) {
             stamps.splice(..0, parked.drain(..));
         }
         self.graph.prune(backlog);
@@ -127,13 +136,10 @@ impl Scheduler {
             let is_wanted = |stamp: &&Stamp| graph[stamp.node].names > 0 || cause != Cause::Flush;
             targets.extend(graph.backlogs[backlog].stamps.iter().chain(&guests).filter(is_wanted).filter(is_last));
         });
-        let backlog = &mut self.graph.backlogs[backlog];
-        backlog.left = backlog.pending;
-        if cause == Cause::Cut && backlog.left > NODE_BUDGET {
-            if backlog.parked.is_empty() {
-                backlog.parked_for = 0;
-            }
-            backlog.parked.append(&mut backlog.stamps);
+        let own = &mut self.graph.backlogs[backlog];
+        own.left = own.pending;
+        if cause == Cause::Cut && own.left > NODE_BUDGET {
+            self.graph.park(backlog);
         }
     }
 }

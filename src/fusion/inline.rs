@@ -142,7 +142,7 @@ impl Draft {
         if self.is_per_output {
             return Err(Obstacle::Unfit);
         }
-        let pieces = self.pieces(graph, id, axis, walk).ok_or(Obstacle::Needs(id))?;
+        let pieces = self.pieces(graph, id, axis, walk)?;
         let Some(piece) = pieces.get(done) else { return Ok(None) };
         let walk = self.through(piece.walk, &piece.layout).ok_or(Obstacle::Needs(id))?;
         Ok(Some(Next::Node(graph[piece.view].node, walk)))
@@ -210,7 +210,9 @@ impl Draft {
                 self.emit(Expr::Check(self.checks.len() - 1, [values[0], values[1]]), dtype)
             }
             Kind::Join(join) => {
-                let pieces = self.pieces(graph, node, join.axis, walk).expect("they have been visited");
+                let Ok(pieces) = self.pieces(graph, node, join.axis, walk) else {
+                    unreachable!("they have been visited")
+                };
                 pieces.iter().zip(&values).skip(1).fold(values[0], |others, (piece, &value)| {
                     let Guard::Inside(window) = self.walks[piece.walk].guard else { unreachable!("it is not alone") };
                     let inside = self.emit(Expr::Inside(window), DType::Bool);

@@ -4,7 +4,7 @@
 //! begin a kernel, [`schedule`] groups them, [`inline`] takes in everything else, and [`lower`] chooses the loops.
 //! Work that has been seen before skips all that, through [`replay`].
 //! Invariant: dropping an array never takes an engine's lock, and nothing waits for the device under it, except a
-//! driver that is given idle memory back.
+//! driver that commits or frees memory, and PoCL at a launch that it compiles for.
 
 mod access;
 mod backlog;

@@ -2,8 +2,8 @@
 
 use smallvec::SmallVec;
 
-use super::draft::{Draft, Walk, WalkId};
-use super::graph::{Graph, NodeId, ViewId};
+use super::draft::{Draft, Obstacle, Walk, WalkId};
+use super::graph::{Graph, NodeId, State, ViewId};
 use crate::ir::Guard;
 use crate::layout::{Layout, Region, Span, place};
 
@@ -28,13 +28,20 @@ fn steps_within(origin: isize, step: isize, len: usize, (start, end): (isize, is
 }
 
 impl Draft {
-    /// The pieces that a walk meets; `None` unless each one's points are a box, and the others cannot fail the join.
-    pub fn pieces(&mut self, graph: &Graph, id: NodeId, axis: usize, walk: WalkId) -> Option<SmallVec<[Piece; 3]>> {
+    /// The pieces that a walk meets. Each one's points must be a box, and the others must be past failing the join.
+    pub fn pieces(
+        &mut self,
+        graph: &Graph,
+        id: NodeId,
+        axis: usize,
+        walk: WalkId,
+    ) -> Result<SmallVec<[Piece; 3]>, Obstacle> {
         let (frame, points, mut pieces) = (&graph[id].shape, self.points_of(walk), SmallVec::new());
         let visited = self.layout_of(walk);
-        let placement = place(&visited.shape, &visited.strides, visited.offset as isize, frame)?;
+        let placement =
+            place(&visited.shape, &visited.strides, visited.offset as isize, frame).ok_or(Obstacle::Needs(id))?;
         let mut crossing = (0..points.0.len()).filter(|&own| placement.steps[own][axis] != 0);
-        let (crossing, None) = (crossing.next(), crossing.next()) else { return None };
+        let (crossing, None) = (crossing.next(), crossing.next()) else { return Err(Obstacle::Needs(id)) };
         let (step, len) = crossing.map_or((0, 1), |own| (placement.steps[own][axis], points.0[own].len));
         let mut start = 0;
         for view in graph.recipe(id).views() {
@@ -42,8 +49,12 @@ impl Draft {
             let end = start + std::mem::replace(&mut layout.shape[axis], frame[axis]) as isize;
             layout.offset = layout.offset.wrapping_add_signed(-start * layout.strides[axis]);
             match (steps_within(placement.origin[axis], step, len, (start, end)), crossing) {
-                ((_, 0), _) if graph.risks(graph[view].node).is_empty() => (),
-                ((_, 0), _) => return None,
+                ((_, 0), _) => {
+                    graph.risks(graph[view].node).into_iter().try_for_each(|risk| match &graph[risk].state {
+                        State::Failed(error) => Err(Obstacle::Inherited((**error).clone())),
+                        _ => Err(Obstacle::Needs(risk)),
+                    })?
+                }
                 ((first, count), Some(own)) if count < len => {
                     let mut window: Region = points.clone();
                     window.0[own] = Span { start: points.0[own].start + first, step: 1, len: count };
@@ -55,6 +66,6 @@ impl Draft {
             }
             start = end;
         }
-        Some(pieces)
+        Ok(pieces)
     }
 }

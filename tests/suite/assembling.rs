@@ -237,6 +237,10 @@ fn repeats_tiles_differences_and_swaps_are_numpys_and_ndarrays() {
         assert_holds(&a.repeat(Axis(1), 2), &ndarray::Array2::from_shape_fn([4, 6], |(i, j)| host[[i, j / 2]]));
         assert_holds(&a.tile([2, 1, 3]), &ndarray::Array3::from_shape_fn([2, 4, 9], |(_, i, j)| host[[i, j % 3]]));
         assert_eq!((a.tile(0).shape(), a.repeat(Axis(0), 0).len_of(Axis(0))), (&[4, 0][..], 0));
+        assert_holds(
+            &a.reshape([&[1; 30][..], &[4, 3]].concat())?.tile([2, 1]).reshape([2, 4, 3])?,
+            &host.broadcast([2, 4, 3]).unwrap(),
+        );
         assert_holds(&a.diff(2, Axis(0)), &host.diff(2, Axis(0)));
         let mut swapped = a.clone();
         swapped.swap_axes(1, 0);

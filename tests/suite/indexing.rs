@@ -253,6 +253,7 @@ fn elements_are_taken_along_an_axis() {
         let expected = ndarray::Array3::from_shape_fn([3, 7, 4], |(i, j, k)| host[[i, places[[i, j, 0]] as usize, k]]);
         assert_holds(&a.take_along_axis(Axis(1), stream.array(&places)?), &expected);
         assert_refused(a.take_along_axis(Axis(1), stream.array(&places)? + 1).to_vec(), &["index 5"]);
+        assert_eq!(a.slice(s![.., .., ..0]).take_along_axis(Axis(1), stream.array(&places)?).shape(), [3, 7, 0]);
         let wrong = stream.zeros::<u8>([2, 1, 4])?;
         crate::support::assert_panics(|| a.take_along_axis(Axis(1), &wrong), &["[3, 5, 4]", "[2, 1, 4]"]);
         Ok(())

@@ -51,3 +51,12 @@ fn a_failure_passes_through_empty_arrays_and_unread_pieces() {
         Ok(())
     });
 }
+
+#[test]
+fn a_sound_check_in_an_unread_piece_does_not_store_the_join() {
+    each_device(|stream| {
+        let (picked, huge) = (stream.array(&[1.0_f32])?.select(Axis(0), &[0]), stream.ones::<f32>(1_usize << 50)?);
+        assert_eq!((concatenate(Axis(0), &[picked, huge])?.slice(s![5..8]) + 1.0).to_vec()?, [2.0; 3]);
+        Ok(())
+    });
+}

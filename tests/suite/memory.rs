@@ -206,6 +206,15 @@ fn host_memory_stays_bounded_without_a_sync() {
             let warm = run(5000, false).max(run(5000, true));
             let grown = run(100_000, false).max(run(50_000, true));
             assert!(grown < warm + 16 * MIB, "grew from {warm} to {grown} bytes");
+
+            // Every cut leaves these pending.
+            let lazy: Vec<_> = (0..1000).map(|k| stream.full(1 << 15, k)).collect::<Result<_, _>>()?;
+            let [warm, grown] = [20_000, 400_000].map(|steps| {
+                (0..steps).for_each(|_| x += 1);
+                resident_bytes()
+            });
+            assert!(grown < warm + 4 * MIB, "grew from {warm} to {grown} bytes beside lazy arrays");
+            assert_eq!((x.get([0])?, lazy[7].get([9])?), (470_000, 7));
             Ok(())
         });
     });

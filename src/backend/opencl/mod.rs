@@ -1,5 +1,6 @@
 //! The OpenCL back end. It calls the bindings' plain functions, since their wrappers panic in `Drop`.
 
+mod context;
 #[cfg(feature = "gl")]
 mod graphics;
 mod program;
@@ -9,9 +10,10 @@ use std::ffi::c_void;
 use std::ptr::{null, null_mut};
 use std::sync::{Arc, OnceLock};
 
-use cl3::{command_queue, context, error_codes, memory};
+use cl3::{command_queue, error_codes, memory};
 use opencl3::device::{self, Device};
 
+use self::context::Context;
 use super::{Author, Backend, Driver, Memory, Module, Queue, Specs};
 use crate::error::{Error, Result};
 use crate::host::threads::default_stack_bytes;
@@ -67,25 +69,6 @@ struct OpenCl {
     context: OnceLock<Arc<Context>>,
 }
 
-/// A device's context, and what its queues share.
-struct Context {
-    object: Object,
-    /// Commits and maps buffers, without waiting for any stream.
-    service: Object,
-    /// The first failure of queued work. A driver need not report it again, and all later work is in doubt.
-    loss: OnceLock<Error>,
-}
-
-impl Context {
-    /// Passes on the outcome of a call that tells how queued work has gone, unless some has failed before.
-    fn watch<T>(&self, outcome: Result<T>) -> Result<T> {
-        match outcome {
-            Ok(value) => self.loss.get().cloned().map_or(Ok(value), Err),
-            Err(error) => Err(self.loss.get_or_init(|| error).clone()),
-        }
-    }
-}
-
 /// Whether a version such as `OpenCL 3.0 CUDA` is 1.2 or later.
 fn is_recent(version: &str) -> bool {
     !["OpenCL 1.0", "OpenCL 1.1"].iter().any(|old| version.starts_with(old))
@@ -137,9 +120,9 @@ impl OpenCl {
     }
 
     fn new_context(&self, properties: *const isize) -> Result<Arc<Context>> {
-        let raw = context::create_context(&[self.device.id()], properties, None, null_mut());
-        let object = Object { raw: raw.map_err(failure("clCreateContext"))?, release: context::release_context };
-        Ok(Arc::new(Context { service: self.command_queue(&object)?, object, loss: OnceLock::new() }))
+        let raw = cl3::context::create_context(&[self.device.id()], properties, None, null_mut());
+        let object = Object { raw: raw.map_err(failure("clCreateContext"))?, release: cl3::context::release_context };
+        Ok(Arc::new(Context::new(self.command_queue(&object)?, object)))
     }
 
     fn command_queue(&self, context: &Object) -> Result<Object> {
@@ -247,7 +230,7 @@ impl Driver for OpenCl {
 
     fn new_queue(&self) -> Result<Box<dyn Queue>> {
         let context = self.shared()?.clone();
-        Ok(Box::new(queue::ClQueue::new(self.command_queue(&context.object)?, context)))
+        Ok(Box::new(queue::ClQueue { queue: self.command_queue(&context.object)?, context }))
     }
 
     fn compile(&self, source: &str, author: Author<'_>) -> Result<Box<dyn Module>> {

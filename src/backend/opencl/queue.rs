@@ -6,27 +6,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cl3::{command_queue, error_codes, event, kernel};
-use parking_lot::Mutex;
 
+use super::context::{Context, has_ended};
 use super::program::ClFunction;
-use super::{Context, Object, failure};
+use super::{Object, failure};
 use crate::backend::{Arg, Function, Grid, Memory, Queue, Signal, own};
 use crate::error::Result;
 
 pub(super) struct ClQueue {
-    queue: Object,
-    context: Arc<Context>,
-    /// The copies since the last signal. A marker need not tell that one has failed.
-    copies: Mutex<Vec<Object>>,
+    pub queue: Object,
+    pub context: Arc<Context>,
 }
 
 impl ClQueue {
-    pub fn new(queue: Object, context: Arc<Context>) -> Self {
-        Self { queue, context, copies: Mutex::default() }
-    }
-
     fn note_copy(&self, call: &'static str, result: Result<*mut c_void, i32>) -> Result<()> {
-        result.map(|raw| self.copies.lock().push(event(raw))).map_err(failure(call))
+        result.map(|raw| self.context.note_copy(&self.queue, event(raw))).map_err(failure(call))
     }
 }
 
@@ -97,14 +91,11 @@ impl Queue for ClQueue {
     }
 
     fn record(&self) -> Result<Box<dyn Signal>> {
-        let mut copies = self.copies.lock();
         // SAFETY: the wait list is empty.
         let marker = unsafe { command_queue::enqueue_marker_with_wait_list(self.queue.raw, 0, null()) };
-        let marker = event(marker.map_err(failure("clEnqueueMarkerWithWaitList"))?);
-        let signal = Marker { marker, copies: std::mem::take(&mut copies), context: self.context.clone() };
-        drop(copies);
+        let marker = self.context.watch(marker.map(event).map_err(failure("clEnqueueMarkerWithWaitList")))?;
         self.submit()?;
-        Ok(Box::new(signal))
+        Ok(Box::new(Marker { marker, context: self.context.clone() }))
     }
 
     fn finish(&self) -> Result<()> {
@@ -125,32 +116,17 @@ impl Queue for ClQueue {
 
 struct Marker {
     marker: Object,
-    copies: Vec<Object>,
     context: Arc<Context>,
-}
-
-fn has_ended(command: &Object) -> Result<bool> {
-    let status = event::get_event_info(command.raw, event::CL_EVENT_COMMAND_EXECUTION_STATUS);
-    match status.map_err(failure("clGetEventInfo"))?.to_int() {
-        code if code < 0 => Err(failure("a queued command")(code)),
-        status => Ok(status == event::CL_COMPLETE),
-    }
-}
-
-impl Marker {
-    fn check_copies(&self) -> Result<()> {
-        self.copies.iter().try_for_each(|copy| has_ended(copy).map(drop))
-    }
 }
 
 impl Signal for Marker {
     fn wait(&self) -> Result<()> {
-        let waited = event::wait_for_events(&[self.marker.raw]).map_err(failure("clWaitForEvents"));
-        self.context.watch(waited.and_then(|()| self.check_copies()))
+        self.context.watch(event::wait_for_events(&[self.marker.raw]).map_err(failure("clWaitForEvents")))?;
+        self.context.check_copies()
     }
 
     fn has_fired(&self) -> Result<bool> {
-        self.context.watch(has_ended(&self.marker).and_then(|has_ended| self.check_copies().map(|()| has_ended)))
+        Ok(self.context.watch(has_ended(&self.marker))? && self.context.check_copies().map(|()| true)?)
     }
 
     fn time_since(&self, earlier: &dyn Signal) -> Result<Duration> {
