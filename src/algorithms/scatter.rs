@@ -1,14 +1,17 @@
 //! Writes at indices. Where indices repeat, the result is still the same in every run.
 
 use ndarray::Axis;
+use num_complex::Complex64;
 
 use super::kernel;
 use crate::array::{Element, Indices, Integer, Number, OffloadArray, Operand, ViewMut};
+use crate::backend::Backend;
 use crate::dtype::{DType, Scalar};
 use crate::error::{OrPanic, Result};
 use crate::kernel::Launch;
 use crate::kernel::portable::{Atomic, Buf, BufMut, Builder, Val};
-use crate::layout::check_broadcast;
+use crate::layout::{Layout, check_broadcast};
+use crate::routines::{Columns, Update};
 
 /// Terms of one element are added in a tree with so many branches.
 const BRANCHES: i64 = 32;
@@ -23,6 +26,8 @@ const SPARSE: usize = 1024;
 /// Sums into so few bins are made in tables, each of which takes at least `TABLE_TERMS` indices, and four for each bin.
 const TABLE_BINS: usize = 256;
 const TABLE_TERMS: usize = 64;
+/// The CPU device's loop copies the target, which pays unless the axis has so many times more elements than indices.
+const LOOP_SPARSE: usize = 8;
 
 /// A target as `[outer, len, inner]`, its indices as a vector, and its values as `[outer, indices, inner]`.
 struct Scatter<T> {
@@ -53,6 +58,7 @@ impl<T: Element> OffloadArray<T> {
     #[track_caller]
     pub fn put(&mut self, axis: Axis, indices: impl Indices, values: impl Operand<T>) {
         self.scatter("put into", axis, indices, values, |scatter| match scatter.indices.len() {
+            _ if scatter.suits_a_loop() => scatter.in_a_loop::<T>(Update::Put),
             count if count <= FEW_INDICES || count < scatter.target.shape()[1] / SPARSE => scatter.put_last(),
             count if i32::try_from(count).is_ok() => scatter.put::<i32>(),
             _ => scatter.put::<i64>(),
@@ -98,6 +104,9 @@ impl<T: Number> OffloadArray<T> {
     #[track_caller]
     pub fn scatter_add(&mut self, axis: Axis, indices: impl Indices, values: impl Operand<T>) {
         self.scatter("add into", axis, indices, values, |scatter| match T::DTYPE {
+            DType::F32 if scatter.suits_a_loop() => scatter.in_a_loop::<f64>(Update::Add),
+            DType::Complex32 if scatter.suits_a_loop() => scatter.in_a_loop::<Complex64>(Update::Add),
+            _ if scatter.suits_a_loop() => scatter.in_a_loop::<T>(Update::Add),
             DType::I32 => scatter.add_atomically::<i32>(),
             DType::U32 => scatter.add_atomically::<u32>(),
             DType::I64 => scatter.add_atomically::<i64>(),
@@ -129,6 +138,24 @@ impl<T: Number> ViewMut<'_, T> {
 }
 
 impl<T: Element> Scatter<T> {
+    fn suits_a_loop(&self) -> bool {
+        self.target.stream().device().backend() == Backend::Cpu
+            && self.target.shape()[1] / LOOP_SPARSE < self.indices.len()
+    }
+
+    /// The loop works in `W`.
+    fn in_a_loop<W: Element>(&mut self, update: Update) -> Result<()> {
+        let &[outer, len, inner] = self.target.shape().try_into().expect("it has three axes");
+        let [target, values] = [&self.target, &self.values].map(|array| array.cast::<W>().handle.packed());
+        let (inputs, sizes) = ([&target, &self.indices.handle.packed(), &values], Columns { outer, len, inner });
+        let result = target.lane().produce(inputs, (Layout::dense(target.shape()), W::DTYPE), |workshop, held| {
+            let buffers = held.each_ref().map(|held| &*held.allocation);
+            workshop.scatter((update, W::DTYPE), (sizes, self.indices.len()), buffers)
+        });
+        self.target = OffloadArray::<W>::new(result).cast();
+        Ok(())
+    }
+
     /// Each index looks for a later one that equals it. Where there are many, a sort makes that its neighbour.
     fn put_last(&mut self) -> Result<()> {
         let write =

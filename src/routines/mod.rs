@@ -1,8 +1,9 @@
-//! The routines that no fused kernel can stand for. Each has its device text, and its twin for the host.
+//! The routines that no fused kernel can stand for. Most have device text, and a twin for the host.
 
 mod fourier;
 mod product;
 mod scan;
+mod scatter;
 mod sort;
 
 use std::sync::Arc;
@@ -11,6 +12,7 @@ use smallvec::SmallVec;
 
 pub(crate) use product::Multiplier;
 pub(crate) use scan::Columns;
+pub(crate) use scatter::Update;
 
 use crate::backend::cpu::{CpuFunction, Task};
 use crate::backend::{Arg, Backend, Function, Grid, Memory, Queue};
