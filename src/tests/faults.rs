@@ -115,6 +115,13 @@ fn each_bench(test: impl Fn(&'static Bench) -> Result<()>) {
     }
 }
 
+/// Fails all calls from one on. A trial may end before that one, since it takes new staging chunks only if the device lags.
+fn assert_noticed(bench: &'static Bench, call: Option<Call>, first: usize) -> Result<()> {
+    let (failed, calls) = trial(bench, Fault { call, numbers: first..usize::MAX })?;
+    assert!(failed > 0 || calls <= first, "{call:?} {first} of {calls} failed unnoticed");
+    Ok(())
+}
+
 /// Fails each call of a kind: alone, with the next two so that a second try fails too, and with all later ones.
 fn fail_each(bench: &'static Bench, call: Call) -> Result<usize> {
     let trial = |numbers| trial(bench, Fault { call: Some(call), numbers });
@@ -124,7 +131,7 @@ fn fail_each(bench: &'static Bench, call: Call) -> Result<usize> {
     for first in 0..calls {
         assert!(trial(first..first + 1)?.0 <= most, "{call:?} {first} failed other branches");
         assert!(trial(first..first + 3)?.0 <= most + 2, "three of {call:?} from {first} failed other branches");
-        assert!(trial(first..usize::MAX)?.0 > 0, "{call:?} {first} failed unnoticed");
+        assert_noticed(bench, Some(call), first)?;
     }
     Ok(calls)
 }
@@ -141,9 +148,6 @@ fn a_failed_call_fails_only_what_needs_it_and_leaks_nothing() {
         // A lost device fails every call from some point on.
         let (_, calls) = trial(bench, Fault { call: None, numbers: 0..0 })?;
         assert_eq!(trial(bench, Fault { call: None, numbers: 0..usize::MAX })?.0, BRANCHES.len());
-        for first in 1..calls {
-            assert!(trial(bench, Fault { call: None, numbers: first..usize::MAX })?.0 > 0);
-        }
-        Ok(())
+        (1..calls).try_for_each(|first| assert_noticed(bench, None, first))
     });
 }

@@ -230,26 +230,30 @@ fn a_million_steps_hold_memory_events_and_compiles_flat() {
             let (other, indices) = (stream.device().new_stream()?, stream.arange(63, -1, -1)?);
             let (mut x, mut host) = (stream.array(&[0_i64; 64])?, [0_i64; 64]);
             let mut turned = indices.cast::<i64>();
-            let mut run = |steps: i64| -> crate::support::Outcome<_> {
-                for k in 0..steps {
-                    x = x.select(Axis(0), &indices) + k;
-                    turned = turned.select(Axis(0), &indices);
-                    host.reverse();
-                    host.iter_mut().for_each(|element| *element += k);
-                    match k % 10 {
-                        0 => x.slice_assign(s![..1], &[host[0]]),
-                        3 => x = (x.to_stream(&other)? + 0).to_stream(stream)?,
-                        6 => drop(stream.record()?),
-                        _ => (),
-                    }
+            let mut marks = Vec::new();
+            for k in 0..1_000_000 {
+                x = x.select(Axis(0), &indices) + k;
+                turned = turned.select(Axis(0), &indices);
+                host.reverse();
+                host.iter_mut().for_each(|element| *element += k);
+                match k % 10 {
+                    0 => x.slice_assign(s![..1], &[host[0]]),
+                    3 => x = (x.to_stream(&other)? + 0).to_stream(stream)?,
+                    6 => drop(stream.record()?),
+                    _ => (),
                 }
-                let resident = resident_bytes();
-                assert_bits(&x, &host);
-                assert_eq!(turned.get([0])?, 63);
-                Ok((resident, stream.device().stats()))
-            };
-            let ((warm, before), (grown, after)) = (run(20_000)?, run(1_000_000)?);
-            assert!(grown < warm + 8 * MIB, "grew from {warm} to {grown} bytes");
+                if (k + 1) % 100_000 == 0 {
+                    marks.push((resident_bytes(), stream.device().stats()));
+                }
+            }
+            assert_bits(&x, &host);
+            assert_eq!(turned.get([0])?, 63);
+
+            // A leak shows in each stretch. The staging chunks, of up to 16 MiB, come whenever the device first lags.
+            let growths: Vec<_> = marks.windows(2).map(|pair| pair[1].0.saturating_sub(pair[0].0)).collect();
+            let flat = growths.iter().filter(|&&growth| growth < MIB / 8).count();
+            assert!(flat > growths.len() / 2 && growths.iter().sum::<usize>() < 24 * MIB, "grew by {growths:?} bytes");
+            let (before, after) = (&marks[0].1, &marks[growths.len()].1);
             assert_eq!((after.compiles, after.peak_bytes), (before.compiles, before.peak_bytes));
             Ok(())
         });

@@ -42,7 +42,7 @@ fn an_explanation_runs_nothing_and_foretells_the_launches() {
         (|x| ((&x * 2.0).exp(), Some(x)), 1),
         (|x| (&x - x.mean_axis(Axis(1)).insert_axis(Axis(1)), None), 1),
         (|x| (&x / x.sum(), None), 2),
-        (|x| ((0..3).fold(x, |x, _| x.slice(s![1.., ..]) * x.slice(s![..-1, ..])), None), 3),
+        (|x| ((0..3).fold(x, |x, _| x.slice(s![2.., ..]) * x.slice(s![1..-1, ..]) * x.slice(s![..-2, ..])), None), 3),
         (
             |mut x| {
                 let row = x.slice(s![0, ..]);
