@@ -52,7 +52,7 @@ impl Device {
         // SAFETY: the caller vouches for the library.
         let library = unsafe { libloading::Library::new(&path) }.map_err(|error| refuse(with_cause(&error)))?;
         // Threads that it has started, such as OpenMP's, would crash if it were unloaded.
-        let library = &*Box::leak(Box::new(library));
+        let library = std::mem::ManuallyDrop::new(library);
         let kernel = |name: String| {
             // SAFETY: the symbol is only taken as an address.
             let address = *unsafe { library.get::<*mut c_void>(&*name) }.ok()? as usize;
