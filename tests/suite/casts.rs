@@ -46,6 +46,22 @@ fn unsigned_integers_and_bools_cast_as_in_rust() {
 }
 
 #[test]
+fn wide_integers_beside_a_tie_are_rounded_once() {
+    // Halfway between two `f32`, above an even one and an odd one, and one lower bit away on each side.
+    let ties = (25..64).flat_map(|top| [1_u64, 3].map(|halves| (top, (1 << top) + (halves << (top - 24)))));
+    let near = |(top, tie): (u32, u64)| (0..top - 24).flat_map(move |bit| [tie - (1 << bit), tie, tie + (1 << bit)]);
+    let unsigned: Vec<u64> = ties.flat_map(near).collect();
+    let signed: Vec<i64> = unsigned.iter().flat_map(|&value| [value as i64, -(value as i64)]).collect();
+    // Parsing is the reference, since a compiler may get `as` wrong in a loop.
+    fn check<T: Sample>(stream: &Stream, host: &[T]) -> Outcome {
+        let cast = stream.array(host)?.cast::<f32>();
+        assert_each("cast", &cast, &|at| host[at].to_string().parse().unwrap(), &|at| host[at].to_string());
+        Ok(())
+    }
+    each_device(|stream| check(stream, &unsigned).and(check(stream, &signed)));
+}
+
+#[test]
 fn floats_saturate_and_nan_becomes_zero() {
     [check_from::<f32>, check_from::<f64>].into_iter().for_each(each_device);
 }

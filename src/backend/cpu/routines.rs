@@ -259,6 +259,17 @@ fn philox(counter_low: u64, counter_high: u64, key: u64) -> [u64; 2] {
     [b << 32 | word(a), d << 32 | word(c)]
 }
 
+/// Built with LLVM 20, as by Rust 1.90, Arm's vector code takes a 64-bit integer to `f32` through `f64`, and rounds twice.
+const MAY_ROUND_TWICE: bool = cfg!(target_arch = "aarch64");
+
+/// `value as f32`. The bits that `f64` may lack are first merged into the one above them, so that step is exact.
+#[inline(always)]
+fn rounded_once(value: u64) -> f32 {
+    const LOW: u64 = (1 << (u64::BITS - f64::MANTISSA_DIGITS)) - 1;
+    let merged = (value | ((value & LOW) + LOW)) & !LOW;
+    (if value >> f64::MANTISSA_DIGITS == 0 { value } else { merged }) as f64 as f32
+}
+
 /// The routine for `op` with a first operand of type `from` and a result of type `to`.
 #[allow(clippy::unnecessary_cast, clippy::cast_lossless, reason = "one expression serves every pair of types")]
 pub(super) fn routine(op: Op, from: DType, to: DType) -> Routine {
@@ -268,6 +279,10 @@ pub(super) fn routine(op: Op, from: DType, to: DType) -> Routine {
         (Op::PhiloxHigh, _) => routine!(|low: u64, high: u64, key: u64| philox(low, high, key)[1]),
         (Op::Not, DType::Bool) => routine!(|a: u8| a ^ 1),
         (Op::Cast, _) if to == DType::Bool => with_real!(from, A => routine!(|a: A| u8::from(a != 0 as A))),
+        (Op::Cast, DType::U64) if MAY_ROUND_TWICE && to == DType::F32 => routine!(|a: u64| rounded_once(a)),
+        (Op::Cast, DType::I64) if MAY_ROUND_TWICE && to == DType::F32 => {
+            routine!(|a: i64| rounded_once(a.unsigned_abs()) * if a < 0 { -1.0 } else { 1.0 })
+        }
         (Op::Cast, _) => with_real!(from, A => with_real!(to, R => routine!(|a: A| a as R))),
         (Op::Equal, _) => with_real!(from, A => routine!(|a: A, b: A| u8::from(a == b))),
         (Op::NotEqual, _) => with_real!(from, A => routine!(|a: A, b: A| u8::from(a != b))),
