@@ -10,7 +10,7 @@ use crate::dtype::{DType, Scalar};
 use crate::error::{OrPanic, Result};
 use crate::kernel::Launch;
 use crate::kernel::portable::{Atomic, Buf, BufMut, Builder, Val};
-use crate::layout::{Layout, check_broadcast};
+use crate::layout::check_broadcast;
 use crate::routines::{Columns, Update};
 
 /// Terms of one element are added in a tree with so many branches.
@@ -26,8 +26,8 @@ const SPARSE: usize = 1024;
 /// Sums into so few bins are made in tables, each of which takes at least `TABLE_TERMS` indices, and four for each bin.
 const TABLE_BINS: usize = 256;
 const TABLE_TERMS: usize = 64;
-/// The CPU device's loop copies the target, which pays unless the axis has so many times more elements than indices.
-const LOOP_SPARSE: usize = 8;
+/// The CPU device widens all of a target for its sums, unless the axis has so many times more elements than indices.
+const LOOP_SPARSE: usize = 4;
 
 /// A target as `[outer, len, inner]`, its indices as a vector, and its values as `[outer, indices, inner]`.
 struct Scatter<T> {
@@ -58,11 +58,15 @@ impl<T: Element> OffloadArray<T> {
     #[track_caller]
     pub fn put(&mut self, axis: Axis, indices: impl Indices, values: impl Operand<T>) {
         self.scatter("put into", axis, indices, values, |scatter| match scatter.indices.len() {
-            _ if scatter.suits_a_loop() => scatter.in_a_loop::<T>(Update::Put),
+            _ if scatter.target.is_on_cpu() => scatter.in_a_loop::<T>(Update::Put),
             count if count <= FEW_INDICES || count < scatter.target.shape()[1] / SPARSE => scatter.put_last(),
             count if i32::try_from(count).is_ok() => scatter.put::<i32>(),
             _ => scatter.put::<i64>(),
         });
+    }
+
+    fn is_on_cpu(&self) -> bool {
+        self.stream().device().backend() == Backend::Cpu
     }
 
     #[track_caller]
@@ -103,17 +107,7 @@ impl<T: Number> OffloadArray<T> {
     /// [`select`](Self::select) would give. All values of equal indices are added, in the same order in every run.
     #[track_caller]
     pub fn scatter_add(&mut self, axis: Axis, indices: impl Indices, values: impl Operand<T>) {
-        self.scatter("add into", axis, indices, values, |scatter| match T::DTYPE {
-            DType::F32 if scatter.suits_a_loop() => scatter.in_a_loop::<f64>(Update::Add),
-            DType::Complex32 if scatter.suits_a_loop() => scatter.in_a_loop::<Complex64>(Update::Add),
-            _ if scatter.suits_a_loop() => scatter.in_a_loop::<T>(Update::Add),
-            DType::I32 => scatter.add_atomically::<i32>(),
-            DType::U32 => scatter.add_atomically::<u32>(),
-            DType::I64 => scatter.add_atomically::<i64>(),
-            DType::U64 => scatter.add_atomically::<u64>(),
-            _ if scatter.target.shape()[1] <= TABLE_BINS.min(scatter.indices.len()) => scatter.add_in_tables(),
-            _ => scatter.add_in_order(),
-        });
+        self.scatter("add into", axis, indices, values, Scatter::add);
     }
 }
 
@@ -138,21 +132,22 @@ impl<T: Number> ViewMut<'_, T> {
 }
 
 impl<T: Element> Scatter<T> {
-    fn suits_a_loop(&self) -> bool {
-        self.target.stream().device().backend() == Backend::Cpu
-            && self.target.shape()[1] / LOOP_SPARSE < self.indices.len()
+    fn suits_a_wide_loop(&self) -> bool {
+        let (len, count) = (self.target.shape()[1], self.indices.len());
+        self.target.is_on_cpu() && (len / LOOP_SPARSE < count || u32::try_from(count).is_err())
     }
 
     /// The loop works in `W`.
     fn in_a_loop<W: Element>(&mut self, update: Update) -> Result<()> {
         let &[outer, len, inner] = self.target.shape().try_into().expect("it has three axes");
-        let [target, values] = [&self.target, &self.values].map(|array| array.cast::<W>().handle.packed());
-        let (inputs, sizes) = ([&target, &self.indices.handle.packed(), &values], Columns { outer, len, inner });
-        let result = target.lane().produce(inputs, (Layout::dense(target.shape()), W::DTYPE), |workshop, held| {
-            let buffers = held.each_ref().map(|held| &*held.allocation);
-            workshop.scatter((update, W::DTYPE), (sizes, self.indices.len()), buffers)
-        });
-        self.target = OffloadArray::<W>::new(result).cast();
+        let sizes = (Columns { outer, len, inner }, self.indices.len());
+        let mut target = std::mem::replace(&mut self.target, self.values.clone()).cast::<W>();
+        let inputs = [&self.indices.handle.packed(), &self.values.cast::<W>().handle.packed()];
+        let memory = target.handle.lend_mut()?.expect("the target is not empty");
+        target.handle.lane().call(inputs, |workshop, [indices, values]| {
+            workshop.scatter((update, W::DTYPE), sizes, [&memory, &indices.allocation, &values.allocation])
+        })?;
+        self.target = target.cast();
         Ok(())
     }
 
@@ -200,6 +195,20 @@ impl<T: Element> Scatter<T> {
 }
 
 impl<T: Number> Scatter<T> {
+    fn add(&mut self) -> Result<()> {
+        match T::DTYPE {
+            DType::F32 if self.suits_a_wide_loop() => self.in_a_loop::<f64>(Update::Add),
+            DType::Complex32 if self.suits_a_wide_loop() => self.in_a_loop::<Complex64>(Update::Add),
+            _ if self.target.is_on_cpu() => self.in_a_loop::<T>(Update::Add),
+            DType::I32 => self.add_atomically::<i32>(),
+            DType::U32 => self.add_atomically::<u32>(),
+            DType::I64 => self.add_atomically::<i64>(),
+            DType::U64 => self.add_atomically::<u64>(),
+            _ if self.target.shape()[1] <= TABLE_BINS.min(self.indices.len()) => self.add_in_tables(),
+            _ => self.add_in_order(),
+        }
+    }
+
     /// `A` is `T`. Sums of integers do not depend on their order.
     fn add_atomically<A: Atomic>(&mut self) -> Result<()> {
         let add = kernel("scatter_add", |k, (target, values, indices): (BufMut<A>, Buf<A>, Buf<i64>)| {
@@ -303,8 +312,8 @@ impl<T: Integer> OffloadArray<T> {
         });
         let stream = self.stream();
         let mut totals = stream.zeros::<i64>(bins).or_panic();
-        if bins > LOCAL_BINS || bins == 0 {
-            totals.scatter_add(Axis(0), self, 1);
+        if bins > LOCAL_BINS || bins == 0 || self.is_on_cpu() {
+            totals.scatter("count", Axis(0), self, 1, Scatter::add);
             return totals;
         }
         let (indices, items) =

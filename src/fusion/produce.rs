@@ -61,12 +61,22 @@ impl Lane {
             if layout.len() == 0 {
                 return Ok(self.adopt(layout.clone(), dtype, State::Empty));
             }
-            let held: Vec<Held> = inputs.iter().filter_map(|input| input.hold().transpose()).collect::<Result<_>>()?;
-            let Ok(held) = held.try_into() else { unreachable!("no input is empty") };
-            let (runtime, timeline) = (&self.engine().runtime, self.timeline());
-            let result = routine(&Workshop { runtime, timeline, allocate: &|bytes| self.allocate(bytes) }, held);
-            runtime.submit(timeline);
-            Ok(self.adopt(layout.clone(), dtype, State::Stored(Arc::new(result?))))
+            let result = self.call(inputs, routine)?;
+            Ok(self.adopt(layout.clone(), dtype, State::Stored(Arc::new(result))))
         })
+    }
+
+    /// Runs a routine on inputs that are not empty. Their doubts are the caller's to pass on.
+    pub(crate) fn call<const N: usize, R>(
+        &self,
+        inputs: [&Handle; N],
+        routine: impl FnOnce(&Workshop<'_>, [Held; N]) -> Result<R>,
+    ) -> Result<R> {
+        let held: Vec<Held> = inputs.iter().filter_map(|input| input.hold().transpose()).collect::<Result<_>>()?;
+        let Ok(held) = held.try_into() else { unreachable!("no input is empty") };
+        let (runtime, timeline) = (&self.engine().runtime, self.timeline());
+        let result = routine(&Workshop { runtime, timeline, allocate: &|bytes| self.allocate(bytes) }, held);
+        runtime.submit(timeline);
+        result
     }
 }

@@ -31,7 +31,7 @@ const ARITHMETIC: &str = include_str!("../../device-kernels/arithmetic.h");
 /// A buffer of a launch, and whether it is written.
 type Use<'a> = (&'a Allocation, bool);
 
-/// Where routines run. Each returns a new buffer of exactly its result's size.
+/// Where routines run. Each but `scatter` returns a new buffer of exactly its result's size.
 pub(crate) struct Workshop<'a> {
     pub runtime: &'static Runtime,
     pub timeline: &'static Timeline,

@@ -118,6 +118,8 @@ fn put_keeps_the_last_and_scatter_add_adds_all() {
             scatters::<i32>(stream, shape, axis, count)?;
         }
         scatters::<u8>(stream, &[3, 9], 1, 1025)?;
+        scatters::<f32>(stream, &[3, 900, 5], 1, 60)?;
+        scatters::<Complex32>(stream, &[2, 900], 1, 60)?;
         scatters::<Complex32>(stream, &[9, 3], 0, 100)
     });
 }
@@ -127,14 +129,16 @@ fn a_scattered_sum_repeats_bit_for_bit_and_stays_accurate() {
     each_device(|stream| {
         let host = fractions(&[300_000], 4).mapv(|value| value as f32);
         let (values, indices) = (stream.array(&host)?, stream.array(&(noise(&[300_000], 5) % 2))?);
-        let sums = || {
-            let mut sums = stream.zeros::<f32>(2)?;
-            sums.scatter_add(Axis(0), &indices, &values);
-            sums.to_vec()
-        };
-        let (first, exact) = (sums()?, host.mapv(f64::from).sum());
-        assert_eq!(first, sums()?);
-        assert!((f64::from(first[0] + first[1]) / exact - 1.0).abs() < 5e-7);
+        for bins in [2, 3_000_000] {
+            let sums = || {
+                let mut sums = stream.zeros::<f32>(bins)?;
+                sums.scatter_add(Axis(0), &indices, &values);
+                sums.slice(s![..2]).to_vec()
+            };
+            let (first, exact) = (sums()?, host.mapv(f64::from).sum());
+            assert_eq!(first, sums()?);
+            assert!((f64::from(first[0] + first[1]) / exact - 1.0).abs() < 5e-7);
+        }
         Ok(())
     });
 }
@@ -152,6 +156,36 @@ fn a_scatter_costs_what_it_writes_and_reads_old_values() {
         assert_eq!(a.slice(s![3..5, 7]).to_vec()?, [1, 3]);
         assert_panics(|| a.put(Axis(0), &[1, 2], &[0; 3]), &["[2, 50]", "[3]"]);
         assert_eq!(a.get([4, 0])?, 3);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_scatter_may_take_its_indices_and_values_from_its_target() {
+    each_device(|stream| {
+        let mut a = stream.array(&[1_i64, 2, 0, 0])?;
+        let doubled = &a * 2;
+        a.put(Axis(0), a.clone(), a.reverse());
+        assert_eq!(a.to_vec()?, [1, 0, 0, 0]);
+        a.scatter_add(Axis(0), a.slice(s![..2]), a.slice(s![..2]) + 3);
+        assert_eq!((a.to_vec()?, doubled.to_vec()?), (vec![4, 4, 0, 0], vec![2, 4, 0, 0]));
+        Ok(())
+    });
+}
+
+#[test]
+fn a_scatter_of_sound_indices_keeps_its_targets_failure() {
+    each_device(|stream| {
+        let source = stream.arange(0.0_f32, 50.0, 1.0)?;
+        for count in [1, 50] {
+            let failed = source.select(Axis(0), &stream.arange(1_i64, 51, 1)?);
+            let (mut put, mut added) = (failed.clone(), failed);
+            put.put(Axis(0), &vec![0_usize; count], 1.0);
+            added.scatter_add(Axis(0), &vec![0_usize; count], 1.0);
+            for result in [put, added] {
+                assert!(matches!(result.to_vec(), Err(Error::OutOfRange { .. })));
+            }
+        }
         Ok(())
     });
 }
