@@ -2,6 +2,7 @@
 
 use std::sync::Barrier;
 
+use offload_array::Error;
 use offload_array::prelude::*;
 use rayon::prelude::*;
 
@@ -50,6 +51,29 @@ fn many_threads_work_on_one_stream_and_on_their_own_and_leak_nothing() {
         }
         assert_eq!(bytes_in_use(stream)?, before);
         Ok(())
+    });
+}
+
+/// A driver's own threads are still busy with a buffer just after they have made it, and more so when cores are scarce.
+#[test]
+fn many_threads_upload_into_memory_that_the_pool_has_never_held() {
+    crate::process::isolated("threads::many_threads_upload_into_memory_that_the_pool_has_never_held", || {
+        each_device(|stream| {
+            let count = cases(stream, [200, 1000, 20]);
+            let worker = |thread: u64| {
+                let own = stream.device().new_stream()?;
+                let arrays: Vec<_> = (0..count).map(|round| own.array(&[thread, round])).collect::<Result<_, _>>()?;
+                Ok::<_, Error>(arrays)
+            };
+            let arrays = std::thread::scope(|scope| {
+                let threads: Vec<_> = (0..32).map(|thread| scope.spawn(move || worker(thread))).collect();
+                threads.into_iter().map(|thread| thread.join().unwrap()).collect::<Result<Vec<_>, _>>()
+            })?;
+            for (thread, arrays) in (0..).zip(arrays) {
+                (0..).zip(arrays).for_each(|(round, array)| assert_bits(&array, &[thread, round]));
+            }
+            Ok(())
+        });
     });
 }
 

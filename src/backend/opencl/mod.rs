@@ -150,6 +150,19 @@ impl OpenCl {
         }
     }
 
+    /// Most drivers find a buffer's memory only at its first use, which is too late to free some and try again.
+    ///
+    /// `clEnqueueMigrateMemObjects` must not be that use. NVIDIA's driver 580 reads its list of buffers again after
+    /// the command has ended, and releases whatever it then finds there.
+    fn commit(&self, buffer: &Object, bytes: usize) -> Result<()> {
+        static BYTE: u8 = 0;
+        let (queue, byte) = (self.shared()?.service.raw, (&raw const BYTE).cast());
+        // SAFETY: a buffer has at least one byte, and the source never changes.
+        let written = unsafe { command_queue::enqueue_write_buffer(queue, buffer.raw, 0, 0, 1, byte, 0, null()) };
+        let written = written.map(queue::event).and_then(|written| cl3::event::wait_for_events(&[written.raw]));
+        written.map_err(|code| self.memory_failure("clEnqueueWriteBuffer", code, bytes))
+    }
+
     fn memory_failure(&self, call: &'static str, code: i32, bytes: usize) -> Error {
         use error_codes::{CL_MEM_OBJECT_ALLOCATION_FAILURE, CL_OUT_OF_HOST_MEMORY, CL_OUT_OF_RESOURCES};
         match code {
@@ -200,12 +213,7 @@ impl Driver for OpenCl {
     fn allocate(&self, bytes: usize) -> Result<Arc<dyn Memory>> {
         let buffer = self.buffer(memory::CL_MEM_READ_WRITE, bytes)?;
         if self.specs.is_gpu {
-            // Most drivers find a buffer's memory only at its first use, which is too late to free some and try again.
-            let (queue, blank) = (self.shared()?.service.raw, memory::CL_MIGRATE_MEM_OBJECT_CONTENT_UNDEFINED);
-            // SAFETY: the list is one live buffer of the queue's context.
-            let moved = unsafe { command_queue::enqueue_migrate_mem_object(queue, 1, &buffer.raw, blank, 0, null()) };
-            let moved = moved.map(queue::event).and_then(|moved| cl3::event::wait_for_events(&[moved.raw]));
-            moved.map_err(|code| self.memory_failure("clEnqueueMigrateMemObjects", code, bytes))?;
+            self.commit(&buffer, bytes)?;
         }
         Ok(Arc::new(buffer))
     }
