@@ -14,6 +14,8 @@ typedef float2 c32;
 typedef double f64;
 typedef double2 c64;
 #define KERNEL(items) extern "C" __global__ __launch_bounds__(items) void
+// A kernel whose registers must leave room for so many groups on a compute unit.
+#define CROWDED_KERNEL(items, groups) extern "C" __global__ __launch_bounds__(items, groups) void
 #define FUNCTION static __device__ __forceinline__
 #define exp64(x) exp(x)
 #define GLOBAL
@@ -22,6 +24,7 @@ typedef double2 c64;
 #define GROUP blockIdx.x
 #define ITEM threadIdx.x
 #define BARRIER __syncthreads()
+#define PTX asm volatile
 #define high_product(a, b) __umulhi(a, b)
 #define ZERO(type) type{}
 #define funnel(low, high, bits) __funnelshift_r(low, high, bits)

@@ -18,6 +18,7 @@ typedef double f64;
 typedef double2 c64;
 #endif
 #define KERNEL(items) kernel __attribute__((reqd_work_group_size(items, 1, 1))) void
+#define CROWDED_KERNEL(items, groups) KERNEL(items)
 #define FUNCTION static inline __attribute__((always_inline))
 #define GLOBAL global
 #define LOCAL local
@@ -25,6 +26,7 @@ typedef double2 c64;
 #define GROUP get_group_id(0)
 #define ITEM get_local_id(0)
 #define BARRIER barrier(CLK_LOCAL_MEM_FENCE)
+#define PTX __asm__ volatile
 #ifdef POCL_DEVICE_ADDRESS_BITS
 // PoCL's overflows a little early.
 #define exp64(x) (exp((x) > 709.0 ? (x) - 1.0 : (x)) * ((x) > 709.0 ? M_E : 1.0))

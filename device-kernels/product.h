@@ -1,20 +1,59 @@
-// A batch of matrix products into dense results. A group of 16 x 16 work-items takes a tile, and each of them
-// BLOCKS x BLOCKS squares of 4 x 4 elements. The next slices of the operands are loaded while these are multiplied.
+// A batch of matrix products into dense results. A group takes a tile, and each work-item OWN x OWN of its elements.
+// The next slices of the operands are loaded while these are multiplied.
 
 #define SIDE (64 * BLOCKS)
 #define OWN (4 * BLOCKS)
 #define DEPTH (16 / BLOCKS)
 #define LOADS (SIDE * DEPTH / 256)
-// The row or column of a work-item's element k, within the tile.
-#define PLACE(lane, k) ((k) / 4 * 64 + (lane) * 4 + (k) % 4)
 // Load k of a work-item: neighbours follow the axis along which the operand runs through memory.
 #define ACROSS(is_deep, k) ((is_deep) ? ((k) * 256 + item) / DEPTH : ((k) * 256 + item) % SIDE)
 #define ALONG_DEPTH(is_deep, k) ((is_deep) ? ((k) * 256 + item) % DEPTH : ((k) * 256 + item) / SIDE)
 
+typedef T Slice[DEPTH][SIDE + 4];
+
+// ROW and COLUMN place a work-item's sums in the tile.
+#if TENSOR_CORES
+// A warp has a half of the rows and a quarter of the columns, and multiplies 16 x 4 by 4 x 8 in one instruction.
+#define ROW(k) (item / 128 * (SIDE / 2) + (k) * 8 + item % 32 / 4)
+#define FIRST_COLUMN(k) (item / 32 % 4 * (SIDE / 4) + (k) / 2 * 8)
+#define COLUMN(k) (FIRST_COLUMN(k) + item % 4 * 2 + (k) % 2)
+
+FUNCTION void multiply(T sums[OWN][OWN], LOCAL_POINTER Slice lefts, LOCAL_POINTER Slice rights, const u32 item) {
+#pragma unroll
+    for (u32 step = 0; step < DEPTH; step += 4) {
+        LOCAL_POINTER const T *left = lefts[step + item % 4], *right = rights[step + item % 4] + item % 32 / 4;
+#pragma unroll
+        for (u32 k = 0; k < OWN * OWN / 4; k++) {
+            const u32 i = k / (OWN / 2) * 2, j = k % (OWN / 2) * 2;
+            PTX("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+                : "+d"(sums[i][j]), "+d"(sums[i][j + 1]), "+d"(sums[i + 1][j]), "+d"(sums[i + 1][j + 1])
+                : "d"(left[ROW(i)]), "d"(left[ROW(i + 1)]), "d"(right[FIRST_COLUMN(j)]));
+        }
+    }
+}
+#else
+// A work-item has BLOCKS x BLOCKS squares of 4 x 4.
+#define ROW(k) ((k) / 4 * 64 + item / 16 * 4 + (k) % 4)
+#define COLUMN(k) ((k) / 4 * 64 + item % 16 * 4 + (k) % 4)
+
+FUNCTION void multiply(T sums[OWN][OWN], LOCAL_POINTER Slice lefts, LOCAL_POINTER Slice rights, const u32 item) {
+#pragma unroll
+    for (u32 step = 0; step < DEPTH; step++) {
+        T column[OWN], row[OWN];
+#pragma unroll
+        for (u32 k = 0; k < OWN; k++) column[k] = lefts[step][ROW(k)], row[k] = rights[step][COLUMN(k)];
+#pragma unroll
+        for (u32 k = 0; k < OWN * OWN; k++) {
+            sums[k / OWN][k % OWN] = times_plus(column[k / OWN], row[k % OWN], sums[k / OWN][k % OWN]);
+        }
+    }
+}
+#endif
+
 KERNEL(256) NAME(GLOBAL T *RESTRICT c, GLOBAL const T *RESTRICT a, GLOBAL const T *RESTRICT b, const Args args) {
     LOCAL T __attribute__((aligned(16))) lefts[DEPTH][SIDE + 4];
     LOCAL T __attribute__((aligned(16))) rights[DEPTH][SIDE + 4];
-    const u32 item = ITEM, x = item % 16, y = item / 16;
+    const u32 item = ITEM;
     const count group = GROUP, rows = args.rows, columns = args.columns, depth = args.depth;
     const count across = (columns + SIDE - 1) / SIDE, down = (rows + SIDE - 1) / SIDE;
     const count left = group % across * SIDE, top = group / across % down * SIDE, matrix = group / across / down;
@@ -49,21 +88,12 @@ KERNEL(256) NAME(GLOBAL T *RESTRICT c, GLOBAL const T *RESTRICT a, GLOBAL const 
         }
         BARRIER;
         FETCH(first + DEPTH)
-#pragma unroll
-        for (u32 step = 0; step < DEPTH; step++) {
-            T column[OWN], row[OWN];
-#pragma unroll
-            for (u32 k = 0; k < OWN; k++) column[k] = lefts[step][PLACE(y, k)], row[k] = rights[step][PLACE(x, k)];
-#pragma unroll
-            for (u32 k = 0; k < OWN * OWN; k++) {
-                sums[k / OWN][k % OWN] = times_plus(column[k / OWN], row[k % OWN], sums[k / OWN][k % OWN]);
-            }
-        }
+        multiply(sums, lefts, rights, item);
         BARRIER;
     }
 #pragma unroll
     for (u32 k = 0; k < OWN * OWN; k++) {
-        const count row = top + PLACE(y, k / OWN), column = left + PLACE(x, k % OWN);
+        const count row = top + ROW(k / OWN), column = left + COLUMN(k % OWN);
         if (row < rows && column < columns) c[(matrix * rows + row) * columns + column] = sums[k / OWN][k % OWN];
     }
 }

@@ -81,6 +81,8 @@ pub(crate) struct Specs {
     pub parameter_bytes: usize,
     /// What all work-items of a group may keep between them, where a driver puts that on one thread's stack.
     pub stack_bytes: Option<usize>,
+    /// The architecture, as in `sm_90`, whose instructions a kernel may spell in PTX. Only NVIDIA's GPUs have one.
+    pub ptx: Option<u32>,
 }
 
 impl fmt::Display for Specs {

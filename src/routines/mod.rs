@@ -73,6 +73,11 @@ impl Workshop<'_> {
         self.runtime.specs.local_bytes.min(MAX_LOCAL_BYTES)
     }
 
+    /// Whether kernels may use the instructions that came with this architecture of NVIDIA's.
+    fn has_ptx(&self, architecture: u32) -> bool {
+        self.runtime.specs.ptx.is_some_and(|own| own >= architecture)
+    }
+
     fn buffer(&self, len: usize, dtype: DType) -> Result<Allocation> {
         (self.allocate)(len.saturating_mul(dtype.size()).min(isize::MAX as usize))
     }

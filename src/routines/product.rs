@@ -67,17 +67,14 @@ impl Workshop<'_> {
             self.on_host(&name, work(&product), &uses, move |buffers| unsafe { twin(&product, buffers) })?;
         } else {
             let tiles = |side: usize| batch * rows.div_ceil(side) * columns.div_ceil(side);
-            let blocks =
-                if dtype.size() <= 4 && rows.min(columns) > SIDE && tiles(2 * SIDE) >= self.runtime.specs.compute_units
-                {
-                    2
-                } else {
-                    1
-                };
+            let has_tensor_cores = dtype == DType::F64 && self.has_ptx(90);
+            let is_large = rows.min(columns) > SIDE && tiles(2 * SIDE) >= self.runtime.specs.compute_units;
+            let blocks = if is_large && (dtype.size() <= 4 || has_tensor_cores) { 2 } else { 1 };
             let elements = uses.iter().map(|(buffer, _)| buffer.bytes / dtype.size()).fold(0, usize::max);
             let template = Template::new(name, ITEMS, elements)
                 .of_element(dtype)
                 .define("BLOCKS", blocks)
+                .flag("TENSOR_CORES", has_tensor_cores)
                 .flag("A_IS_DEEP", left.strides[2] == 1)
                 .flag("B_IS_DEEP", right.strides[2] != 1)
                 .include(PRODUCT);

@@ -17,6 +17,8 @@ const KEYS: &str = include_str!("../../device-kernels/keys.h");
 const SORT_SHORT: &str = include_str!("../../device-kernels/sort_short.h");
 const SORT_COUNT: &str = include_str!("../../device-kernels/sort_count.h");
 const SORT_SCATTER: &str = include_str!("../../device-kernels/sort_scatter.h");
+const SORT_WARPS: &str = include_str!("../../device-kernels/sort_warps.h");
+const WARP: &str = include_str!("../../device-kernels/warp.h");
 
 const DIGITS: usize = 256;
 /// The longest row that is sorted by comparison, on a device and on the host.
@@ -61,7 +63,9 @@ impl Workshop<'_> {
         let (count, items) = (Self::position_type(rows * len), self.items());
         let slot_bytes = key.size() + if has_positions { size_of::<u16>() } else { 0 };
         let fits = |share: &usize| items * (share * slot_bytes + 40) + DIGITS * count.size() <= self.local_bytes();
-        let tile = if self.is_host() { HOST_TILE } else { items * [15, 11, 7].into_iter().find(fits).unwrap_or(3) };
+        // Without warps an even share would make conflicts in local memory. With them, 24 and 32 were slower than 20.
+        let shares: &[usize] = if self.ranks_by_warps() { &[20, 15, 11, 7] } else { &[15, 11, 7] };
+        let tile = if self.is_host() { HOST_TILE } else { items * shares.iter().copied().find(fits).unwrap_or(3) };
         let sort = Sort { key, rows, len, count, has_positions, tile, shift: 0 };
         if len <= if self.is_host() { HOST_SHORT } else { SLOTS } {
             let output = self.buffer(rows * len, if has_positions { count } else { key })?;
@@ -83,6 +87,10 @@ impl Workshop<'_> {
             (keys, positions) = (Some(new_keys), new_positions);
         }
         Ok(positions.or(keys).expect("a key has bytes"))
+    }
+
+    fn ranks_by_warps(&self) -> bool {
+        self.has_ptx(70) && self.items() == DIGITS
     }
 
     fn sort_pass(&self, sort: Sort, pass: Pass, uses: &[Use<'_>]) -> Result<()> {
@@ -114,6 +122,9 @@ impl Workshop<'_> {
                 )
             }
             Pass::Count => (template.include(SORT_COUNT), rows * sort.tiles(), tiled),
+            Pass::Scatter if self.ranks_by_warps() => {
+                (template.include(WARP).include(SORT_WARPS), rows * sort.tiles(), tiled)
+            }
             Pass::Scatter => {
                 let template = template.define("T", "u32").define("IDENTITY", 0).define("combine(a, b)", "((a) + (b))");
                 (template.include(GROUP_SCAN).include(SORT_SCATTER), rows * sort.tiles(), tiled)

@@ -126,6 +126,7 @@ fn stream() -> Result<Stream> {
         local_bytes: 227 << 10,
         parameter_bytes: 4096,
         stack_bytes: None,
+        ptx: Some(90),
         ..Device::cpu().engine.runtime.specs.clone()
     };
     Device { engine: Engine::leak(Box::new(Compiler(specs))) }.new_stream()
@@ -241,7 +242,8 @@ fn nvrtc_compiles_the_routines() -> Result<()> {
         a.argsort(Axis(1)).eval().and_then(|()| shared::<T>(stream))
     }
     let stream = stream()?;
-    [sorts::<f32>, sorts::<i64>, sorts::<u8>, shared::<Complex64>].iter().try_for_each(|build| build(&stream))?;
+    let builds = [sorts::<f32>, sorts::<i64>, sorts::<u8>, shared::<f64>, shared::<Complex64>];
+    builds.iter().try_for_each(|build| build(&stream))?;
     let spectra = (stream.empty::<Complex32>([9, 1 << 14])?.fft(Axis(1)), stream.empty::<Complex64>(910)?.fft(Axis(0)));
     spectra.0.eval().and(spectra.1.eval())?;
     assert!(stream.device().stats().compiles >= 40);

@@ -132,11 +132,11 @@ fn sorts<T: Sample + Real>(stream: &Stream, cases: &[(&[usize], usize)]) -> Outc
 const SORTS: [(&[usize], usize); 9] = [
     (&[3, 2049], 1),
     (&[700, 5], 1),
+    (&[15_360], 0),
     (&[1], 0),
     (&[256, 3], 0),
     (&[2, 257], 1),
     (&[2048], 0),
-    (&[7680], 0),
     (&[2, 4000, 3], 1),
     (&[140_001], 0),
 ];
@@ -150,6 +150,6 @@ fn sorts_are_stable_with_nan_last() {
 fn every_width_of_key_is_sorted() {
     each_device(|stream| {
         let widths = [sorts::<i8>, sorts::<f64>, sorts::<u16>, sorts::<i64>];
-        widths.iter().take(cases(stream, [4, 4, 1]) as usize).try_for_each(|sorts| sorts(stream, &SORTS[..2]))
+        widths.iter().take(cases(stream, [4, 4, 1]) as usize).try_for_each(|sorts| sorts(stream, &SORTS[..3]))
     });
 }

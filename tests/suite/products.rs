@@ -54,6 +54,37 @@ fn large_tiles_and_narrow_integers_wrap_as_a_loop_does() {
 }
 
 #[test]
+fn large_tiles_of_doubles_take_operands_either_way_round() {
+    each_device(|stream| {
+        let side = (stream.device().info().compute_units.isqrt() + 1) * 128 + 5;
+        let (a, b) = (matrix::<f64>(side, 37, 1), matrix::<f64>(37, side + 9, 2));
+        let either_way = |host: &Array2<f64>| -> offload_array::Result<_> {
+            Ok([stream.array(host)?, stream.array(&host.t().as_standard_layout())?.t()])
+        };
+        let (lefts, rights, expected) = (either_way(&a)?, either_way(&b)?, a.dot(&b));
+        lefts.iter().for_each(|left| rights.iter().for_each(|right| assert_equal(&left.dot(right), &expected)));
+        Ok(())
+    });
+}
+
+#[test]
+fn double_precision_keeps_all_its_bits_and_its_special_values() {
+    each_device(|stream| {
+        let scales = [1.0, f64::MIN_POSITIVE / 8.0, f64::MAX / 2.0];
+        let mut a =
+            Array2::from_shape_fn([99, 70], |(i, j)| (1.0 + (i * 70 + j) as f64 * f64::EPSILON) * scales[j % 3]);
+        assert_same(&stream.array(&a)?.dot(stream.eye::<f64>(70)?), &a);
+        (a[[5, 69]], a[[98, 0]]) = (f64::NAN, f64::INFINITY);
+        let found = stream.array(&a)?.dot(stream.eye::<f64>(70)?).to_ndarray()?;
+        for ((i, j), &own) in a.indexed_iter() {
+            let is_nan = i == 5 || (i == 98 && j > 0);
+            assert!(if is_nan { found[[i, j]].is_nan() } else { found[[i, j]] == own }, "at {i}, {j}");
+        }
+        Ok(())
+    });
+}
+
+#[test]
 fn single_precision_keeps_all_its_bits() {
     each_device(|stream| {
         let a = Array2::from_shape_fn([256, 256], |(i, j)| 1.0 + (i * 256 + j) as f32 * f32::EPSILON);

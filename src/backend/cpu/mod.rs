@@ -78,6 +78,7 @@ impl Cpu {
             local_bytes: usize::MAX,
             parameter_bytes: usize::MAX,
             stack_bytes: None,
+            ptx: None,
         })
     }
 }

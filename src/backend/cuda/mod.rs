@@ -127,6 +127,7 @@ impl Cuda {
             max_extents: [1024, 1024, 64],
             parameter_bytes: 4096,
             stack_bytes: None,
+            ptx: nvrtc::architecture(capability as i32).ok().map(|known| known as u32),
             local_bytes: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?
                 .max(attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK)?),
         };

@@ -70,7 +70,7 @@ impl Drop for Program {
 }
 
 /// The newest architecture that NVRTC knows and a GPU of `capability` runs.
-fn architecture(capability: i32) -> Result<i32, String> {
+pub(super) fn architecture(capability: i32) -> Result<i32, String> {
     let mut count = 0;
     // SAFETY: the pointer is to a live integer.
     check(unsafe { sys::nvrtcGetNumSupportedArchs(&mut count) })?;

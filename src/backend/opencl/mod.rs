@@ -12,6 +12,7 @@ use std::sync::{Arc, OnceLock};
 
 use cl3::{command_queue, error_codes, memory};
 use opencl3::device::{self, Device};
+use opencl3::platform::Platform;
 
 use self::context::Context;
 use super::{Author, Backend, Driver, Memory, Module, Queue, Specs};
@@ -74,6 +75,13 @@ fn is_recent(version: &str) -> bool {
     !["OpenCL 1.0", "OpenCL 1.1"].iter().any(|old| version.starts_with(old))
 }
 
+/// Other drivers can reach NVIDIA's GPUs too, but only its own is known to take PTX.
+fn nvidia_architecture(device: &Device) -> Option<u32> {
+    let platform = Platform::new(device.platform().ok()?);
+    platform.vendor().ok().filter(|vendor| vendor.starts_with("NVIDIA"))?;
+    Some(10 * device.compute_capability_major_nv().ok()? + device.compute_capability_minor_nv().ok()?)
+}
+
 impl OpenCl {
     fn describe(device: Device, index: usize) -> opencl3::Result<Option<Self>> {
         let has_i64 = device.profile()?.contains("FULL") || device.extensions()?.contains("cles_khr_int64");
@@ -101,6 +109,7 @@ impl OpenCl {
             local_bytes: device.local_mem_size()? as usize,
             parameter_bytes: device.max_parameter_size()?,
             stack_bytes: (!is_gpu).then(|| default_stack_bytes() / 4 * 3),
+            ptx: nvidia_architecture(&device),
         };
         let rounds_correctly = device.single_fp_config()? & device::CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT != 0;
         let max_allocation = device.max_mem_alloc_size()? as usize;
