@@ -197,7 +197,12 @@ const CHECKS: [fn(&World, &Stream) -> Result<()>; 9] = [
 fn play(scenario: &str, world: &World) -> Result<()> {
     let stream = world.device()?.new_stream()?;
     match (scenario, world.rank()) {
-        ("checks", _) => CHECKS.iter().try_for_each(|check| check(world, &stream)),
+        ("checks", rank) => {
+            if rank == 0 {
+                print!("{}", stream.device());
+            }
+            CHECKS.iter().try_for_each(|check| check(world, &stream))
+        }
         ("devices", rank) => {
             println!("rank {rank} has {}", stream.device());
             Ok(())
@@ -235,7 +240,7 @@ fn main() {
         for ranks in [1, 2, 6] {
             let (has_passed, log) = job("checks", ranks, &[("OFFLOAD_DEVICE", device)]);
             assert!(has_passed, "{ranks} ranks on {device}:\n{log}");
-            println!("{} checks passed with {ranks} ranks on {device}", CHECKS.len());
+            println!("{} checks passed with {ranks} ranks on {log}", CHECKS.len());
         }
     }
     // PoCL can pose as several devices.

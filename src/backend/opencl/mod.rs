@@ -251,8 +251,7 @@ impl Driver for OpenCl {
     }
 
     fn compile(&self, source: &str, author: Author<'_>) -> Result<Box<dyn Module>> {
-        let raw = cl3::program::create_program_with_source(self.context()?, &[source]);
-        self.build(raw.map_err(failure("clCreateProgramWithSource"))?, author)
+        self.build_source(source, author)
     }
 
     unsafe fn load(&self, binary: &[u8]) -> Result<Box<dyn Module>> {

@@ -12,7 +12,9 @@ use rustc_hash::FxHashSet;
 use super::{Object, OpenCl, failure};
 use crate::backend::{Author, Function, Module, Passing, Profile, Slot};
 use crate::dtype::DType;
-use crate::error::Result;
+use crate::error::{Error, Result};
+
+const POCL_RETRIES: usize = 4;
 
 struct ClModule {
     program: Object,
@@ -57,6 +59,22 @@ impl OpenCl {
                 options.fold("-cl-kernel-arg-info".into(), |all, option| all + " " + &option)
             }
         }
+    }
+
+    /// Processes that build one program at once can collide in PoCL's own cache. The loser's build fails, and its log
+    /// names no error, so such a build is tried again.
+    pub(super) fn build_source(&self, source: &str, author: Author<'_>) -> Result<Box<dyn Module>> {
+        let attempt = || {
+            let raw = program::create_program_with_source(self.context()?, &[source]);
+            self.build(raw.map_err(failure("clCreateProgramWithSource"))?, author)
+        };
+        for _ in 0..if self.is_pocl() { POCL_RETRIES } else { 0 } {
+            match attempt() {
+                Err(Error::Build { log, .. }) if !log.contains("error") => {}
+                outcome => return outcome,
+            }
+        }
+        attempt()
     }
 
     pub(super) fn build(&self, raw: *mut c_void, author: Author<'_>) -> Result<Box<dyn Module>> {
