@@ -1,10 +1,13 @@
 #!/usr/bin/env python3
 """Uses the crate as a stranger would: from a new project, through the package and through a git URL, with the default
-features and with none. The project runs the README's code, and every spelling in the manual's tables of translations."""
+features and with none. The project runs the README's code, and every spelling in the manual's tables of translations.
+
+One run takes the package with the default features and the URL without. `--swapped` takes the other two pairs."""
 
 import re
 import shutil
 import subprocess
+import sys
 import tarfile
 import tempfile
 from pathlib import Path
@@ -57,16 +60,16 @@ def main() -> None:
         (project / "src/bin/translations.rs").write_text(translations())
         # The same versions as the tests', so that nothing more is fetched.
         shutil.copy(ROOT / "Cargo.lock", project)
-        for number, source in enumerate((package(scratch), repository(scratch))):
-            for defaults in ("true", "false"):
-                dependency = f"offload-array = {{ {source}, default-features = {defaults} }}"
-                manifest = f'[package]\nname = "stranger"\nedition = "2024"\n[dependencies]\n{dependency}\n'
-                (project / "Cargo.toml").write_text(manifest)
-                output = run(project, "cargo", "run", "--quiet", "--bin", "readme")
-                assert output.startswith("π ≈ 3.14159"), output
-                if (number, defaults) == (0, "true"):
-                    run(project, "cargo", "run", "--quiet", "--bin", "translations")
-                print(f"{dependency}: {output}", end="")
+        sources, is_swapped = [package(scratch), repository(scratch)], "--swapped" in sys.argv
+        for source, defaults in zip(reversed(sources) if is_swapped else sources, ("true", "false")):
+            dependency = f"offload-array = {{ {source}, default-features = {defaults} }}"
+            manifest = f'[package]\nname = "stranger"\nedition = "2024"\n[dependencies]\n{dependency}\n'
+            (project / "Cargo.toml").write_text(manifest)
+            output = run(project, "cargo", "run", "--quiet", "--bin", "readme")
+            assert output.startswith("π ≈ 3.14159"), output
+            if defaults == "true" and not is_swapped:
+                run(project, "cargo", "run", "--quiet", "--bin", "translations")
+            print(f"{dependency}: {output}", end="")
 
 
 if __name__ == "__main__":
