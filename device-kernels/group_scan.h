@@ -3,8 +3,9 @@
 #define RUNS (ITEMS / 16)
 #define SCAN_SLOTS (17 * RUNS + RUNS + 1)
 
-// After `scan_group`: the fold of the work-items before one, and that of all.
-#define BEFORE(slots, item) combine(slots[17 * RUNS + (item) / 16], slots[(item) + (item) / 16])
+// After `scan_group`: the fold of the work-items before one and then of a value, that fold alone, and that of all.
+#define CONTINUED(slots, item, value) combine(slots[17 * RUNS + (item) / 16], combine(slots[(item) + (item) / 16], value))
+#define BEFORE(slots, item) CONTINUED(slots, item, IDENTITY)
 #define TOTAL(slots) slots[SCAN_SLOTS - 1]
 
 FUNCTION T scan_run(LOCAL_POINTER T *run, const u32 len) {

@@ -1,13 +1,12 @@
-// A batch of matrix products into dense results. A group takes a tile, and each work-item OWN x OWN of its elements.
-// The next slices of the operands are loaded while these are multiplied.
+// A batch of matrix products into dense results. A group of SQUARE x SQUARE work-items takes a tile, and each of them
+// OWN x OWN of its elements. The next slices of the operands, DEPTH deep, are loaded while these are multiplied.
 
-#define SIDE (64 * BLOCKS)
 #define OWN (4 * BLOCKS)
-#define DEPTH (16 / BLOCKS)
-#define LOADS (SIDE * DEPTH / 256)
+#define SIDE (SQUARE * OWN)
+#define LOADS (SIDE * DEPTH / ITEMS)
 // Load k of a work-item: neighbours follow the axis along which the operand runs through memory.
-#define ACROSS(is_deep, k) ((is_deep) ? ((k) * 256 + item) / DEPTH : ((k) * 256 + item) % SIDE)
-#define ALONG_DEPTH(is_deep, k) ((is_deep) ? ((k) * 256 + item) % DEPTH : ((k) * 256 + item) / SIDE)
+#define ACROSS(is_deep, k) ((is_deep) ? ((k) * ITEMS + item) / DEPTH : ((k) * ITEMS + item) % SIDE)
+#define ALONG_DEPTH(is_deep, k) ((is_deep) ? ((k) * ITEMS + item) % DEPTH : ((k) * ITEMS + item) / SIDE)
 
 typedef T Slice[DEPTH][SIDE + 4];
 
@@ -33,8 +32,8 @@ FUNCTION void multiply(T sums[OWN][OWN], LOCAL_POINTER Slice lefts, LOCAL_POINTE
 }
 #else
 // A work-item has BLOCKS x BLOCKS squares of 4 x 4.
-#define ROW(k) ((k) / 4 * 64 + item / 16 * 4 + (k) % 4)
-#define COLUMN(k) ((k) / 4 * 64 + item % 16 * 4 + (k) % 4)
+#define ROW(k) ((k) / 4 * (4 * SQUARE) + item / SQUARE * 4 + (k) % 4)
+#define COLUMN(k) ((k) / 4 * (4 * SQUARE) + item % SQUARE * 4 + (k) % 4)
 
 FUNCTION void multiply(T sums[OWN][OWN], LOCAL_POINTER Slice lefts, LOCAL_POINTER Slice rights, const u32 item) {
 #pragma unroll
@@ -50,9 +49,9 @@ FUNCTION void multiply(T sums[OWN][OWN], LOCAL_POINTER Slice lefts, LOCAL_POINTE
 }
 #endif
 
-KERNEL(256) NAME(GLOBAL T *RESTRICT c, GLOBAL const T *RESTRICT a, GLOBAL const T *RESTRICT b, const Args args) {
-    LOCAL T __attribute__((aligned(16))) lefts[DEPTH][SIDE + 4];
-    LOCAL T __attribute__((aligned(16))) rights[DEPTH][SIDE + 4];
+KERNEL(ITEMS) NAME(GLOBAL T *RESTRICT c, GLOBAL const T *RESTRICT a, GLOBAL const T *RESTRICT b, const Args args) {
+    LOCAL Slice lefts __attribute__((aligned(16)));
+    LOCAL Slice rights __attribute__((aligned(16)));
     const u32 item = ITEM;
     const count group = GROUP, rows = args.rows, columns = args.columns, depth = args.depth;
     const count across = (columns + SIDE - 1) / SIDE, down = (rows + SIDE - 1) / SIDE;

@@ -85,7 +85,8 @@ fn write_picture(path: &str, vorticity: &Field) -> Result<(), Box<dyn Error>> {
 }
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let (path, stream) = (std::env::args().nth(1).unwrap_or_else(|| "flow.png".into()), Device::best()?.new_stream()?);
+    let (path, stream) =
+        (std::env::args().nth(1).unwrap_or_else(|| "flow.png".into()), Device::best_for::<f64>()?.new_stream()?);
     let (fluid, x) = (Fluid::new(&stream)?, stream.arange(0.0, SIDE as f64, 1.0)? * (TAU / SIDE as f64));
     let layer = |height: f64| ((x.insert_axis(Axis(1)) - height) * (15.0 / PI)).cosh().pow(-2.0) * (15.0 / PI);
     let mut vorticity = spectrum(&(layer(1.5 * PI) - layer(0.5 * PI) + 0.05 * x.cos()));

@@ -40,8 +40,10 @@ fn step(grid: &Grid<2>, field: &mut Field, next: &mut Field) -> offload_array::R
 }
 
 fn simulate(world: &World, side: usize, steps: u32) -> Result<(), Box<dyn Error>> {
+    let own = world.device()?;
+    let device = if own.info().has_f64 { own } else { Device::best_for::<f64>()? };
     // The top and the bottom stay cold, and the left edge meets the right.
-    let (stream, grid) = (world.device()?.new_stream()?, world.grid([0, 0], [false, true])?);
+    let (stream, grid) = (device.new_stream()?, world.grid([0, 0], [false, true])?);
     if grid.shape().iter().any(|&ranks| side / ranks < 2) {
         return Err(format!("a side of {side} is too short for {:?} ranks", grid.shape()).into());
     }

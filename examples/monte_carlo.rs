@@ -34,7 +34,7 @@ fn estimate(x: OffloadArray<f64>) -> offload_array::Result<(f64, f64)> {
 }
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let device = Device::best()?;
+    let device = Device::best_for::<f64>()?;
     let (mut random, n) = (device.new_stream()?.random(2024), DATES as f64);
     let european = estimate(random.normal(PATHS, DRIFT, VOLATILITY)?)?;
     println!("{PATHS} paths on {device} took {} bytes at most", device.stats().peak_bytes);

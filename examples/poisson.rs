@@ -30,7 +30,7 @@ fn inner(a: &Grid, b: &Grid) -> Grid {
 }
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let stream = Device::best()?.new_stream()?;
+    let stream = Device::best_for::<f64>()?.new_stream()?;
     let x = stream.arange(1.0, (SIDE + 1) as f64, 1.0)? / (SIDE + 1) as f64;
     let bell = |centre: f64| (-200.0 * (&x - centre).pow(2.0)).exp();
     let charge = 100.0 * bell(0.3).outer(bell(0.4)) - 60.0 * bell(0.7).outer(bell(0.55));

@@ -71,7 +71,9 @@ pub enum Error {
         right: String,
     },
     /// The device cannot compute in this type.
-    #[error("{device} does not support {dtype}; use a 32-bit type or another device")]
+    #[error(
+        "{device} does not support {dtype}; use a 32-bit type, or another device such as `Device::best_for::<f64>()` picks"
+    )]
     #[non_exhaustive]
     UnsupportedType {
         /// The device.
@@ -80,12 +82,12 @@ pub enum Error {
         dtype: DType,
     },
     /// Memory ran out, on a device or on the host.
-    #[error("out of memory on {device}: cannot allocate {requested} bytes{}", in_brackets(detail.as_slice()))]
+    #[error("out of memory on {device}: cannot allocate {}{}", amount(*requested), in_brackets(detail.as_slice()))]
     #[non_exhaustive]
     OutOfMemory {
         /// The device, or "the host".
         device: String,
-        /// The size of the failed allocation in bytes.
+        /// The size of the failed allocation in bytes, or 0 where the driver does not tell.
         requested: u64,
         /// What is in use and what the limit is, where known.
         detail: Option<String>,
@@ -193,6 +195,10 @@ pub enum Error {
         /// What is wrong.
         reason: String,
     },
+}
+
+fn amount(bytes: u64) -> String {
+    if bytes == 0 { "what queued work needs".into() } else { format!("{bytes} bytes") }
 }
 
 fn in_brackets(notes: &[String]) -> String {

@@ -4,12 +4,14 @@
 //! use offload_array::prelude::*;
 //!
 //! let stream = Device::best()?.new_stream()?;
-//! let x = stream.linspace(0.0_f64, 1.0, 1_000_001)?;
+//! let x = stream.linspace(0.0_f32, 1.0, 1_000_001)?;
 //! let y = 4.0 / (&x * &x + 1.0); // nothing has run yet
 //! let pi = y.mean().item()?; // one fused pass, then a read
-//! assert!((pi - std::f64::consts::PI).abs() < 1e-5);
+//! assert!((pi - std::f32::consts::PI).abs() < 1e-5);
 //! # Ok::<(), offload_array::Error>(())
 //! ```
+//!
+//! Some GPUs lack `f64`. A program that needs it takes its device from [`Device::best_for`].
 //!
 //! # Values
 //! An [`OffloadArray`] changes only through `&mut`. Clones and slices cost O(1), and never see a later write. So the
@@ -82,6 +84,7 @@ mod kernel;
 mod layout;
 mod routines;
 mod runtime;
+mod settings;
 mod stream;
 #[cfg(test)]
 mod tests;

@@ -14,6 +14,8 @@ use offload_array::{Error, Result};
 use refusals::assert_refused;
 
 const SCENARIO: &str = "OFFLOAD_TEST_SCENARIO";
+/// The back end and the name of the device that each rank must get.
+const DEVICE: &str = "OFFLOAD_TEST_EXPECTED_DEVICE";
 const DEADLINE: Duration = Duration::from_secs(300);
 
 /// Elements that tell their rank and their place.
@@ -197,10 +199,10 @@ const CHECKS: [fn(&World, &Stream) -> Result<()>; 9] = [
 fn play(scenario: &str, world: &World) -> Result<()> {
     let stream = world.device()?.new_stream()?;
     match (scenario, world.rank()) {
-        ("checks", rank) => {
-            if rank == 0 {
-                print!("{}", stream.device());
-            }
+        ("checks", _) => {
+            // A rank may see other drivers than the process that starts the job.
+            let (own, wanted) = (stream.device(), std::env::var(DEVICE).expect("the job names its device"));
+            assert_eq!(format!("{} {}", own.backend(), own.name()), wanted);
             CHECKS.iter().try_for_each(|check| check(world, &stream))
         }
         ("devices", rank) => {
@@ -237,10 +239,14 @@ fn main() {
         return;
     }
     for device in std::env::var("OFFLOAD_TEST_DEVICES").unwrap_or_else(|_| "cpu".into()).split(',') {
+        let opened = Device::open(device).unwrap_or_else(|error| panic!("OFFLOAD_TEST_DEVICES: {error}"));
+        let (wanted, threads) = (format!("{} {}", opened.backend(), opened.name()), Device::cpu().info().compute_units);
         for ranks in [1, 2, 6] {
-            let (has_passed, log) = job("checks", ranks, &[("OFFLOAD_DEVICE", device)]);
+            // The CPU device is named for its threads, and `mpirun` may bind a rank to one core.
+            let variables = [("OFFLOAD_DEVICE", device), (DEVICE, &wanted), ("OFFLOAD_THREADS", &threads.to_string())];
+            let (has_passed, log) = job("checks", ranks, &variables);
             assert!(has_passed, "{ranks} ranks on {device}:\n{log}");
-            println!("{} checks passed with {ranks} ranks on {log}", CHECKS.len());
+            println!("{} checks passed with {ranks} ranks on {opened}", CHECKS.len());
         }
     }
     // PoCL can pose as several devices.

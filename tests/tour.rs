@@ -13,7 +13,7 @@ fn each_device(test: impl Fn(Stream) -> Result<()>) -> Result<()> {
     let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
     match std::env::var("OFFLOAD_TEST_DEVICES") {
         Ok(names) => names.split(',').try_for_each(|name| test(Device::open(name.trim())?.new_stream()?)),
-        Err(_) => test(Device::best()?.new_stream()?),
+        Err(_) => test(Device::best_for::<f64>()?.new_stream()?),
     }
 }
 

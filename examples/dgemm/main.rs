@@ -36,7 +36,7 @@ fn load_dgemm(device: &Device, folder: &Path) -> Outcome<Kernel> {
 }
 
 fn run(folder: &Path) -> Outcome<()> {
-    let device = Device::best()?;
+    let device = Device::best_for::<f64>()?;
     let (stream, dgemm) = (device.new_stream()?, load_dgemm(&device, folder)?);
 
     // Small whole numbers, so that every order of summing gives the same bits.

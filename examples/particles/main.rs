@@ -1,6 +1,6 @@
 //! A fountain of particles, computed straight into the vertex buffers that OpenGL draws.
 //!
-//! `cargo run --release --features gl --example particles -- [--headless] [--frames N] [--particles N] [--out FILE.png]`
+//! `cargo run --release -p particles -- [--headless] [--frames N] [--particles N] [--out FILE.png]`
 
 mod fountain;
 mod headless;

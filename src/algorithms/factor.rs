@@ -6,6 +6,7 @@ use num_traits::Zero;
 
 use super::kernel;
 use crate::array::{Element, Inexact, OffloadArray, concatenate};
+use crate::backend::with_fitting_group;
 use crate::error::Result;
 use crate::ir::Op;
 use crate::kernel::Launch;
@@ -154,13 +155,10 @@ impl<T: Inexact> OffloadArray<T> {
             });
         });
         let (stream, rows) = (self.stream(), self.shape()[0]);
-        let items = if rows > 2 * BLOCK {
-            1 << PANEL_ITEMS.min(stream.lane.engine().runtime.specs.max_items).ilog2()
-        } else {
-            BLOCK
-        };
         let (mut transposed, mut order) = (self.t(), stream.empty(rows)?);
-        stream.run(&eliminate, Launch::grid([1]).block([items]), (&mut transposed, &mut order))?;
+        with_fitting_group(if rows > 2 * BLOCK { PANEL_ITEMS } else { BLOCK }, |items| {
+            stream.run(&eliminate, Launch::grid([1]).block([items]), (&mut transposed, &mut order))
+        })?;
         Ok((transposed.t(), order))
     }
 }

@@ -68,9 +68,9 @@ impl<F: Float> OffloadArray<Complex<F>> {
     ///
     /// ```
     /// # use offload_array::prelude::*;
-    /// let z = Device::best()?.new_stream()?.array(&[0.0, 1.0, 0.0, 0.0])?.to_complex(0.0);
+    /// let z = Device::best()?.new_stream()?.array(&[0.0_f32, 1.0, 0.0, 0.0])?.to_complex(0.0);
     /// assert_eq!(z.fft(Axis(0)).im().to_vec()?, [0.0, -1.0, 0.0, 1.0]);
-    /// assert!(z.fft(Axis(0)).ifft(Axis(0)).all_close(&z, 0.0, 1e-15)?);
+    /// assert!(z.fft(Axis(0)).ifft(Axis(0)).all_close(&z, 0.0, 1e-7)?);
     /// # Ok::<(), offload_array::Error>(())
     /// ```
     #[track_caller]

@@ -24,7 +24,7 @@ impl<T: Element> OffloadArray<T> {
         &self,
         order: &[usize],
         (shape, dtype): (&[usize], DType),
-        routine: impl FnOnce(&Workshop<'_>, &Allocation) -> Result<Allocation>,
+        routine: impl Fn(&Workshop<'_>, &Allocation) -> Result<Allocation>,
     ) -> Handle {
         let (input, layout) = (self.permuted_axes(order).handle.packed(), Layout::dense_in(shape, order));
         self.handle.lane().produce([&input], (layout, dtype), |workshop, [held]| routine(workshop, &held.allocation))
@@ -99,7 +99,7 @@ impl<T: Real> OffloadArray<T> {
     ///
     /// ```
     /// # use offload_array::prelude::*;
-    /// let a = Device::best()?.new_stream()?.array(&[3.0, -1.0, 2.0])?;
+    /// let a = Device::best()?.new_stream()?.array(&[3.0_f32, -1.0, 2.0])?;
     /// assert_eq!(a.sort(Axis(0)).to_vec()?, [-1.0, 2.0, 3.0]);
     /// assert_eq!(a.argsort(Axis(0)).to_vec()?, [1, 2, 0]);
     /// # Ok::<(), offload_array::Error>(())

@@ -39,7 +39,7 @@ impl<T: Number> OffloadArray<T> {
     ///
     /// ```
     /// # use offload_array::prelude::*;
-    /// let m = Device::best()?.new_stream()?.arange(1.0, 5.0, 1.0)?.reshape([2, 2])?;
+    /// let m = Device::best()?.new_stream()?.arange(1.0_f32, 5.0, 1.0)?.reshape([2, 2])?;
     /// assert_eq!(m.dot(&m.t()).to_vec()?, [5.0, 11.0, 11.0, 25.0]);
     /// assert_eq!(m.dot(&[1.0, -1.0]).to_vec()?, [-1.0, -1.0]);
     /// # Ok::<(), offload_array::Error>(())

@@ -5,7 +5,7 @@ use num_complex::Complex64;
 
 use super::kernel;
 use crate::array::{Element, Indices, Integer, Number, OffloadArray, Operand, ViewMut};
-use crate::backend::Backend;
+use crate::backend::{Backend, with_fitting_group};
 use crate::dtype::{DType, Scalar};
 use crate::error::{OrPanic, Result};
 use crate::kernel::Launch;
@@ -61,12 +61,17 @@ impl<T: Element> OffloadArray<T> {
             _ if scatter.target.is_on_cpu() => scatter.in_a_loop::<T>(Update::Put),
             count if count <= FEW_INDICES || count < scatter.target.shape()[1] / SPARSE => scatter.put_last(),
             count if i32::try_from(count).is_ok() => scatter.put::<i32>(),
-            _ => scatter.put::<i64>(),
+            _ if scatter.target.has_wide_atomics() => scatter.put::<i64>(),
+            _ => scatter.put_last(),
         });
     }
 
     fn is_on_cpu(&self) -> bool {
         self.stream().device().backend() == Backend::Cpu
+    }
+
+    fn has_wide_atomics(&self) -> bool {
+        self.handle.lane().engine().runtime.specs.has_wide_atomics
     }
 
     #[track_caller]
@@ -202,8 +207,8 @@ impl<T: Number> Scatter<T> {
             _ if self.target.is_on_cpu() => self.in_a_loop::<T>(Update::Add),
             DType::I32 => self.add_atomically::<i32>(),
             DType::U32 => self.add_atomically::<u32>(),
-            DType::I64 => self.add_atomically::<i64>(),
-            DType::U64 => self.add_atomically::<u64>(),
+            DType::I64 if self.target.has_wide_atomics() => self.add_atomically::<i64>(),
+            DType::U64 if self.target.has_wide_atomics() => self.add_atomically::<u64>(),
             _ if self.target.shape()[1] <= TABLE_BINS.min(self.indices.len()) => self.add_in_tables(),
             _ => self.add_in_order(),
         }
@@ -302,24 +307,37 @@ impl<T: Integer> OffloadArray<T> {
     /// For weights, use [`scatter_add`](Self::scatter_add).
     #[track_caller]
     pub fn bincount(&self, bins: usize) -> OffloadArray<i64> {
-        let count = kernel("bincount", |k, (totals, indices): (BufMut<i64>, Buf<i64>)| {
+        if self.has_wide_atomics() || u32::try_from(self.len()).is_err() {
+            self.count_in::<i64>(bins)
+        } else {
+            self.count_in::<u32>(bins).cast()
+        }
+    }
+
+    /// `C` holds any of the counts.
+    #[track_caller]
+    fn count_in<C: Atomic>(&self, bins: usize) -> OffloadArray<C> {
+        let count = kernel("bincount", |k, (totals, indices): (BufMut<C>, Buf<i64>)| {
             let counts = k.local::<u32>(LOCAL_BINS);
             k.for_steps(k.global_id(0), indices.len(), k.global_size(0), |i| _ = counts.atomic_add(indices.get(i), 1));
             k.local_barrier();
             k.for_steps(k.local_id(0), totals.len(), k.local_size(0), |bin| {
-                k.when(counts.get(bin).greater(0), || _ = totals.atomic_add(bin, counts.get(bin).cast::<i64>()));
+                k.when(counts.get(bin).greater(0), || _ = totals.atomic_add(bin, counts.get(bin).cast::<C>()));
             });
         });
-        let stream = self.stream();
-        let mut totals = stream.zeros::<i64>(bins).or_panic();
-        if bins > LOCAL_BINS || bins == 0 || self.is_on_cpu() {
-            totals.scatter("count", Axis(0), self, 1, Scatter::add);
+        let (stream, specs) = (self.stream(), &self.handle.lane().engine().runtime.specs);
+        let mut totals = stream.zeros::<C>(bins).or_panic();
+        let can_count_locally =
+            specs.local_bytes > LOCAL_BINS * size_of::<u32>() && (size_of::<C>() < 8 || specs.has_wide_atomics);
+        if bins > LOCAL_BINS || bins == 0 || self.is_on_cpu() || !can_count_locally {
+            totals.scatter("count", Axis(0), self, C::one(), Scatter::add);
             return totals;
         }
-        let (indices, items) =
-            (totals.checked_indices("count", Axis(0), self), ITEMS.min(stream.lane.engine().runtime.specs.max_items));
+        let indices = totals.checked_indices("count", Axis(0), self);
         self.attempt(&[&indices.handle], &[bins], || {
-            stream.run(&count, Launch::grid([self.len().div_ceil(SHARE)]).block([items]), (&mut totals, &indices))?;
+            with_fitting_group(ITEMS, |items| {
+                stream.run(&count, Launch::grid([self.len().div_ceil(SHARE)]).block([items]), (&mut totals, &indices))
+            })?;
             Ok(totals)
         })
     }

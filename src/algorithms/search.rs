@@ -25,7 +25,7 @@ impl<T: Real> OffloadArray<T> {
     ///
     /// ```
     /// # use offload_array::{Side, prelude::*};
-    /// let edges = Device::best()?.new_stream()?.array(&[1.0, 2.0, 2.0, 5.0])?;
+    /// let edges = Device::best()?.new_stream()?.array(&[1.0_f32, 2.0, 2.0, 5.0])?;
     /// assert_eq!(edges.searchsorted(&[2.0, 9.0], Side::Left).to_vec()?, [1, 4]);
     /// assert_eq!(edges.searchsorted(2.0, Side::Right).item()?, 3);
     /// # Ok::<(), offload_array::Error>(())

@@ -31,9 +31,9 @@ impl<T: Inexact> OffloadArray<T> {
     /// ```
     /// # use offload_array::{ndarray::array, prelude::*};
     /// let stream = Device::best()?.new_stream()?;
-    /// let a = stream.array(&array![[0.0, 2.0], [4.0, 1.0]])?;
+    /// let a = stream.array(&array![[0.0_f32, 2.0], [4.0, 1.0]])?;
     /// assert_eq!(a.solve(&[6.0, 7.0])?.to_vec()?, [1.0, 3.0]);
-    /// assert!(stream.ones::<f64>([2, 2])?.solve(&[1.0, 2.0]).is_err());
+    /// assert!(stream.ones::<f32>([2, 2])?.solve(&[1.0, 2.0]).is_err());
     /// # Ok::<(), offload_array::Error>(())
     /// ```
     pub fn solve(&self, right: impl Operand<T>) -> Result<Self> {

@@ -7,10 +7,28 @@ use super::{Element, Float, HostData, IntoShape, OffloadArray, Real};
 use crate::dtype::Scalar;
 use crate::error::{Error, Result};
 use crate::layout::checked_len;
-use crate::stream::Stream;
+use crate::stream::{Device, Stream};
 
 fn is_finite<T: Real>(number: T) -> bool {
     number.to_f64().is_some_and(f64::is_finite)
+}
+
+impl Device {
+    /// As [`best`](Self::best), among the devices that compute in `T`. Apple's GPUs and many of Intel's lack `f64`, so
+    /// there it is the CPU.
+    ///
+    /// ```
+    /// # use offload_array::prelude::*;
+    /// let stream = Device::best_for::<f64>()?.new_stream()?;
+    /// assert_eq!(stream.full(3, 0.1_f64)?.max().item()?, 0.1);
+    /// # Ok::<(), offload_array::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If `OFFLOAD_DEVICE` names no device, or none that computes in `T`.
+    pub fn best_for<T: Element>() -> Result<Self> {
+        Self::best_supporting(T::DTYPE)
+    }
 }
 
 /// Each of these is an error if the shape has more than 32 axes or overflows `isize`, or the device lacks the type.
@@ -23,7 +41,7 @@ impl Stream {
     ///
     /// let stream = Device::best()?.new_stream()?;
     /// assert_eq!(stream.array(&vec![1_u8; 5])?.shape(), [5]);
-    /// assert_eq!(stream.array(&array![[1.0, 2.0, 3.0], [4.0, 5.0, 6.0]])?.shape(), [2, 3]);
+    /// assert_eq!(stream.array(&array![[1.0_f32, 2.0, 3.0], [4.0, 5.0, 6.0]])?.shape(), [2, 3]);
     /// # Ok::<(), offload_array::Error>(())
     /// ```
     pub fn array<T: Element>(&self, host: &(impl HostData<T> + ?Sized)) -> Result<OffloadArray<T>> {

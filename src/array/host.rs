@@ -1,7 +1,5 @@
 //! Host data, and copies between it and arrays.
 
-use std::fmt;
-
 use ndarray::{ArrayBase, ArrayD, ArrayRef, ArrayViewD, ArrayViewMutD, Data, DataMut, Dimension, ShapeBuilder};
 
 use super::element::{as_bytes, zeroed};
@@ -137,15 +135,5 @@ impl<T: Element> OffloadArray<T> {
             return Err(Error::shape("index", self.shape(), format!("it has no element {index:?}")));
         }
         self.rearranged(|layout| index.iter().for_each(|&at| layout.index_axis(0, at))).item()
-    }
-}
-
-/// Reads the array and prints it as ndarray does. A failed array prints its error.
-impl<T: Element> fmt::Display for OffloadArray<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.to_ndarray() {
-            Ok(elements) => fmt::Display::fmt(&elements, f),
-            Err(error) => write!(f, "<{error}>"),
-        }
     }
 }

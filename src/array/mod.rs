@@ -10,6 +10,7 @@ mod mirror;
 mod operand;
 mod operators;
 mod pinned;
+mod print;
 mod random;
 mod reduce;
 mod repeat;
@@ -57,7 +58,7 @@ type Subject<T> = OffloadArray<T>;
 /// ```
 /// # use offload_array::prelude::*;
 /// let stream = Device::best()?.new_stream()?;
-/// let mut a = stream.array(&[1.0, 2.0, 3.0])?;
+/// let mut a = stream.array(&[1.0_f32, 2.0, 3.0])?;
 /// let before = a.clone();
 /// a += 2.0 * before.reverse();
 /// assert_eq!(a.to_vec()?, [7.0, 6.0, 5.0]);

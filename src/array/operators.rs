@@ -122,7 +122,7 @@ impl OffloadArray<bool> {
     ///
     /// ```
     /// # use offload_array::prelude::*;
-    /// let x = Device::best()?.new_stream()?.array(&[-1.0, 2.0])?;
+    /// let x = Device::best()?.new_stream()?.array(&[-1.0_f32, 2.0])?;
     /// assert_eq!(x.greater(0.0).if_else(&x, 0.0).to_vec()?, [0.0, 2.0]);
     /// # Ok::<(), offload_array::Error>(())
     /// ```

@@ -6,6 +6,7 @@ use super::{Element, Integer, Mirror, OffloadArray};
 use crate::error::{Error, OrPanic, Result};
 use crate::fusion::{Handle, Lane};
 use crate::layout::{Layout, check_axis};
+use crate::runtime::fresh_host_memory;
 
 pub(crate) mod sealed {
     pub(crate) trait ToIndices {
@@ -21,8 +22,9 @@ pub(crate) mod sealed {
 pub trait Indices: sealed::ToIndices {}
 
 fn from_host(indices: &[usize], lane: &Lane) -> Result<Handle> {
-    let indices: Vec<i64> = indices.iter().map(|&index| index as i64).collect();
-    OffloadArray::<i64>::operand(lane, &indices).map(|array| array.handle)
+    let mut wide = fresh_host_memory(indices.len())?;
+    wide.extend(indices.iter().map(|&index| index as i64));
+    OffloadArray::<i64>::operand(lane, &wide).map(|array| array.handle)
 }
 
 macro_rules! indices {

@@ -13,7 +13,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use vendor::{Direction, Matrices, Product, Recent, Transform, Vendor};
+pub(crate) use vendor::{Direction, Matrices, Product, Transform, Vendor, VendorPlan};
 
 use crate::dtype::DType;
 use crate::error::{Error, Result};
@@ -68,7 +68,13 @@ pub(crate) struct Specs {
     pub extensions: Vec<String>,
     pub is_gpu: bool,
     pub has_f64: bool,
+    /// Whether a kernel can change an element of 8 bytes atomically.
+    pub has_wide_atomics: bool,
+    /// Whether its compiler knows it. If not, it is listed but never picked.
+    pub can_compile: bool,
     pub memory_bytes: usize,
+    /// The largest buffer that its driver promises.
+    pub buffer_bytes: usize,
     pub compute_units: usize,
     /// The most work-items in a group.
     pub max_items: usize,
@@ -95,6 +101,10 @@ impl fmt::Display for Specs {
 }
 
 impl Specs {
+    pub fn supports(&self, dtype: DType) -> bool {
+        dtype.real() != DType::F64 || self.has_f64
+    }
+
     pub fn build_error(&self, log: impl Into<String>) -> Error {
         Error::Build { device: self.to_string(), log: log.into() }
     }
@@ -214,9 +224,31 @@ pub(crate) struct Profile {
 }
 
 impl Profile {
+    /// Refuses a group that is larger than this kernel's own limit, which may be below its device's.
+    pub fn check_group(&self, items: usize) -> Result<()> {
+        let reason = || format!("its group has {items} work-items; the kernel allows {}", self.max_items);
+        if items <= self.max_items {
+            Ok(())
+        } else {
+            Err(Error::Launch { kernel: self.name.clone(), reason: reason() })
+        }
+    }
+
     /// Of a kernel that runs on the host, and has no groups.
     pub fn unlimited(name: String) -> Self {
         Self { name, max_items: usize::MAX, multiple: 1, local_bytes: 0, required_items: None, slots: None }
+    }
+}
+
+/// Calls `launch` with a power of two up to `most` as its largest group, and with half of that while it is refused.
+/// A kernel's own limit is known only once it has been built.
+pub(crate) fn with_fitting_group<T>(most: usize, mut launch: impl FnMut(usize) -> Result<T>) -> Result<T> {
+    let mut items = 1 << most.ilog2();
+    loop {
+        match launch(items) {
+            Err(Error::Launch { .. }) if items > 1 => items /= 2,
+            outcome => return outcome,
+        }
     }
 }
 

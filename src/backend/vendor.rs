@@ -4,9 +4,6 @@ use crate::dtype::DType;
 use crate::error::Result;
 use crate::layout::Shape;
 
-/// How many plans or tables of one kind are kept.
-const RECENT: usize = 32;
-
 /// A batch of matrices in a buffer. The strides are those between matrices, rows and columns. One of the last two is
 /// 1, and the other at least the length that it steps over.
 #[derive(Clone, Copy)]
@@ -44,6 +41,20 @@ pub(crate) struct Transform {
     pub direction: Direction,
 }
 
+impl Transform {
+    /// The points along the axes whose lengths have a prime factor above `limit`. Libraries transform those by a
+    /// convolution, whose plan is large.
+    pub fn convolved_points(&self, limit: usize) -> usize {
+        let without = |mut len: usize, factor: usize| {
+            while len.is_multiple_of(factor) {
+                len /= factor;
+            }
+            len
+        };
+        self.lens.iter().filter(|&&len| (2..=limit).fold(len, without) > 1).sum()
+    }
+}
+
 /// A queue's access to those routines. Memory is given by its raw handle, the output first.
 pub(crate) trait Vendor {
     fn has_products(&self) -> bool;
@@ -52,28 +63,17 @@ pub(crate) trait Vendor {
     /// The buffers must hold the product's result and operands, and its sizes must fit `i32`.
     unsafe fn multiply(&self, product: &Product, buffers: [usize; 3]) -> Result<()>;
 
-    /// The scratch memory that a transform needs, if it is on offer.
-    fn plan(&self, transform: &Transform) -> Option<usize>;
+    /// The memory that the plan of a transform would hold, if the library may have one.
+    fn plan_bytes(&self, transform: &Transform) -> Option<usize>;
+
+    /// A plan for this queue. That of a complex transform serves both directions.
+    fn plan(&self, transform: &Transform) -> Result<Box<dyn VendorPlan>>;
+}
+
+pub(crate) trait VendorPlan: Send + Sync {
+    fn scratch_bytes(&self) -> usize;
 
     /// # Safety
     /// The buffers must hold the transform's result, its input and its scratch memory.
-    unsafe fn transform(&self, transform: &Transform, buffers: [usize; 3]) -> Result<()>;
-}
-
-/// Keeps the few values that were asked for last.
-pub(crate) struct Recent<K, V>(Vec<(K, V)>);
-
-impl<K: PartialEq + Clone, V> Recent<K, V> {
-    pub const fn new() -> Self {
-        Self(Vec::new())
-    }
-
-    pub fn get(&mut self, key: &K, make: impl FnOnce() -> Option<V>) -> Option<&V> {
-        match self.0.iter().position(|known| known.0 == *key) {
-            Some(place) => self.0[..=place].rotate_right(1),
-            None => self.0.insert(0, (key.clone(), make()?)),
-        }
-        self.0.truncate(RECENT);
-        Some(&self.0[0].1)
-    }
+    unsafe fn run(&self, direction: Direction, buffers: [usize; 3]) -> Result<()>;
 }

@@ -28,9 +28,13 @@ impl Writer<'_> {
         for (value, reducer, dtype) in self.kernel.reductions() {
             let (element, identity) = (memory_type(dtype), self.dialect.literal(reducer.identity(dtype)));
             if reducer.locates() {
-                emit!(self, "typedef struct {{ {element} value; count at; }} Partial{value};");
+                // Mesa's rusticl miscompiles a struct with padding, so a narrow value is widened and a gap is filled.
+                let element = if dtype.size() < 4 { "i32" } else { &element };
+                let has_gap = (dtype.size() == 8) == self.kernel.tuning.narrow;
+                let (filler, zero) = if has_gap { (" u32 filler;", " 0,") } else { ("", "") };
+                emit!(self, "typedef struct {{ {element} value;{filler} count at; }} Partial{value};");
                 emit!(self, "FUNCTION Partial{value} pair{value}({element} value, count at) {{");
-                emit!(self, "const Partial{value} pair = {{value, at}};");
+                emit!(self, "const Partial{value} pair = {{value,{zero} at}};");
                 self.line("return pair;");
                 self.line("}");
                 emit!(self, "#define IDENTITY{value} pair{value}({identity}, ~(count)0)");

@@ -39,7 +39,7 @@ impl Handle {
     /// Whether it had better be computed alone than with all of its node.
     fn is_sparse(&self, graph: &Graph) -> bool {
         let node = &graph[graph[self.id()].node];
-        let room = || self.lane().engine().runtime.free_bytes().saturating_add(graph.orphaned_bytes);
+        let room = || self.lane().engine().runtime.largest_buffer(graph.orphaned_bytes);
         let is_part = node.recipe().is_some() && self.len() < node.len();
         is_part && (node.len() / SPARSE > self.len() || node.bytes() > room())
     }
@@ -97,7 +97,7 @@ impl Handle {
     pub(crate) unsafe fn read(&self, to: *mut u8) -> Result<()> {
         let (runtime, size) = (&self.lane().engine().runtime, self.dtype().size());
         runtime.check_can_wait()?;
-        if self.len() * size > runtime.free_bytes() && !self.layout().is_contiguous() {
+        if self.len() * size > runtime.largest_buffer(0) && !self.layout().is_contiguous() {
             // SAFETY: the caller's promise is passed on.
             return unsafe { self.read_and_pack(to) };
         }

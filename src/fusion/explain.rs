@@ -123,7 +123,7 @@ impl Scheduler {
         let passed = self.passed_nodes();
         let Self { graph, draft, lowered, explanation, .. } = self;
         let runtime = &graph.recipe(draft.roots[0]).lane.engine().runtime;
-        let finish = lowered.lower(draft, &runtime.specs).finish;
+        let finish = lowered.lower(draft, &runtime.specs, runtime.specs.max_items).finish;
         let new: SmallVec<[_; 4]> =
             draft.buffers.iter().map(|buffer| &graph[buffer.node]).filter(|node| node.recipe().is_some()).collect();
         explanation.as_mut().expect("only an explanation pretends").kernels.push(PlannedKernel {

@@ -14,7 +14,8 @@ impl Lane {
     /// Starts computing `source`, which is not empty, straight into `memory`, dense and in C order.
     ///
     /// # Safety
-    /// The memory must be this device's, hold that many elements, and be free for this lane's queue to write.
+    /// The memory must be this device's, be aligned to 16 bytes, hold that many elements, and be free for this lane's
+    /// queue to write. It needs no padding.
     pub(crate) unsafe fn store_into(&self, memory: Arc<dyn Memory>, source: &Handle) -> Result<()> {
         let (shape, engine) = (source.shape(), self.engine());
         let allocation = Arc::new(engine.runtime.borrowed(memory, source.len() * source.dtype().size()));

@@ -130,10 +130,13 @@ impl Lane {
         Ok(self.adopt(layout, dtype, State::Stored(Arc::new(allocation))))
     }
 
-    /// Another owner's memory on this device, dense and not empty, as an array.
+    /// Another owner's memory on this device, dense and not empty, as an array. No result takes it over: it is
+    /// written only by a kernel that gets the array as `&mut`.
     ///
     /// # Safety
-    /// The memory must outlive the array and all work on it, and be left alone by its owner until then.
+    /// The memory must be aligned for its elements, outlive the array and all work on it, and be left alone by its
+    /// owner until then. Off the CPU, a fused kernel loads whole vectors of 16 bytes. There the array must not become an
+    /// operand of one, unless the memory is aligned and padded to such vectors.
     pub(crate) unsafe fn borrow(&self, memory: Arc<dyn Memory>, shape: &[usize], dtype: DType) -> Handle {
         let layout = Layout::dense(shape);
         let allocation = self.engine().runtime.borrowed(memory, layout.len() * dtype.size());

@@ -8,9 +8,9 @@ use super::Lane;
 use super::graph::{Graph, Kind, NodeId, Operand, State};
 use super::schedule::Scheduler;
 use super::tune::Geometry;
-use crate::backend::{Arg, Function, Grid, Memory};
+use crate::backend::{Arg, Function, Grid, Memory, with_fitting_group};
 use crate::dtype::Scalar;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::ir::{Finish, header};
 use crate::runtime::{Activity, Allocation, Judge};
 
@@ -49,7 +49,8 @@ impl Scheduler {
     /// The nodes that the draft computes and leaves pending, except those that could never be stored.
     pub fn passed_nodes(&self) -> Vec<NodeId> {
         let Self { graph, draft, .. } = self;
-        let room = graph.recipe(draft.roots[0]).lane.engine().runtime.specs.memory_bytes / 2;
+        let specs = &graph.recipe(draft.roots[0]).lane.engine().runtime.specs;
+        let room = specs.buffer_bytes.min(specs.memory_bytes / 2);
         let staying =
             draft.visits.iter().filter(|visit| visit.earlier.is_none() && visit.stays).map(|visit| visit.node);
         staying.filter(|&id| graph[id].recipe().is_some() && graph[id].bytes() <= room).collect()
@@ -64,10 +65,14 @@ impl Scheduler {
         let passed = self.passed_nodes();
         let Self { graph, draft, lowered, .. } = self;
         let runtime = &graph.recipe(draft.roots[0]).lane.engine().runtime;
-        let geometry = lowered.lower(draft, &runtime.specs);
+        let (geometry, function) = with_fitting_group(runtime.specs.max_items, |max_items| {
+            let geometry = lowered.lower(draft, &runtime.specs, max_items);
+            let function = runtime.function(&lowered.kernel)?;
+            function.profile().check_group(geometry.items).map(|()| (geometry, function))
+        })?;
         let buffers = draft.stores.iter().filter_map(|store| draft.accesses[store.access].buffer);
         let mut step = Step {
-            function: runtime.function(&lowered.kernel)?,
+            function,
             geometry,
             words: lowered.words.clone(),
             scalars: draft.scalars.clone(),
@@ -83,7 +88,9 @@ impl Scheduler {
 }
 
 impl<N: Copy> Step<N> {
-    /// After an error nothing has changed.
+    /// After an error the outputs are still pending, and their inputs unchanged. But a kernel that overwrites an input
+    /// must never run twice, and a driver may have run one that it returns an error for. Then the outputs that
+    /// read such an input have failed.
     pub fn run(&mut self, graph: &mut Graph, node: impl Fn(N) -> NodeId) -> Result<()> {
         let lane = &graph.recipe(node(self.outputs[0].0)).lane;
         let (runtime, timeline) = (&lane.engine().runtime, lane.timeline());
@@ -97,22 +104,30 @@ impl<N: Copy> Step<N> {
         if self.geometry.finish != Finish::Alone {
             buffers.push(Arc::new(runtime.allocate(self.geometry.scratch_bytes, timeline)?));
         }
+        let tickets = (self.geometry.finish == Finish::LastGroup).then(|| runtime.tickets(timeline)).transpose()?;
         let mut words = std::mem::take(&mut self.words);
         for (word, bits) in words[header::LEN..].iter_mut().zip(self.scalars(graph, &node).flat_map(Scalar::into_words))
         {
             *word = bits;
         }
         let arguments = || self.describe(&buffers, self.scalars(graph, &node));
+        let mut may_have_run = false;
+        let mut enqueue = |records: Option<&Arc<dyn Memory>>, first_record: usize| {
+            (may_have_run, words[header::RECORD]) = (true, first_record as u64);
+            self.enqueue(lane, (&buffers, [tickets, records]), &mut words, &arguments)
+        };
         let queued = if self.checks.is_empty() {
-            self.enqueue(lane, (&buffers, None), &mut words, &arguments)
+            enqueue(None, 0)
         } else {
-            self.checking(graph, &node, lane, |page, first| {
-                words[header::RECORD] = first as u64;
-                self.enqueue(lane, (&buffers, Some(page)), &mut words, &arguments)
-            })
+            self.checking(graph, &node, lane, |page, first| enqueue(Some(page), first))
         };
         self.words = words;
-        queued?;
+        if let Err(error) = queued {
+            if may_have_run {
+                self.fail_spoilt_outputs(graph, &node, &error);
+            }
+            return Err(error);
+        }
 
         if graph.started.iter().all(|known| known.id != timeline.id) {
             graph.started.push(timeline);
@@ -122,6 +137,18 @@ impl<N: Copy> Step<N> {
             graph.set_state(node(output), State::Stored(buffers[buffer].clone()));
         }
         Ok(())
+    }
+
+    /// Fails the outputs that are computed from an input which the kernel may have overwritten.
+    fn fail_spoilt_outputs(&self, graph: &mut Graph, node: &impl Fn(N) -> NodeId, error: &Error) {
+        let written = self.buffers.iter().filter(|buffer| buffer.1).map(|buffer| node(buffer.0));
+        let overwritten: Vec<NodeId> = written.filter(|&id| graph[id].recipe().is_none()).collect();
+        let is_spoilt = |&output: &NodeId| !graph.find_below(output, |id| overwritten.contains(&id)).is_empty();
+        let spoilt: Vec<NodeId> = self.outputs.iter().map(|output| node(output.0)).filter(is_spoilt).collect();
+        for output in spoilt {
+            graph.recipe(output).lane.report(error);
+            graph.set_state(output, State::Failed(Box::new(error.clone())));
+        }
     }
 
     /// Calls `launch` with a fault record for each check.
@@ -163,13 +190,12 @@ impl<N: Copy> Step<N> {
     fn enqueue(
         &self,
         lane: &Lane,
-        (buffers, records): (&[Arc<Allocation>], Option<&Arc<dyn Memory>>),
+        (buffers, [tickets, records]): (&[Arc<Allocation>], [Option<&Arc<dyn Memory>>; 2]),
         words: &mut [u64],
         arguments: &dyn Fn() -> String,
     ) -> Result<()> {
         let (runtime, timeline) = (&lane.engine().runtime, lane.timeline());
         let Geometry { groups, items, finish, blocks, .. } = self.geometry;
-        let tickets = if finish == Finish::LastGroup { Some(runtime.tickets(timeline)?) } else { None };
         timeline.enqueue(buffers.iter().enumerate().map(|(k, buffer)| (&**buffer, self.is_written(k))), |queue| {
             for (finishing, &groups) in (0..).zip(&[groups, blocks][..1 + usize::from(finish == Finish::Relaunch)]) {
                 words[header::FINISHING] = finishing;

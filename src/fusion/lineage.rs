@@ -10,20 +10,25 @@ use crate::error::Result;
 use crate::layout::{Layout, c_order};
 
 impl Graph {
-    /// The failed nodes and the pending checks among a node and all that it depends on.
-    pub fn risks(&self, node: NodeId) -> Vec<NodeId> {
-        let (mut risks, mut seen, mut stack) = (Vec::new(), FxHashSet::default(), vec![node]);
+    /// The wanted ones among a node and all that it depends on. It does not look below those.
+    pub fn find_below(&self, node: NodeId, is_wanted: impl Fn(NodeId) -> bool) -> Vec<NodeId> {
+        let (mut found, mut seen, mut stack) = (Vec::new(), FxHashSet::default(), vec![node]);
         while let Some(node) = stack.pop() {
-            match &self[node].state {
-                State::Failed(_) => risks.push(node),
-                State::Pending(recipe) if matches!(recipe.kind, Kind::Check(_)) => risks.push(node),
-                State::Pending(recipe) => {
-                    stack.extend(recipe.views().map(|view| self[view].node).filter(|&node| seen.insert(node)));
-                }
-                State::Stored(_) | State::Empty => (),
+            if is_wanted(node) {
+                found.push(node);
+            } else if let Some(recipe) = self[node].recipe() {
+                stack.extend(recipe.views().map(|view| self[view].node).filter(|&node| seen.insert(node)));
             }
         }
-        risks
+        found
+    }
+
+    /// The failed nodes and the pending checks among a node and all that it depends on.
+    pub fn risks(&self, node: NodeId) -> Vec<NodeId> {
+        self.find_below(node, |node| match &self[node].state {
+            State::Pending(recipe) => matches!(recipe.kind, Kind::Check(_)),
+            state => matches!(state, State::Failed(_)),
+        })
     }
 }
 

@@ -84,7 +84,8 @@ impl Draft {
 }
 
 impl Lowered {
-    pub fn lower(&mut self, draft: &Draft, specs: &Specs) -> Geometry {
+    /// Its groups have at most `max_items` work-items.
+    pub fn lower(&mut self, draft: &Draft, specs: &Specs, max_items: usize) -> Geometry {
         let (axes, kept, nest) = draft.arrange();
         let points = |axes: &[Axis]| axes.iter().map(|axis| axis.len as u64).product();
         self.words.clear();
@@ -107,7 +108,7 @@ impl Lowered {
         self.kernel.words = self.words.len();
         match specs.backend {
             Backend::Cpu => Geometry::default(),
-            _ => tune::tune(self, specs, draft.is_resident),
+            _ => tune::tune(self, specs, max_items, draft.is_resident),
         }
     }
 

@@ -1,7 +1,5 @@
 //! Decides which nodes of a draft are stored, and which of them take over the memory of an input.
 
-use std::sync::Arc;
-
 use super::draft::{DENSE, Draft, Obstacle, Visit};
 use super::graph::{Graph, NodeId, State, ViewId};
 use super::plan::Cause;
@@ -103,7 +101,7 @@ impl Draft {
         let mut walks = self.visits_of(id).map(|visit| &self.walks[self.visits[visit].walk]);
         !self.buffers[buffer].written
             && graph.destination_of(output).is_none()
-            && matches!(&donor.state, State::Stored(allocation) if Arc::strong_count(allocation) == 1)
+            && matches!(&donor.state, State::Stored(allocation) if allocation.can_be_overwritten())
             && (donor.dtype, donor.len()) == (graph[output].dtype, graph[output].len())
             && self.first_visit(id).is_some_and(|visit| !visit.stays)
             && walks.all(|walk| walk.offset == 0 && walk.strides == dense.strides && walk.jump.is_none())

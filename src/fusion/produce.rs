@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use super::graph::State;
 use super::{Doubts, Handle, Lane};
+use crate::backend::with_fitting_group;
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::layout::Layout;
-use crate::routines::Workshop;
+use crate::routines::{ITEMS, Workshop};
 use crate::runtime::Allocation;
 
 /// A stored array's memory, which nothing overwrites while this lives, and where its elements lie in that.
@@ -55,7 +56,7 @@ impl Lane {
         &self,
         inputs: [&Handle; N],
         (layout, dtype): (Layout, DType),
-        routine: impl FnOnce(&Workshop<'_>, [Held; N]) -> Result<Allocation>,
+        routine: impl Fn(&Workshop<'_>, &[Held; N]) -> Result<Allocation>,
     ) -> Handle {
         self.attempt(&inputs, (&layout.shape, dtype), || {
             if layout.len() == 0 {
@@ -67,15 +68,18 @@ impl Lane {
     }
 
     /// Runs a routine on inputs that are not empty. Their doubts are the caller's to pass on.
+    /// One that is refused a launch starts again with smaller groups, so its kernels must write only new buffers.
     pub(crate) fn call<const N: usize, R>(
         &self,
         inputs: [&Handle; N],
-        routine: impl FnOnce(&Workshop<'_>, [Held; N]) -> Result<R>,
+        routine: impl Fn(&Workshop<'_>, &[Held; N]) -> Result<R>,
     ) -> Result<R> {
         let held: Vec<Held> = inputs.iter().filter_map(|input| input.hold().transpose()).collect::<Result<_>>()?;
         let Ok(held) = held.try_into() else { unreachable!("no input is empty") };
         let (runtime, timeline) = (&self.engine().runtime, self.timeline());
-        let result = routine(&Workshop { runtime, timeline, allocate: &|bytes| self.allocate(bytes) }, held);
+        let result = with_fitting_group(runtime.specs.max_items.min(ITEMS), |max_items| {
+            routine(&Workshop { runtime, timeline, allocate: &|bytes| self.allocate(bytes), max_items }, &held)
+        });
         runtime.submit(timeline);
         result
     }

@@ -60,7 +60,7 @@ impl Routines {
         let node = &graph[id];
         let (state, computed) = match &node.state {
             State::Pending(_) => (4 * u8::from(graph.destination_of(id).is_some()), node.notes.computed),
-            State::Stored(allocation) => (1 + u8::from(std::sync::Arc::strong_count(allocation) > 1), 0),
+            State::Stored(allocation) => (1 + u8::from(!allocation.can_be_overwritten()), 0),
             State::Failed(_) | State::Empty => (3, 0),
         };
         let facts = [state, computed, node.dtype as u8, node.shape.len() as u8, u8::from(node.names > 0), 0, 0, 0];

@@ -77,12 +77,14 @@ impl Scheduler {
         let mut outcome = self.run(root.node, Extras::Welcome(cause));
         if let Err(Obstacle::Failure(_)) = outcome {
             self.routines.abandon();
-            if self.draft.outputs != [root.node] {
+            if self.graph.is_pending(root) && self.draft.outputs != [root.node] {
                 outcome = self.run(root.node, Extras::Refused);
             }
         }
         match outcome {
             Ok(()) => (),
+            // A kernel that may have overwritten an input has failed its readers already.
+            Err(Obstacle::Failure(_)) if !self.graph.is_pending(root) => (),
             // An older root that is still pending has been given up.
             Err(Obstacle::Needs(node)) if self.graph[node].notes.is_root => drop(self.roots.pop()),
             Err(Obstacle::Needs(node)) => self.add_root(node, false),

@@ -67,10 +67,12 @@ pub(super) fn can_fold(draft: &Draft, specs: &Specs) -> bool {
     partial_bytes.sum::<usize>() <= MAX_PARTIAL_BYTES && (!draft.is_resident || holds_points())
 }
 
-pub(super) fn tune(lowered: &mut Lowered, specs: &Specs, is_resident: bool) -> Geometry {
+pub(super) fn tune(lowered: &mut Lowered, specs: &Specs, max_items: usize, is_resident: bool) -> Geometry {
     let cost = lowered.kernel.cost();
-    let items = floor_power(specs.max_items.min(if cost > HEAVY { ITEMS / 2 } else { ITEMS }));
-    let mut tuner = Tuner { lowered, specs, cost, items };
+    let mut tuner = Tuner { lowered, specs, cost, items: 0, max_items };
+    // Each work-item of a reduction has its partial results in local memory.
+    tuner.max_items = floor_power(max_items.min(tuner.local_bytes() / tuner.partial_bytes().max(1)));
+    tuner.items = tuner.max_items.min(if cost > HEAVY { ITEMS / 2 } else { ITEMS });
     tuner.tuning().narrow = tuner.is_narrow();
     tuner.choose_lanes();
     match tuner.lowered.kernel.nest {
@@ -84,8 +86,9 @@ struct Tuner<'a> {
     lowered: &'a mut Lowered,
     specs: &'a Specs,
     cost: usize,
-    /// The usual size of a group.
+    /// The usual size of a group, and the largest.
     items: usize,
+    max_items: usize,
 }
 
 impl Tuner<'_> {
@@ -285,8 +288,7 @@ impl Tuner<'_> {
         let (kept, reduced) = self.count_chunks();
         let is_rows = self.lowered.kernel.nest == Nest::Rows;
         let (team, slots, chunks) = if is_resident {
-            let largest = self.specs.max_items.min(RESIDENT_TEAM).min(self.local_bytes() / self.partial_bytes());
-            let (team, slots) = self.teams(reduced, MIN_RUN, floor_power(largest));
+            let (team, slots) = self.teams(reduced, MIN_RUN, self.max_items.min(RESIDENT_TEAM));
             (team, slots, reduced.div_ceil(team))
         } else {
             let chunks = self.chunks_for(FOLD_BYTES, 8);

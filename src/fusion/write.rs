@@ -1,8 +1,6 @@
 //! The write rule. A write to most of an array is an elementwise choice between old and new values. Any other is
 //! *narrow*: it runs over its region alone, in place, once nothing else can see the old values there.
 
-use std::sync::Arc;
-
 use super::draft::Obstacle;
 use super::graph::{FEW_VIEWS, Graph, Kind, Node, NodeId, State, ViewId};
 use super::outputs::Extras;
@@ -39,7 +37,7 @@ impl Scheduler {
     pub fn write_in_place(&mut self, update: NodeId, base: ViewId, extras: Extras) -> Result<(), Obstacle> {
         let (owner, lane) = (self.graph[base].node, self.graph.recipe(update).lane.clone());
         let is_lent = match &self.graph[owner].state {
-            State::Stored(allocation) => Arc::strong_count(allocation) > 1,
+            State::Stored(allocation) => !allocation.can_be_overwritten(),
             State::Failed(error) => return Err(Obstacle::Inherited((**error).clone())),
             _ => return Err(Obstacle::Needs(owner)),
         };

@@ -12,6 +12,7 @@ use parking_lot::RwLock;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::layout::share;
+use crate::settings;
 
 /// A task is worth at least this many additions.
 const TASK_WORK: usize = 1 << 16;
@@ -25,9 +26,8 @@ static POOL: OnceLock<Option<ThreadPool>> = OnceLock::new();
 /// `OFFLOAD_THREADS`, else rayon's own variable, else the number of cores.
 pub(crate) fn count() -> usize {
     static COUNT: OnceLock<usize> = OnceLock::new();
-    let variable = |name| std::env::var(name).ok()?.parse().ok().filter(|&count| count > 0);
     let cores = || std::thread::available_parallelism().map_or(1, usize::from);
-    *COUNT.get_or_init(|| variable("OFFLOAD_THREADS").or_else(|| variable("RAYON_NUM_THREADS")).unwrap_or_else(cores))
+    *COUNT.get_or_init(|| settings::threads().unwrap_or_else(cores))
 }
 
 /// `None` if the system refuses more threads; callers then do the work themselves.

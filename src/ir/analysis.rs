@@ -77,6 +77,11 @@ impl Kernel {
         })
     }
 
+    /// The instructions that check indices.
+    pub fn check_values(&self) -> impl Iterator<Item = Value> + '_ {
+        (0..self.insts.len()).filter(|&value| matches!(self.insts[value].expr, Expr::Check(..)))
+    }
+
     /// The name that a profiler shows: the first few operations, the type and the loop shape.
     pub fn name(&self) -> String {
         let mut parts: Vec<String> = Vec::new();

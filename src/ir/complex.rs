@@ -18,8 +18,10 @@ struct Complex<'a> {
 
 /// The limits of a floating-point type that the formulas steer around.
 struct Limits {
-    /// Numbers between 2^-safe and 2^safe can be squared.
-    safe: i32,
+    /// The parts of a number between 2^least and 2^greatest can be squared. At the low end there is room for the
+    /// smaller part's square, which some devices would flush to zero if it were subnormal.
+    least: i32,
+    greatest: i32,
     /// Even powers of two that bring larger and smaller numbers into that range.
     shrink: i32,
     grow: i32,
@@ -30,8 +32,8 @@ struct Limits {
 impl Limits {
     fn of(term: Term<'_>) -> Self {
         match term.dtype {
-            DType::F32 => Self { safe: 60, shrink: -70, grow: 90, exp: 80.0 },
-            _ => Self { safe: 500, shrink: -600, grow: 600, exp: 700.0 },
+            DType::F32 => Self { least: -40, greatest: 60, shrink: -70, grow: 90, exp: 80.0 },
+            _ => Self { least: -450, greatest: 500, shrink: -600, grow: 600, exp: 700.0 },
         }
     }
 }
@@ -115,8 +117,8 @@ impl<'a> Complex<'a> {
     fn scale(self, f: impl Fn(i32) -> f64) -> Term<'a> {
         let limits = Limits::of(self.re);
         let size = self.re.abs() + self.im.abs();
-        let small = size.less(two_to(-limits.safe)).if_else(size.constant(f(limits.grow)), f(0));
-        size.greater(two_to(limits.safe)).if_else(size.constant(f(limits.shrink)), small)
+        let small = size.less(two_to(limits.least)).if_else(size.constant(f(limits.grow)), f(0));
+        size.greater(two_to(limits.greatest)).if_else(size.constant(f(limits.shrink)), small)
     }
 
     fn scaled(self) -> Self {

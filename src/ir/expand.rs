@@ -143,6 +143,21 @@ impl Not for Term<'_> {
     }
 }
 
+/// A quotient of floats that is about to become an integer.
+///
+/// OpenCL lets a quotient of `f32` be 2.5 ulp off, so 6 / 3 may fall below 2. Dividing the exact residual too mends
+/// that, and changes no quotient that was rounded correctly.
+fn refined_quotient<'a>(a: Term<'a>, b: Term<'a>) -> Term<'a> {
+    let rough = a / b;
+    if a.dtype != DType::F32 {
+        return rough;
+    }
+    // The residual of a tiny dividend would underflow.
+    let scale = a.abs().less(0.5_f64.powi(60)).if_else(a.constant(2.0_f64.powi(80)), 1.0);
+    let refined = rough + (-rough).apply(Op::MulAdd, &[b * scale, a * scale], a.dtype) / (b * scale);
+    (rough.abs().greater(0.5) & refined.abs().less(f64::INFINITY)).if_else(refined, rough)
+}
+
 /// The quotient rounded down, and the remainder with the divisor's sign.
 fn floor_division<'a>(a: Term<'a>, b: Term<'a>) -> (Term<'a>, Term<'a>) {
     let rest = a.binary(Op::Rem, b);
@@ -153,7 +168,7 @@ fn floor_division<'a>(a: Term<'a>, b: Term<'a>) -> (Term<'a>, Term<'a>) {
         return (a / b - step_down.cast(a.dtype), remainder);
     }
     // `a - rest` is a multiple of `b` but for rounding, so the quotient is snapped to the nearest integer.
-    let near = (a - rest) / b - step_down.cast(a.dtype);
+    let near = refined_quotient(a - rest, b) - step_down.cast(a.dtype);
     let floor = near.unary(Op::Floor);
     let snapped = (near - floor).greater(0.5).if_else(floor + 1.0, floor);
     let zero = a.constant(0.0);
@@ -183,7 +198,7 @@ fn expand_real<'a>(op: Op, terms: &[Term<'a>], dtype: DType) -> Term<'a> {
         Op::RemFloor => floor_division(a, terms[1]).1,
         Op::DivEuclid => {
             let b = terms[1];
-            let quotient = if dtype.is_float() { (a / b).unary(Op::Trunc) } else { a / b };
+            let quotient = if dtype.is_float() { refined_quotient(a, b).unary(Op::Trunc) } else { a / b };
             let adjusted = b.greater(0.0).if_else(quotient - 1.0, quotient + 1.0);
             a.binary(Op::Rem, b).less(0.0).if_else(adjusted, quotient)
         }
@@ -238,8 +253,10 @@ impl Kernel {
         kernel
     }
 
+    /// A check stays even if nothing uses its value, since it may report a stray index.
     fn remove_unused(&mut self) {
         let mut used = vec![false; self.insts.len()];
+        self.check_values().for_each(|check| used[check] = true);
         self.stores.iter().for_each(|store| used[store.value] = true);
         for (value, inst) in self.insts.iter().enumerate().rev() {
             if used[value] {

@@ -182,7 +182,7 @@ impl<'a> Binder<'a> {
         let is_fit = view.is_standard_layout() && !view.is_empty() && T::DTYPE != DType::Bool;
         (self.can_lend && is_fit).then(|| {
             self.has_lent = true;
-            // SAFETY: the array is dropped with the arguments, and `drop` waits for the work on it.
+            // SAFETY: this is the CPU device. The array is dropped with the arguments, and `drop` waits for the work on it.
             unsafe { self.lane.borrow(Arc::new(Foreign(start as usize)), view.shape(), T::DTYPE) }
         })
     }

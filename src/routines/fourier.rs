@@ -1,18 +1,18 @@
 //! Fourier transforms without scaling: by the vendor's library, by `rustfft`, or by our own kernel.
 
 use std::f64::consts::FRAC_PI_2;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use num_complex::{Complex, Complex64};
-use parking_lot::Mutex;
-use rustfft::{Fft, FftDirection, FftNum, FftPlanner};
+use rustfft::{FftDirection, FftNum, FftPlanner};
 
 use super::Workshop;
-use crate::backend::{Backend, Direction, Recent, Transform};
+use crate::backend::{Backend, Direction, Transform, VendorPlan};
 use crate::dtype::{DType, Scalar};
-use crate::error::{Error, Result};
-use crate::host::threads::{in_shares, tasks_for};
-use crate::runtime::{Allocation, Runtime, Template, Timeline};
+use crate::error::Result;
+use crate::host::threads::{self, parallel, tasks_for};
+use crate::layout::share;
+use crate::runtime::{Allocation, Counted, Runtime, Template, Timeline};
 
 const FOURIER: &str = include_str!("../../device-kernels/fourier.h");
 
@@ -23,6 +23,12 @@ const TILE_BYTES: usize = 32 << 10;
 const ROW_TILE: usize = 1024;
 /// Where there are several passes, a group takes at least so many neighbouring transforms.
 const MIN_WIDTH: usize = 8;
+/// `rustfft` has butterflies for the primes up to this one.
+const HOST_PRIME: usize = 11;
+/// Bounds on the elements a point that its plan holds, and that it takes while it is made: for a length of such primes
+/// alone, and for any other. They were measured on version 6.4, with its planners for AVX, for SSE and for neither.
+const SMOOTH_PLAN: [usize; 2] = [2, 5];
+const CONVOLVED_PLAN: [usize; 2] = [7, 15];
 
 /// The stages of a length; `None` if it has a larger prime factor.
 fn stages(mut len: usize) -> Option<Vec<usize>> {
@@ -58,8 +64,8 @@ fn root(k: usize, n: usize) -> Complex64 {
 
 impl Transform {
     /// Whether a device has a routine for it. Every device has one for complex rows whose length is a power of two.
-    pub fn is_offered(&self, runtime: &Runtime, timeline: &Timeline) -> bool {
-        self.vendor_bytes(timeline).is_some() || self.needs_no_vendor(runtime)
+    pub fn is_offered(&self, runtime: &'static Runtime, timeline: &Timeline) -> bool {
+        self.needs_no_vendor(runtime) || self.vendor_plan(runtime, timeline).is_some_and(|plan| plan.is_ok())
     }
 
     fn needs_no_vendor(&self, runtime: &Runtime) -> bool {
@@ -67,8 +73,16 @@ impl Transform {
         is_plain && (runtime.specs.backend == Backend::Cpu || stages(self.lens[0]).is_some())
     }
 
-    fn vendor_bytes(&self, timeline: &Timeline) -> Option<usize> {
-        timeline.queue.vendor()?.plan(self)
+    fn vendor_plan(
+        &self,
+        runtime: &'static Runtime,
+        timeline: &Timeline,
+    ) -> Option<Result<Counted<Box<dyn VendorPlan>>>> {
+        let vendor = timeline.queue.vendor()?;
+        let direction = if self.direction == Direction::Inverse { Direction::Forward } else { self.direction };
+        let key = (timeline.id, Self { direction, ..self.clone() });
+        let plan = runtime.plan(key, vendor.plan_bytes(self)?, || vendor.plan(self));
+        Some(plan.inspect_err(|error| tracing::warn!(%error, "cuFFT has no plan, so our own kernels are used")))
     }
 }
 
@@ -78,33 +92,14 @@ impl Workshop<'_> {
         let &Transform { dtype, batch, direction, .. } = transform;
         let (len, is_inverse) = (transform.lens.iter().product::<usize>(), direction == Direction::Inverse);
         let name = format!("fft_{dtype}").to_lowercase();
-        if let Some(bytes) = transform.vendor_bytes(self.timeline) {
-            let output = match direction {
-                Direction::FromReal => self.buffer(batch * (len / 2 + 1), dtype),
-                Direction::ToReal => self.buffer(batch * len, dtype.real()),
-                _ => self.buffer(batch * len, dtype),
-            }?;
-            let scratch = self.buffer(bytes, DType::U8)?;
-            let uses = [(&output, true), (input, direction == Direction::ToReal), (&scratch, true)];
-            self.queue("cufft", None, &uses, |queue| {
-                let vendor = queue.vendor().expect("it has made a plan");
-                // SAFETY: the buffers have the plan's sizes.
-                unsafe { vendor.transform(transform, uses.map(|(buffer, _)| buffer.memory.raw())) }
-            })?;
-            return Ok(output);
-        }
-        if !transform.needs_no_vendor(self.runtime) {
-            return Err(Error::Driver {
-                call: "planning a transform",
-                message: "an earlier plan cannot be made again".into(),
-            });
-        }
-        if self.is_host() {
-            let (output, work) = (self.buffer(batch * len, dtype)?, batch * len * (4 + len.ilog2() as usize));
-            let twin = if dtype == DType::Complex32 { twin::<f32> } else { twin::<f64> };
-            // SAFETY: both buffers have so many rows.
-            let twin = move |buffers: &[usize]| unsafe { twin([batch, len], is_inverse, work, buffers) };
-            return self.on_host(&name, work, &[(&output, true), (input, false)], twin).map(|()| output);
+        match transform.vendor_plan(self.runtime, self.timeline) {
+            Some(Ok(counted)) => return self.transform_by_vendor(transform, &**counted.plan, input),
+            Some(Err(error)) if !transform.needs_no_vendor(self.runtime) => return Err(error),
+            _ if self.is_host() && dtype == DType::Complex32 => {
+                return self.transform_on_host::<f32>(&name, transform, input);
+            }
+            _ if self.is_host() => return self.transform_on_host::<f64>(&name, transform, input),
+            _ => (),
         }
         // The rest of the local memory is for padding.
         let capacity = (1 << (self.local_bytes() * 3 / 4).min(TILE_BYTES).ilog2()) / dtype.size();
@@ -126,7 +121,7 @@ impl Workshop<'_> {
                 .flag("IS_FIRST", done == 1)
                 .flag("IS_WHOLE", radix == len)
                 .include(FOURIER);
-            let roots = self.runtime.table(self.timeline, (dtype, radix), || {
+            let roots = self.runtime.table(self.timeline, ((dtype, radix), 2 * radix * dtype.size()), || {
                 let twiddles = stages
                     .iter()
                     .flat_map(|&(own, done)| (done..own * done).map(move |k| root(k / done * (k % done), own * done)));
@@ -137,49 +132,73 @@ impl Workshop<'_> {
             let uses = [(&output, true), (latest.as_ref().unwrap_or(input), false)];
             let fields = [("len", len), ("transforms", transforms), ("done", done), ("is_inverse", is_inverse.into())];
             // SAFETY: both buffers have so many rows, and the table a root for each point.
-            unsafe { self.launch(template, transforms.div_ceil(width), (&uses, Some(&roots)), &fields) }?;
+            unsafe { self.launch(template, transforms.div_ceil(width), (&uses, Some(&roots.plan)), &fields) }?;
             (latest, done) = (Some(output), done * radix);
         }
         Ok(latest.expect("there is a pass"))
     }
-}
 
-/// By length and direction.
-type Plans<F> = Mutex<Recent<(usize, bool), Arc<dyn Fft<F>>>>;
+    fn transform_by_vendor(
+        &self,
+        transform: &Transform,
+        plan: &dyn VendorPlan,
+        input: &Allocation,
+    ) -> Result<Allocation> {
+        let (&Transform { dtype, batch, direction, .. }, len) = (transform, transform.lens.iter().product::<usize>());
+        let output = match direction {
+            Direction::FromReal => self.buffer(batch * (len / 2 + 1), dtype),
+            Direction::ToReal => self.buffer(batch * len, dtype.real()),
+            _ => self.buffer(batch * len, dtype),
+        }?;
+        let scratch = self.buffer(plan.scratch_bytes(), DType::U8)?;
+        let uses = [(&output, true), (input, direction == Direction::ToReal), (&scratch, true)];
+        // SAFETY: the buffers have the plan's sizes.
+        self.queue("cufft", None, &uses, |_| unsafe {
+            plan.run(direction, uses.map(|(buffer, _)| buffer.memory.raw()))
+        })?;
+        Ok(output)
+    }
 
-trait Planned: FftNum {
-    fn plans() -> &'static Plans<Self>;
-}
-
-macro_rules! planned {
-    ($($float:ty),*) => {$(
-        impl Planned for $float {
-            fn plans() -> &'static Plans<Self> {
-                static PLANS: Plans<$float> = Mutex::new(Recent::new());
-                &PLANS
-            }
-        }
-    )*};
-}
-
-planned!(f32, f64);
-
-/// # Safety
-/// The buffers must be an output and an input of so many rows.
-unsafe fn twin<F: Planned>([batch, len]: [usize; 2], is_inverse: bool, work: usize, buffers: &[usize]) {
-    let direction = if is_inverse { FftDirection::Inverse } else { FftDirection::Forward };
-    let plan = || Some(FftPlanner::new().plan_fft(len, direction));
-    let plan = F::plans().lock().get(&(len, is_inverse), plan).expect("it has been made").clone();
-    in_shares(batch, tasks_for(work), &|rows| {
-        let mut scratch = vec![Complex::new(F::zero(), F::zero()); plan.get_immutable_scratch_len()];
-        let [output, input] = [0, 1].map(|k| (buffers[k] as *mut Complex<F>).wrapping_add(rows.start * len));
-        // SAFETY: the rows lie in both buffers, and no other thread has them.
-        let (output, input) = unsafe {
-            (
-                std::slice::from_raw_parts_mut(output, rows.len() * len),
-                std::slice::from_raw_parts(input, rows.len() * len),
-            )
+    /// `F` is the type of an element's parts.
+    fn transform_on_host<F: FftNum>(
+        &self,
+        name: &str,
+        transform: &Transform,
+        input: &Allocation,
+    ) -> Result<Allocation> {
+        let (&Transform { dtype, batch, direction, .. }, len) = (transform, transform.lens[0]);
+        let (output, work) = (self.buffer(batch * len, dtype)?, batch * len * (4 + len.ilog2() as usize));
+        let factors = if transform.convolved_points(HOST_PRIME) > 0 { CONVOLVED_PLAN } else { SMOOTH_PLAN };
+        let [held, peak] = factors.map(|factor| (len * dtype.size()).saturating_mul(factor));
+        let counted = self.runtime.plan((dtype, len, direction), held, || {
+            // The planner would abort the process for a lack of memory.
+            self.runtime.check_room(peak)?;
+            let sign = if direction == Direction::Inverse { FftDirection::Inverse } else { FftDirection::Forward };
+            Ok(FftPlanner::<F>::new().plan_fft(len, sign))
+        })?;
+        let (plan, shares) = (counted.plan.clone(), tasks_for(work).min(batch));
+        let (workers, scratch_len) = (shares.min(threads::count()), plan.get_immutable_scratch_len());
+        // No two workers share a cache line.
+        let pitch = scratch_len.next_multiple_of(16);
+        let scratch = self.buffer(workers * pitch, dtype)?;
+        let twin = move |buffers: &[usize]| {
+            let (next, start) =
+                (AtomicUsize::new(0), |k: usize, at: usize| (buffers[k] as *mut Complex<F>).wrapping_add(at));
+            parallel(workers, &|worker| {
+                while let Some(number) = Some(next.fetch_add(1, Ordering::Relaxed)).filter(|&number| number < shares) {
+                    let rows = share(batch, number, shares);
+                    let (first, count) = (rows.start * len, rows.len() * len);
+                    // SAFETY: the rows and the worker's scratch lie in their buffers, and no other thread has them.
+                    unsafe {
+                        plan.process_immutable_with_scratch(
+                            std::slice::from_raw_parts(start(1, first), count),
+                            std::slice::from_raw_parts_mut(start(0, first), count),
+                            std::slice::from_raw_parts_mut(start(2, worker * pitch), scratch_len),
+                        );
+                    }
+                }
+            });
         };
-        plan.process_immutable_with_scratch(input, output, &mut scratch);
-    });
+        self.on_host(name, work, &[(&output, true), (input, false), (&scratch, true)], twin).map(|()| output)
+    }
 }

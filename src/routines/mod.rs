@@ -21,10 +21,12 @@ use crate::dtype::DType;
 use crate::error::Result;
 use crate::runtime::{Activity, Allocation, Runtime, Template, Timeline};
 
-/// A group has so many work-items, if the device allows.
-const ITEMS: usize = 256;
-/// What a kernel may declare on CUDA.
+/// A group has so many work-items if the device allows, and never fewer than `MIN_ITEMS`.
+pub(crate) const ITEMS: usize = 256;
+const MIN_ITEMS: usize = 32;
+/// What a kernel may declare on CUDA, and the least that it needs for each work-item.
 const MAX_LOCAL_BYTES: usize = 48 << 10;
+const MIN_ITEM_BYTES: usize = 128;
 
 const ARITHMETIC: &str = include_str!("../../device-kernels/arithmetic.h");
 
@@ -36,6 +38,8 @@ pub(crate) struct Workshop<'a> {
     pub runtime: &'static Runtime,
     pub timeline: &'static Timeline,
     pub allocate: &'a dyn Fn(usize) -> Result<Allocation>,
+    /// The largest group to ask for.
+    pub max_items: usize,
 }
 
 /// A closure on the buffers' addresses, and how many additions it is worth.
@@ -66,11 +70,11 @@ impl Workshop<'_> {
     }
 
     fn items(&self) -> usize {
-        1 << self.runtime.specs.max_items.clamp(32, ITEMS).ilog2()
+        1 << self.max_items.min(self.local_bytes() / MIN_ITEM_BYTES).max(MIN_ITEMS).ilog2()
     }
 
     fn local_bytes(&self) -> usize {
-        self.runtime.specs.local_bytes.min(MAX_LOCAL_BYTES)
+        self.runtime.specs.local_bytes.clamp(MIN_ITEMS * MIN_ITEM_BYTES, MAX_LOCAL_BYTES)
     }
 
     /// Whether kernels may use the instructions that came with this architecture of NVIDIA's.
@@ -113,6 +117,7 @@ impl Workshop<'_> {
         let grid = Grid { groups: [groups, 1, 1], items: [template.items, 1, 1], rank: 1, local_bytes: 0 };
         let words: SmallVec<[u64; 12]> = fields.iter().map(|field| field.1 as u64).collect();
         let function = self.runtime.function(&template)?;
+        function.profile().check_group(template.items)?;
         let memories = uses.iter().map(|(buffer, _)| &buffer.memory).chain(table);
         let args: SmallVec<[_; 6]> =
             memories.map(Arg::Buffer).chain([Arg::Bytes(bytemuck::cast_slice(&words))]).collect();

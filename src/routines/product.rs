@@ -12,9 +12,10 @@ use crate::runtime::{Allocation, Runtime, Template, Timeline};
 
 const PRODUCT: &str = include_str!("../../device-kernels/product.h");
 
-/// The work-items of our kernel, and the side of its smaller tile.
-const ITEMS: usize = 256;
-const SIDE: usize = 64;
+/// Our kernel's group is a square of work-items, of this side where it uses tensor cores.
+const TENSOR_SQUARE: usize = 16;
+/// The depth of the operands' slices in its smaller tile, if local memory allows.
+const DEPTH: usize = 16;
 /// The host cuts a result into about so many tiles, with sides in this range.
 const HOST_TILES: usize = 64;
 const HOST_SIDES: (usize, usize) = (96, 768);
@@ -35,9 +36,7 @@ impl Multiplier {
             _ if is_inexact && timeline.queue.vendor().is_some_and(|vendor| vendor.has_products()) => {
                 Some(Self::Vendor)
             }
-            _ => {
-                (specs.max_items >= ITEMS && specs.local_bytes >= 32 * (SIDE + 4) * dtype.size()).then_some(Self::Tiles)
-            }
+            _ => Some(Self::Tiles),
         }
     }
 }
@@ -67,13 +66,18 @@ impl Workshop<'_> {
             self.on_host(&name, work(&product), &uses, move |buffers| unsafe { twin(&product, buffers) })?;
         } else {
             let tiles = |side: usize| batch * rows.div_ceil(side) * columns.div_ceil(side);
-            let has_tensor_cores = dtype == DType::F64 && self.has_ptx(90);
-            let is_large = rows.min(columns) > SIDE && tiles(2 * SIDE) >= self.runtime.specs.compute_units;
+            let square = 1 << (self.items().ilog2() / 2);
+            let has_tensor_cores = dtype == DType::F64 && self.has_ptx(90) && square == TENSOR_SQUARE;
+            let is_large = rows.min(columns) > 4 * square && tiles(8 * square) >= self.runtime.specs.compute_units;
             let blocks = if is_large && (dtype.size() <= 4 || has_tensor_cores) { 2 } else { 1 };
+            let side = 4 * square * blocks;
+            let deepest = 1 << (self.local_bytes() / (2 * (side + 4) * dtype.size())).ilog2();
             let elements = uses.iter().map(|(buffer, _)| buffer.bytes / dtype.size()).fold(0, usize::max);
-            let template = Template::new(name, ITEMS, elements)
+            let template = Template::new(name, square * square, elements)
                 .of_element(dtype)
+                .define("SQUARE", square)
                 .define("BLOCKS", blocks)
+                .define("DEPTH", (DEPTH / blocks).min(deepest))
                 .flag("TENSOR_CORES", has_tensor_cores)
                 .flag("A_IS_DEEP", left.strides[2] == 1)
                 .flag("B_IS_DEEP", right.strides[2] != 1)
@@ -89,7 +93,7 @@ impl Workshop<'_> {
             let fields: Vec<_> =
                 fields.into_iter().chain(strides.into_iter().zip([left.strides, right.strides].concat())).collect();
             // SAFETY: as above.
-            unsafe { self.launch(template, tiles(blocks * SIDE), (&uses, None), &fields) }?;
+            unsafe { self.launch(template, tiles(side), (&uses, None), &fields) }?;
         }
         Ok(output)
     }

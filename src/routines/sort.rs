@@ -67,7 +67,7 @@ impl Workshop<'_> {
         let shares: &[usize] = if self.ranks_by_warps() { &[20, 15, 11, 7] } else { &[15, 11, 7] };
         let tile = if self.is_host() { HOST_TILE } else { items * shares.iter().copied().find(fits).unwrap_or(3) };
         let sort = Sort { key, rows, len, count, has_positions, tile, shift: 0 };
-        if len <= if self.is_host() { HOST_SHORT } else { SLOTS } {
+        if len <= if self.is_host() { HOST_SHORT } else { self.slots(key) } {
             let output = self.buffer(rows * len, if has_positions { count } else { key })?;
             return self.sort_pass(sort, Pass::Short, &[(&output, true), (input, false)]).map(|()| output);
         }
@@ -87,6 +87,11 @@ impl Workshop<'_> {
             (keys, positions) = (Some(new_keys), new_positions);
         }
         Ok(positions.or(keys).expect("a key has bytes"))
+    }
+
+    /// The keys that a group sorts by comparison.
+    fn slots(&self, key: DType) -> usize {
+        SLOTS.min(1 << (self.local_bytes() / (key.size() + size_of::<u16>())).ilog2())
     }
 
     fn ranks_by_warps(&self) -> bool {
@@ -113,11 +118,12 @@ impl Workshop<'_> {
             (len.next_power_of_two().ilog2() as usize, [("len", len), ("tiles", sort.tiles()), ("shift", shift)]);
         let (template, groups, fields) = match pass {
             Pass::Short => {
-                let template =
-                    template.define("SLOTS", SLOTS).define("RESULT", if has_positions { "count" } else { "KEY" });
+                let template = template
+                    .define("SLOTS", self.slots(key))
+                    .define("RESULT", if has_positions { "count" } else { "KEY" });
                 (
                     template.include(SORT_SHORT),
-                    rows.div_ceil(SLOTS >> bits),
+                    rows.div_ceil(self.slots(key) >> bits),
                     [("len", len), ("rows", rows), ("bits", bits)],
                 )
             }

@@ -5,6 +5,7 @@ mod faults;
 mod kernels;
 mod observe;
 mod pinned;
+mod plans;
 mod pool;
 mod staging;
 mod template;
@@ -20,6 +21,7 @@ pub(crate) use kernels::{Buildable, dialect};
 pub(crate) use observe::Activity;
 use parking_lot::Mutex;
 pub(crate) use pinned::Pinned;
+pub(crate) use plans::Counted;
 pub(crate) use pool::Allocation;
 pub(crate) use template::Template;
 pub(crate) use timeline::{Checkpoint, TICKETS, Timeline};
@@ -64,6 +66,8 @@ pub(crate) struct Runtime {
     /// Set with the first timeline, if a trace is written.
     origin: OnceLock<Option<Arc<trace::Origin>>>,
     pool: Mutex<pool::Pool>,
+    /// From the latest used to the earliest.
+    plans: Mutex<Vec<plans::Entry>>,
     kernels: Mutex<kernels::Kernels>,
     timelines: Mutex<timeline::Timelines>,
     staging: staging::Rings,
@@ -78,6 +82,7 @@ impl Runtime {
             counters: Counters::default(),
             origin: OnceLock::new(),
             pool: Mutex::default(),
+            plans: Mutex::default(),
             kernels: Mutex::default(),
             timelines: Mutex::default(),
             staging: staging::Rings::default(),
@@ -98,7 +103,7 @@ impl Runtime {
     }
 
     pub fn check_type(&self, dtype: DType) -> Result<()> {
-        if dtype.real() == DType::F64 && !self.specs.has_f64 {
+        if !self.specs.supports(dtype) {
             return Err(Error::UnsupportedType { device: self.specs.to_string(), dtype });
         }
         Ok(())

@@ -1,7 +1,6 @@
 //! Tells what a device does: to `tracing`'s subscriber, on stderr for `OFFLOAD_DEBUG`, and to the timeline file.
 
 use std::fmt;
-use std::io::Write;
 use std::sync::LazyLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
@@ -12,10 +11,10 @@ use super::trace::TRACE;
 use super::{Runtime, Timeline};
 use crate::backend::Grid;
 use crate::error::Result;
+use crate::settings::{self, warn};
 
 /// 1 prints what should be rare, 2 everything, and 3 also arguments and sources.
-static DEBUG: LazyLock<u8> =
-    LazyLock::new(|| std::env::var("OFFLOAD_DEBUG").ok().and_then(|level| level.parse().ok()).unwrap_or(0));
+static DEBUG: LazyLock<u8> = LazyLock::new(settings::debug_level);
 
 #[derive(Clone, Copy)]
 pub(crate) enum Activity<'a> {
@@ -159,9 +158,4 @@ impl Runtime {
             warn(&format!("{}{stream}: {activity}{detail}", self.specs));
         }
     }
-}
-
-/// Prints a line on stderr, which may be closed.
-pub(super) fn warn(line: &str) {
-    let _ = std::io::stderr().write_all(format!("offload: {line}\n").as_bytes());
 }

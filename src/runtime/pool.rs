@@ -29,7 +29,7 @@ pub(super) struct Pool {
     idle: BTreeMap<(usize, u64), Block>,
     returns: u64,
     idle_bytes: usize,
-    /// The size of all blocks, idle or not.
+    /// The size of all blocks, idle or not, and of all charges.
     reserved: usize,
     limit: Option<usize>,
     pub in_use: usize,
@@ -77,10 +77,29 @@ pub(crate) struct Allocation {
     /// The size that was asked for.
     pub bytes: usize,
     size: usize,
+    /// Whether the memory is another owner's. It then lacks a block's padding, and is written only at that owner's word.
+    pub is_borrowed: bool,
     uses: Mutex<Uses>,
 }
 
+/// Memory that a library holds for us. It counts against the limit until this is dropped.
+pub(super) struct Charge {
+    runtime: &'static Runtime,
+    pub bytes: usize,
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        self.runtime.pool.lock().reserved -= self.bytes;
+    }
+}
+
 impl Allocation {
+    /// Whether a kernel may reuse the memory for a result, once its array's elements are no longer needed.
+    pub fn can_be_overwritten(self: &Arc<Self>) -> bool {
+        Arc::strong_count(self) == 1 && !self.is_borrowed
+    }
+
     pub(super) fn uses(&self) -> MutexGuard<'_, Uses> {
         self.uses.lock()
     }
@@ -118,29 +137,50 @@ impl Runtime {
         pool.high_water = pool.high_water.max(pool.in_use);
         drop(pool);
         self.note(Activity::Allocate { bytes, is_pooled: start.is_none() }, start);
-        Ok(Allocation { runtime: self, memory: block.memory, bytes, size: block.size, uses: Mutex::new(block.uses) })
+        let Block { memory, size, uses } = block;
+        Ok(Allocation { runtime: self, memory, bytes, size, is_borrowed: false, uses: Mutex::new(uses) })
     }
 
     /// Stands for a buffer in work that is planned and never run.
     pub fn placeholder(&'static self, bytes: usize) -> Allocation {
-        self.borrowed(Arc::new(Foreign(0)), bytes)
+        let memory = Arc::new(Foreign(0));
+        Allocation { runtime: self, memory, bytes, size: 0, is_borrowed: false, uses: Mutex::default() }
     }
 
     /// Stands for memory that is not the pool's.
     pub fn borrowed(&'static self, memory: Arc<dyn Memory>, bytes: usize) -> Allocation {
-        Allocation { runtime: self, memory, bytes, size: 0, uses: Mutex::default() }
+        Allocation { runtime: self, memory, bytes, size: 0, is_borrowed: true, uses: Mutex::default() }
     }
 
     fn new_block(&self, size: usize) -> Result<Block> {
-        let memory = self.reserve(size, false).or_else(|error| match error {
-            Error::OutOfMemory { .. } => self.reserve(size, true),
-            other => Err(other),
-        })?;
+        let allocate = || self.driver.allocate(size).inspect_err(|_| self.pool.lock().reserved -= size);
+        let memory = self.with_room(size, allocate)?;
         Ok(Block { memory, size, uses: Uses::default() })
     }
 
-    /// Asks the driver for memory, after freeing the idle blocks that are too many, or all of them.
-    fn reserve(&self, size: usize, empty_pool: bool) -> Result<Arc<dyn Memory>> {
+    /// Whether the system would grant so many bytes now. It is asked before a library whose allocations cannot fail.
+    pub fn check_room(&self, bytes: usize) -> Result<()> {
+        let probe = || self.driver.allocate(bytes).map(drop);
+        self.with_room(0, probe)
+    }
+
+    pub(super) fn charge(&'static self, bytes: usize) -> Result<Charge> {
+        self.with_room(bytes, || Ok(Charge { runtime: self, bytes }))
+    }
+
+    /// Reserves bytes, and calls `take`. If memory is short, it does so again without plans and idle blocks.
+    fn with_room<T>(&self, size: usize, take: impl Fn() -> Result<T>) -> Result<T> {
+        match self.reserve(size, false).and_then(|()| take()) {
+            Err(Error::OutOfMemory { .. }) => {
+                self.drop_plans();
+                self.reserve(size, true).and_then(|()| take())
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// Counts bytes against the limit, after freeing the idle blocks that are too many, or all of them.
+    fn reserve(&self, size: usize, empty_pool: bool) -> Result<()> {
         let mut pool = self.pool.lock();
         let allowance = IDLE_ALLOWANCE.max(2 * pool.high_water).min(self.specs.memory_bytes / 2);
         let freed = if empty_pool {
@@ -161,10 +201,13 @@ impl Runtime {
             let detail = Some(format!("{in_use} bytes are in use, and the limit is {limit}"));
             return Err(Error::OutOfMemory { device: self.specs.to_string(), requested: size as u64, detail });
         }
-        self.driver.allocate(size).inspect_err(|_| self.pool.lock().reserved -= size)
+        Ok(())
     }
 
     pub fn set_memory_limit(&self, limit: Option<usize>) {
+        if limit.is_some() {
+            self.drop_plans();
+        }
         let mut pool = self.pool.lock();
         pool.limit = limit;
         let held = pool.reserved - pool.idle_bytes;
@@ -177,6 +220,11 @@ impl Runtime {
     pub fn free_bytes(&self) -> usize {
         let pool = self.pool.lock();
         pool.limit.unwrap_or(usize::MAX).min(self.specs.memory_bytes).saturating_sub(pool.in_use)
+    }
+
+    /// The size of the largest buffer that could be had, if so many more bytes were freed first.
+    pub fn largest_buffer(&self, freed: usize) -> usize {
+        self.free_bytes().saturating_add(freed).min(self.specs.buffer_bytes)
     }
 
     pub fn reset_peak(&self) {

@@ -12,8 +12,7 @@ use smallvec::SmallVec;
 use super::faults::Ledger;
 use super::trace::TRACE;
 use super::{Allocation, Runtime};
-use crate::backend::{Memory, Queue, Recent, Signal};
-use crate::dtype::DType;
+use crate::backend::{Memory, Queue, Signal};
 use crate::error::Result;
 
 /// A checkpoint is recorded after this many pieces of work, and callers wait while more than `MAX_CHECKPOINTS` are open.
@@ -39,7 +38,6 @@ pub(crate) struct Timeline {
     checkpoints: Mutex<VecDeque<Checkpoint>>,
     open_checkpoints: AtomicUsize,
     tickets: OnceLock<Arc<dyn Memory>>,
-    tables: Mutex<Recent<(DType, usize), Arc<dyn Memory>>>,
     pub(super) ledger: Mutex<Ledger>,
 }
 
@@ -142,8 +140,11 @@ impl Timeline {
                 uses.reads.push(mark);
             }
         }
-        if mark.ticket.is_multiple_of(CHECKPOINT_INTERVAL) {
-            let checkpoint = self.checkpoint()?;
+        // The work has been queued, so a failed checkpoint must not look like its failure. A lost device reports itself
+        // again at the next read.
+        if mark.ticket.is_multiple_of(CHECKPOINT_INTERVAL)
+            && let Ok(checkpoint) = self.checkpoint()
+        {
             let mut checkpoints = self.checkpoints.lock();
             // Copies are never throttled, and a later checkpoint stands for an earlier one.
             if checkpoints.len() > MAX_CHECKPOINTS {
@@ -211,7 +212,6 @@ impl Runtime {
             checkpoints: Mutex::default(),
             open_checkpoints: AtomicUsize::new(0),
             tickets: OnceLock::new(),
-            tables: Mutex::new(Recent::new()),
             ledger: Mutex::default(),
         };
         timelines.count += 1;
@@ -234,25 +234,6 @@ impl Runtime {
         // SAFETY: the buffer has the size of the zeros, which never change.
         unsafe { timeline.queue.upload(&memory, 0, ZEROS.as_ptr(), ZEROS.len())? };
         Ok(timeline.tickets.get_or_init(|| memory))
-    }
-
-    /// A small table of constants for a timeline's kernels, known by their type and number. It is not in the pool.
-    pub fn table(
-        &self,
-        timeline: &Timeline,
-        key: (DType, usize),
-        make: impl FnOnce() -> Vec<u8>,
-    ) -> Result<Arc<dyn Memory>> {
-        let mut tables = timeline.tables.lock();
-        if let Some(table) = tables.get(&key, || None) {
-            return Ok(table.clone());
-        }
-        let bytes = make();
-        let table = self.driver.allocate(bytes.len())?;
-        // SAFETY: the memory has this size.
-        unsafe { self.stage_up(&*timeline.queue, &table, 0, &bytes)? };
-        tables.get(&key, || Some(table.clone()));
-        Ok(table)
     }
 
     pub fn return_timeline(&self, timeline: &'static Timeline) {

@@ -9,9 +9,9 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::observe::warn;
 use super::{Runtime, Timeline};
 use crate::backend::Signal;
+use crate::settings::warn;
 
 const END: &str = "\n]\n";
 /// The process that the host's own work is shown in. Each device is another.
@@ -95,7 +95,10 @@ impl Trace {
     /// Ties a device's clock to the host's, on a timeline that has no work yet.
     pub fn origin(&self, timeline: &Timeline) -> Option<Arc<Origin>> {
         let signal = timeline.queue.record_time().ok()?;
-        signal.wait().ok().map(|()| Arc::new(Origin { signal, time: self.start.elapsed() }))
+        let time = signal.wait().map(|()| self.start.elapsed());
+        let time = time.and_then(|time| signal.time_since(&*signal).map(|_| time));
+        let time = time.inspect_err(|error| warn(&format!("the trace will lack the device's work: {error}"))).ok()?;
+        Some(Arc::new(Origin { signal, time }))
     }
 
     pub fn add_host_span(&self, title: &str, detail: &str, start: Instant) {

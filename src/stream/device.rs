@@ -6,9 +6,10 @@ use std::hash::{Hash, Hasher};
 use super::{Stream, registry};
 use crate::backend::Backend;
 use crate::dtype::DType;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::fusion::{Engine, Lane};
 use crate::runtime::Stats;
+use crate::settings;
 
 /// A CUDA GPU, an OpenCL device or the CPU's cores. Opening one twice gives the same device.
 ///
@@ -36,14 +37,20 @@ impl Device {
     }
 
     /// The device that `OFFLOAD_DEVICE` names, or else the first CUDA GPU, the first OpenCL GPU, or the CPU.
+    ///
+    /// Some GPUs lack `f64`. A program that needs it asks [`best_for`](Self::best_for).
     pub fn best() -> Result<Self> {
-        match std::env::var_os("OFFLOAD_DEVICE").filter(|name| !name.is_empty()) {
-            Some(name) => Self::open(&name.to_string_lossy()),
-            None => Ok(Backend::ALL
-                .into_iter()
-                .find_map(registry::first_gpu)
-                .map_or_else(Self::cpu, |engine| Self { engine })),
-        }
+        Self::best_supporting(DType::F32)
+    }
+
+    pub(crate) fn best_supporting(dtype: DType) -> Result<Self> {
+        let Some(name) = settings::device() else {
+            let gpu = Backend::ALL.into_iter().find_map(|backend| registry::first_gpu(backend, dtype));
+            return Ok(gpu.map_or_else(Self::cpu, |engine| Self { engine }));
+        };
+        let device = Self::named(&name, dtype)?;
+        let refusal = || Error::UnsupportedType { device: format!("{device}, which OFFLOAD_DEVICE names,"), dtype };
+        device.supports(dtype).then(|| device.clone()).ok_or_else(refusal)
     }
 
     /// The host's own cores. It needs no driver.
@@ -51,10 +58,14 @@ impl Device {
         Self { engine: registry::engines(Backend::Cpu)[0] }
     }
 
-    /// Opens `cpu`, `opencl` or `cuda`, each with an optional `:N`. Bare `opencl` prefers a GPU.
-    /// The error lists the devices, and says why a back end has none.
+    /// Opens `cpu`, `opencl` or `cuda`, each with an optional `:N`. Bare `opencl` prefers a GPU. Letter case and
+    /// outer spaces do not matter. The error lists the devices, and says why a back end has none.
     pub fn open(name: &str) -> Result<Self> {
-        registry::named(name).map(|engine| Self { engine }).ok_or_else(|| registry::no_device(name))
+        Self::named(name, DType::F32)
+    }
+
+    fn named(name: &str, dtype: DType) -> Result<Self> {
+        registry::named(name, dtype).map(|engine| Self { engine }).ok_or_else(|| registry::no_device(name))
     }
 
     /// The name that its driver gives it.
@@ -74,7 +85,7 @@ impl Device {
 
     /// Whether it computes in a type. Some OpenCL devices lack `f64`.
     pub fn supports(&self, dtype: DType) -> bool {
-        self.engine.runtime.check_type(dtype).is_ok()
+        self.engine.runtime.specs.supports(dtype)
     }
 
     /// A new queue of work.

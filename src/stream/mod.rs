@@ -22,7 +22,7 @@ use crate::fusion::Lane;
 /// ```
 /// # use offload_array::prelude::*;
 /// let stream = Device::best()?.new_stream()?;
-/// let squares = stream.arange(0.0, 1000.0, 1.0)?.pow(2.0);
+/// let squares = stream.arange(0.0_f32, 1000.0, 1.0)?.pow(2.0);
 /// let event = stream.record()?; // starts the work
 /// // … the host is free here …
 /// event.wait()?;

@@ -2,7 +2,8 @@
 
 use std::sync::OnceLock;
 
-use crate::backend::Backend;
+use crate::backend::{Backend, Specs};
+use crate::dtype::DType;
 use crate::error::Error;
 use crate::fusion::Engine;
 
@@ -17,17 +18,22 @@ pub(super) fn engines(backend: Backend) -> &'static [&'static Engine] {
     found(backend).as_deref().unwrap_or_default()
 }
 
-pub(super) fn first_gpu(backend: Backend) -> Option<&'static Engine> {
-    engines(backend).iter().copied().find(|engine| engine.runtime.specs.is_gpu)
+/// A back end's first GPU that computes in a type.
+pub(super) fn first_gpu(backend: Backend, dtype: DType) -> Option<&'static Engine> {
+    let suits = |specs: &Specs| specs.is_gpu && specs.can_compile && specs.supports(dtype);
+    engines(backend).iter().copied().find(|engine| suits(&engine.runtime.specs))
 }
 
-/// The device of a name such as `cuda` or `opencl:1`.
-pub(super) fn named(name: &str) -> Option<&'static Engine> {
+/// The device of a name such as `cuda` or `OpenCL:1`. Without a number, it prefers one that computes in the type.
+pub(super) fn named(name: &str, dtype: DType) -> Option<&'static Engine> {
     let (kind, index) = name.split_once(':').map_or((name, None), |(kind, index)| (kind, Some(index)));
-    let backend = Backend::ALL.into_iter().find(|backend| backend.to_string() == kind)?;
+    let backend = Backend::ALL.into_iter().find(|backend| backend.to_string().eq_ignore_ascii_case(kind.trim()))?;
+    let engines = engines(backend);
     match index {
-        Some(index) => engines(backend).get(index.parse::<usize>().ok()?).copied(),
-        None => first_gpu(backend).or(engines(backend).first().copied()),
+        Some(index) => engines.get(index.trim().parse::<usize>().ok()?).copied(),
+        None => first_gpu(backend, dtype).or_else(|| {
+            engines.iter().find(|engine| engine.runtime.specs.supports(dtype)).or(engines.first()).copied()
+        }),
     }
 }
 

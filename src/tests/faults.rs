@@ -2,7 +2,6 @@
 //! Every trial has a device of its own, so that no pool or cache spares it a call.
 
 use super::faulty::{Bench, Call, Fault, INJECTED, Switch};
-use crate::fusion::Engine;
 use crate::portable::{BufMut, Portable};
 use crate::prelude::*;
 use crate::{Error, Result, concatenate};
@@ -72,7 +71,7 @@ fn is_right(array: &Result<Array>, (name, _, rule): &Branch, fault: Option<&Faul
 
 /// Runs the program under a fault. Returns the number of branches that failed, and of the calls of the fault's kind.
 fn trial(bench: &'static Bench, fault: Fault) -> Result<(usize, usize)> {
-    let device = Device { engine: Engine::leak(Box::new(bench)) };
+    let device = bench.device();
     let (stream, other) = (device.new_stream()?, device.new_stream()?);
     let counts: Vec<i32> = (0..LEN as i32).collect();
     let x = stream.array(&counts)?;
@@ -107,14 +106,6 @@ fn trial(bench: &'static Bench, fault: Fault) -> Result<(usize, usize)> {
     Ok(outcome)
 }
 
-fn each_bench(test: impl Fn(&'static Bench) -> Result<()>) {
-    for name in std::env::var("OFFLOAD_TEST_DEVICES").unwrap_or_else(|_| "cpu".into()).split(',') {
-        let specs = &Device::open(name.trim()).unwrap().engine.runtime.specs;
-        let bench = Bench::leak(specs.backend.discover().unwrap().swap_remove(specs.index));
-        test(bench).unwrap_or_else(|error| panic!("on {name}: {error}"));
-    }
-}
-
 /// Fails all calls from one on. A trial may end before that one, since it takes new staging chunks only if the device lags.
 fn assert_noticed(bench: &'static Bench, call: Option<Call>, first: usize) -> Result<()> {
     let (failed, calls) = trial(bench, Fault { call, numbers: first..usize::MAX })?;
@@ -138,16 +129,74 @@ fn fail_each(bench: &'static Bench, call: Call) -> Result<usize> {
 
 #[test]
 fn a_failed_call_fails_only_what_needs_it_and_leaks_nothing() {
-    each_bench(|bench| {
-        for call in [Call::Allocate, Call::Launch, Call::Copy] {
-            assert!(fail_each(bench, call)? >= BRANCHES.len());
-        }
-        let builds = fail_each(bench, Call::Build)?;
-        assert_eq!(builds == 0, crate::backend::Driver::specs(&bench).backend == Backend::Cpu);
+    Bench::each(
+        |_| (),
+        |bench| {
+            for call in [Call::Allocate, Call::Launch, Call::Queued, Call::Copy] {
+                assert!(fail_each(bench, call)? >= BRANCHES.len());
+            }
+            let builds = fail_each(bench, Call::Build)?;
+            assert_eq!(builds == 0, bench.specs.backend == Backend::Cpu);
 
-        // A lost device fails every call from some point on.
-        let (_, calls) = trial(bench, Fault { call: None, numbers: 0..0 })?;
-        assert_eq!(trial(bench, Fault { call: None, numbers: 0..usize::MAX })?.0, BRANCHES.len());
-        (1..calls).try_for_each(|first| assert_noticed(bench, None, first))
-    });
+            // A lost device fails every call from some point on.
+            let (_, calls) = trial(bench, Fault { call: None, numbers: 0..0 })?;
+            assert_eq!(trial(bench, Fault { call: None, numbers: 0..usize::MAX })?.0, BRANCHES.len());
+            (1..calls).try_for_each(|first| assert_noticed(bench, None, first))
+        },
+    );
+}
+
+type Update = fn(&mut Array, &Array);
+
+/// Each adds `ones` to some elements of an array in its own memory. The last is given with the number of those.
+const UPDATES: [(Update, usize); 3] = [
+    (|a, ones| *a += ones, LEN),
+    (|a, ones| a.slice_add_assign(s![..-1], ones.slice(s![1..])), LEN - 1),
+    (|a, ones| a.slice_add_assign(s![..4], ones.slice(s![..4])), 4),
+];
+
+/// Repeats an update under a fault. Its first step is planned, and the others may be replayed.
+fn updated(stream: &Stream, bench: &Bench, update: Update, steps: usize, fault: Fault) -> Result<Result<Vec<i32>>> {
+    let (mut a, ones) = (stream.array(&[0; LEN])?, stream.array(&[1; LEN])?);
+    *bench.switch.lock() = Switch { fault: Some(fault), calls: 0 };
+    for _ in 0..steps {
+        update(&mut a, &ones);
+        // A second output makes the kernel one that would be tried again without it.
+        let _doubled = &a * 2;
+        stream.flush()?;
+    }
+    *bench.switch.lock() = Switch::default();
+    assert_eq!(ones.to_vec()?, [1; LEN]);
+    Ok(a.to_vec())
+}
+
+#[test]
+fn a_kernel_that_overwrites_its_input_never_runs_twice() {
+    Bench::each(
+        |_| (),
+        |bench| {
+            for (update, len) in UPDATES {
+                let expected = |steps: i32| (0..LEN).map(|at| steps * i32::from(at < len)).collect::<Vec<_>>();
+                let mut failures = 0;
+                for first in 0..6 {
+                    let (stream, fault) =
+                        (bench.device().new_stream()?, Fault { call: Some(Call::Queued), numbers: first..first + 1 });
+                    match updated(&stream, bench, update, 4, fault.clone())? {
+                        Ok(values) => assert_eq!(values, expected(4), "under {fault:?}"),
+                        Err(error) => {
+                            assert_injected(&error, Some(&fault));
+                            assert_injected(&stream.sync().unwrap_err(), Some(&fault));
+                            failures += 1;
+                        }
+                    }
+                }
+                assert!(failures > 0);
+
+                // A checkpoint follows every so many launches, and its failure is not theirs.
+                let fault = Fault { call: Some(Call::Record), numbers: 0..1 };
+                assert_eq!(updated(&bench.device().new_stream()?, bench, update, 300, fault)??, expected(300));
+            }
+            Ok(())
+        },
+    );
 }

@@ -1,13 +1,17 @@
-//! A back end that passes each call on to a real one, except those that it has been told to fail.
+//! A back end that passes each call on to a real one, except those that it has been told to fail. It can also pose as a
+//! weaker device.
 
+use std::any::Any;
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::backend::{Arg, Author, Driver, Function, Grid, Memory, Module, Queue, Signal, Specs, Vendor};
+use crate::backend::{Arg, Author, Driver, Function, Grid, Memory, Module, Profile, Queue, Signal, Specs, Vendor};
 use crate::error::{Error, Result};
+use crate::fusion::Engine;
+use crate::stream::Device;
 
 /// Every injected error says this.
 pub const INJECTED: &str = "injected";
@@ -17,8 +21,9 @@ pub enum Call {
     Allocate,
     Build,
     Launch,
+    /// Fails a launch after it has been queued.
+    Queued,
     Copy,
-    /// Fails only on a lost device.
     Record,
 }
 
@@ -40,13 +45,31 @@ pub struct Switch {
 /// What all trials on one device share.
 pub struct Bench {
     driver: Box<dyn Driver>,
+    pub specs: Specs,
+    /// The most work-items that any compiled kernel allows.
+    pub kernel_items: usize,
+    /// Changes a source before it is compiled.
+    pub rewrite: fn(&str) -> String,
     pub switch: Mutex<Switch>,
     modules: Mutex<HashMap<String, Arc<dyn Module>>>,
 }
 
 impl Bench {
-    pub fn leak(driver: Box<dyn Driver>) -> &'static Self {
-        Box::leak(Box::new(Self { driver, switch: Mutex::default(), modules: Mutex::default() }))
+    /// Calls `test` with one for each device in `OFFLOAD_TEST_DEVICES`, which `weaken` may change first.
+    pub fn each(weaken: impl Fn(&mut Self), test: impl Fn(&'static Self) -> Result<()>) {
+        for name in std::env::var("OFFLOAD_TEST_DEVICES").unwrap_or_else(|_| "cpu".into()).split(',') {
+            let specs = Device::open(name).unwrap().engine.runtime.specs.clone();
+            let driver = specs.backend.discover().unwrap().swap_remove(specs.index);
+            let (switch, modules) = (Mutex::default(), Mutex::default());
+            let mut bench = Self { driver, specs, kernel_items: usize::MAX, rewrite: str::to_owned, switch, modules };
+            weaken(&mut bench);
+            test(Box::leak(Box::new(bench))).unwrap_or_else(|error| panic!("on {name}: {error}"));
+        }
+    }
+
+    /// A new device, whose pool and caches are empty.
+    pub fn device(&'static self) -> Device {
+        Device { engine: Engine::leak(Box::new(self)) }
     }
 
     fn pass(&self, call: Call) -> Result<()> {
@@ -66,10 +89,14 @@ impl Bench {
 
 impl Driver for &'static Bench {
     fn specs(&self) -> &Specs {
-        self.driver.specs()
+        &self.specs
     }
 
     fn allocate(&self, bytes: usize) -> Result<Arc<dyn Memory>> {
+        // NVIDIA's OpenCL grants more than it promises, so only a limit of the test's own is held.
+        if bytes > self.specs.buffer_bytes && self.specs.buffer_bytes < self.driver.specs().buffer_bytes {
+            return Err(Error::out_of_memory(&self.specs, bytes));
+        }
         self.pass(Call::Allocate).and_then(|()| self.driver.allocate(bytes))
     }
 
@@ -85,9 +112,9 @@ impl Driver for &'static Bench {
         self.pass(Call::Build)?;
         let mut modules = self.modules.lock();
         if !modules.contains_key(source) {
-            modules.insert(source.into(), self.driver.compile(source, author)?.into());
+            modules.insert(source.into(), self.driver.compile(&(self.rewrite)(source), author)?.into());
         }
-        Ok(Box::new(Uncached(modules[source].clone())))
+        Ok(Box::new(Uncached(modules[source].clone(), self.kernel_items)))
     }
 
     unsafe fn load(&self, _: &[u8]) -> Result<Box<dyn Module>> {
@@ -95,8 +122,16 @@ impl Driver for &'static Bench {
     }
 }
 
-/// A module that stays out of the disk cache.
-struct Uncached(Arc<dyn Module>);
+/// A module that stays out of the disk cache, and the most work-items that its kernels allow.
+struct Uncached(Arc<dyn Module>, usize);
+
+struct Limited(Arc<dyn Function>, Profile);
+
+impl Function for Limited {
+    fn profile(&self) -> &Profile {
+        &self.1
+    }
+}
 
 impl Module for Uncached {
     fn binary(&self) -> Result<Vec<u8>> {
@@ -108,7 +143,9 @@ impl Module for Uncached {
     }
 
     fn function(&self, name: &str) -> Result<Arc<dyn Function>> {
-        self.0.function(name)
+        let function = self.0.function(name)?;
+        let profile = Profile { max_items: function.profile().max_items.min(self.1), ..function.profile().clone() };
+        Ok(Arc::new(Limited(function, profile)))
     }
 }
 
@@ -126,8 +163,17 @@ impl Queue for FaultyQueue {
     }
 
     unsafe fn launch(&self, function: &Arc<dyn Function>, grid: &Grid, args: &[Arg<'_>]) -> Result<()> {
+        let limited = (&**function as &dyn Any).downcast_ref::<Limited>();
+        if let Some(Limited(_, profile)) = limited {
+            assert!(grid.items.iter().product::<usize>() <= profile.max_items, "{grid:?} for {profile:?}");
+            // Mesa 22 counts a kernel's local memory twice.
+            let is_overstated = self.0.specs.vendor.starts_with("Mesa");
+            assert!(profile.local_bytes <= self.0.specs.local_bytes || is_overstated, "{profile:?}");
+        }
+        self.0.pass(Call::Launch)?;
         // SAFETY: as above.
-        self.0.pass(Call::Launch).and_then(|()| unsafe { self.1.launch(function, grid, args) })
+        unsafe { self.1.launch(limited.map_or(function, |limited| &limited.0), grid, args) }?;
+        self.0.pass(Call::Queued)
     }
 
     fn record(&self) -> Result<Box<dyn Signal>> {

@@ -5,14 +5,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::backend::cuda::nvrtc;
+use crate::backend::cuda::nvrtc::Nvrtc;
 use crate::backend::{Arg, Author, Driver, Function, Grid, Memory, Module, Profile, Queue, Signal, Specs};
 use crate::fusion::Engine;
 use crate::portable::{Atomic, BufMut, Portable};
 use crate::prelude::*;
 use crate::{Element, Float, Integer, Number, Real, Result};
 
-struct Compiler(Specs);
+struct Compiler(Specs, Nvrtc);
 
 /// Every object of the device.
 struct Idle;
@@ -36,7 +36,7 @@ impl Driver for Compiler {
 
     fn compile(&self, source: &str, author: Author<'_>) -> Result<Box<dyn Module>> {
         let compiled =
-            nvrtc::compile(source, 90, author).map_err(|log| self.0.build_error(format!("{log}\n{source}")))?;
+            self.1.compile(source, 90, author).map_err(|log| self.0.build_error(format!("{log}\n{source}")))?;
         assert!(compiled.binary.starts_with(b"\x7fELF"));
         Ok(Box::new(Idle))
     }
@@ -115,7 +115,13 @@ impl Signal for Idle {
 }
 
 fn stream() -> Result<Stream> {
-    let version = nvrtc::version().expect("this test needs NVRTC");
+    stream_with(Some(90))
+}
+
+/// `ptx` is the architecture whose instructions its kernels may use.
+fn stream_with(ptx: Option<u32>) -> Result<Stream> {
+    let (nvrtc, _) = Nvrtc::choose(13, 90).expect("this test needs NVRTC");
+    let version = nvrtc.version;
     let specs = Specs {
         backend: Backend::Cuda,
         name: "a compiler alone".into(),
@@ -126,10 +132,10 @@ fn stream() -> Result<Stream> {
         local_bytes: 227 << 10,
         parameter_bytes: 4096,
         stack_bytes: None,
-        ptx: Some(90),
+        ptx,
         ..Device::cpu().engine.runtime.specs.clone()
     };
-    Device { engine: Engine::leak(Box::new(Compiler(specs))) }.new_stream()
+    Device { engine: Engine::leak(Box::new(Compiler(specs, nvrtc))) }.new_stream()
 }
 
 /// Builds one kernel of each loop shape.
@@ -247,5 +253,23 @@ fn nvrtc_compiles_the_routines() -> Result<()> {
     let spectra = (stream.empty::<Complex32>([9, 1 << 14])?.fft(Axis(1)), stream.empty::<Complex64>(910)?.fft(Axis(0)));
     spectra.0.eval().and(spectra.1.eval())?;
     assert!(stream.device().stats().compiles >= 40);
-    Ok(())
+    // GPUs before Volta sort without warp instructions.
+    stream_with(None)?.empty::<f32>(5000)?.argsort(Axis(0)).eval()
+}
+
+#[test]
+#[ignore = "needs NVRTC 12 and 13 on the library path"]
+fn nvrtc_is_chosen_to_suit_the_driver_and_the_gpu() {
+    let chosen = |driver, capability| {
+        let (nvrtc, toolkits) = Nvrtc::choose(driver, capability)?;
+        let compiled =
+            nvrtc.compile("__global__ void nothing() {}", capability, Author::Generator { has_nested_barriers: false });
+        compiled.map(|_| (nvrtc.version.0, toolkits.contains(&Some(13))))
+    };
+    assert_eq!(chosen(13, 90), Ok((13, true)));
+    assert_eq!(chosen(12, 90), Ok((12, false)));
+    // Version 13 has dropped Pascal, and both have dropped Kepler.
+    assert_eq!(chosen(13, 61), Ok((12, false)));
+    assert!(chosen(13, 35).unwrap_err().contains("no longer supports sm_35"));
+    assert!(chosen(11, 90).unwrap_err().contains("too new"));
 }

@@ -5,7 +5,7 @@ use offload_array::prelude::*;
 use offload_array::{Pad, concatenate, stack};
 
 use crate::samples::{Random, Sample, assert_holds, noise, upload};
-use crate::support::{Outcome, assert_panics, assert_refused, cases, cost_of, each_device, each_device_alone};
+use crate::support::{Outcome, assert_panics, assert_refused, cases, cost_of, each_device, each_device_alone, lacks};
 
 /// `a` with index `k` of an axis taken from `source(k)`, or 7 where that is `None`.
 fn remapped(a: &ArrayD<i64>, axis: usize, len: usize, source: impl Fn(i64) -> Option<i64>) -> ArrayD<i64> {
@@ -114,6 +114,9 @@ fn random_rearrangements_agree_with_ndarray() {
 }
 
 fn periodic_stencil<T: Sample + offload_array::Number>(stream: &Stream) -> Outcome {
+    if lacks::<T>(stream) {
+        return Ok(());
+    }
     let host = noise(&[70, 133], 1);
     let (u, mut sum) = (upload::<T>(stream, &host)?, None);
     let cost = cost_of(stream, || {
@@ -160,7 +163,7 @@ fn pads_joins_triangles_and_gathers_fuse_into_a_sum() {
 #[test]
 fn rolling_by_many_shifts_compiles_few_kernels() {
     each_device_alone(|stream| {
-        let a = upload::<f64>(stream, &noise(&[301], 3))?;
+        let a = upload::<i64>(stream, &noise(&[301], 3))?;
         let cost = cost_of(stream, || (2..299).try_for_each(|shift| Ok(a.roll(Axis(0), shift).eval()?)))?;
         assert!(cost.compiles <= 2, "{cost:?}");
         Ok(())

@@ -8,7 +8,7 @@ use offload_array::prelude::*;
 
 use crate::process::{is_child, rerun};
 use crate::samples::{Random, Sample, assert_holds, assert_same, counts, fractions, upload};
-use crate::support::{Outcome, cases, cpu_alone, each_device};
+use crate::support::{Outcome, cases, cpu_alone, each_device, lacks};
 
 type Pair<T> = (OffloadArray<T>, ArrayD<T>);
 
@@ -36,6 +36,9 @@ fn tree<T: Float>(random: &mut Random, leaves: &mut Vec<Pair<T>>, size: usize) -
 }
 
 fn check_tree<T: Float + Sample>(stream: &Stream, seed: u64) -> Outcome {
+    if lacks::<T>(stream) {
+        return Ok(());
+    }
     let mut random = Random(seed);
     let (rows, columns) = random.pick(&[(1, 5), (3, 16), (7, 67), (70, 3), (2, 2048), (3, 2500)]);
     let mut leaves = Vec::new();

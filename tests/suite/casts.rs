@@ -3,7 +3,7 @@
 use offload_array::prelude::*;
 
 use crate::samples::{Sample, Wide, assert_bits, assert_each};
-use crate::support::{Outcome, each_device};
+use crate::support::{Outcome, each_device, flushes_subnormals, in_f64, lacks};
 
 /// Values beside each type's limits, and integers that round differently if they are rounded twice.
 fn values<T: Sample>() -> Vec<T> {
@@ -18,12 +18,24 @@ fn values<T: Sample>() -> Vec<T> {
 
 /// Builds one cast now, and checks it when called.
 fn deferred<'a, T: Sample, U: Sample>(array: &OffloadArray<T>, host: &'a [T]) -> Box<dyn FnOnce() + 'a> {
+    if lacks::<U>(&array.stream()) {
+        return Box::new(|| ());
+    }
     let cast = array.cast::<U>();
     Box::new(move || assert_each("cast", &cast, &|at| host[at].convert(), &|at| format!("{} {}", T::DTYPE, host[at])))
 }
 
 fn check_from<T: Sample>(stream: &Stream) -> Outcome {
-    let host = values::<T>();
+    if lacks::<T>(stream) {
+        return Ok(());
+    }
+    let mut host = values::<T>();
+    if flushes_subnormals(stream)? {
+        host.retain(|value| {
+            !value.convert::<Complex32>().l1_norm().is_subnormal()
+                && !value.convert::<Complex64>().l1_norm().is_subnormal()
+        });
+    }
     let array = stream.array(&host)?;
     macro_rules! to {
         ($($type:ty),*) => { [$(deferred::<T, $type>(&array, &host)),*] };
@@ -73,7 +85,7 @@ fn complex_numbers_give_their_real_part_to_real_types() {
 
 #[test]
 fn a_cast_there_and_back_is_not_dropped() {
-    each_device(|stream| {
+    each_device(in_f64(|stream| {
         let x = stream.array(&[0.1, -300.7, 1e300])?;
         let single = x.cast::<f32>().cast::<f64>();
         let wrapped = x.cast::<i32>().cast::<u8>().cast::<f64>();
@@ -83,5 +95,5 @@ fn a_cast_there_and_back_is_not_dropped() {
         assert_bits(&wrapped, &[0.0, 212.0, 255.0]);
         assert_bits(&truth, &[1.0; 3]);
         Ok(())
-    });
+    }));
 }

@@ -4,7 +4,7 @@ use offload_array::Float;
 use offload_array::prelude::*;
 
 use crate::samples::{Random, Sample, assert_bits, assert_each, assert_near};
-use crate::support::{Outcome, each_device};
+use crate::support::{Outcome, each_device, lacks};
 
 type Exact<F> = (&'static str, OffloadArray<Complex<F>>, fn(Complex<F>, Complex<F>) -> Complex<F>);
 type Close<F> = (&'static str, OffloadArray<Complex<F>>, fn(Complex64, Complex64) -> Complex64);
@@ -15,6 +15,9 @@ fn scattered<F: Float>(seed: u64) -> Vec<Complex<F>> {
 }
 
 fn check_exact<F: Float + Sample>(stream: &Stream) -> Outcome {
+    if lacks::<F>(stream) {
+        return Ok(());
+    }
     let (a, b) = (scattered::<F>(1), scattered::<F>(2));
     let (z, w) = (stream.array(&a)?, stream.array(&b)?);
     let cases: [Exact<F>; 12] = [
@@ -40,6 +43,9 @@ fn check_exact<F: Float + Sample>(stream: &Stream) -> Outcome {
 
 /// On an axis, the reference is taken a little way off it, on the side that the zero's sign names.
 fn check_close<F: Float + Sample>(stream: &Stream, a: &[Complex<F>], tolerance: f64) -> Outcome {
+    if lacks::<F>(stream) {
+        return Ok(());
+    }
     let b = &scattered::<F>(4)[..a.len()];
     let (z, w) = (stream.array(a)?, stream.array(b)?);
     let cases: [Close<F>; 25] = [
@@ -89,6 +95,9 @@ fn on_the_axes<F: Float>() -> Vec<Complex<F>> {
 }
 
 fn check_range<F: Float + Sample>(stream: &Stream) -> Outcome {
+    if lacks::<F>(stream) {
+        return Ok(());
+    }
     let tolerance = 4.0 * F::epsilon().convert::<f64>();
     let number = |re: f64, im: f64| Complex::new(F::of(re), F::of(im));
     // Even powers of two, whose squares overflow and underflow.
@@ -135,11 +144,11 @@ fn huge_and_tiny_numbers_do_not_overflow_early() {
 #[test]
 fn a_real_factor_scales_each_part_alone() {
     each_device(|stream| {
-        let mut z = stream.array(&[Complex64::new(f64::INFINITY, 3.0), Complex64::new(-0.0, 1.0)])?;
+        let mut z = stream.array(&[Complex32::new(f32::INFINITY, 3.0), Complex32::new(-0.0, 1.0)])?;
         z = 2.0 * z;
         z *= &[4.0, 1.0];
-        z /= stream.array(&[2.0, 4.0])?;
-        assert_bits(&z, &[Complex64::new(f64::INFINITY, 12.0), Complex64::new(-0.0, 0.5)]);
+        z /= stream.array(&[2.0_f32, 4.0])?;
+        assert_bits(&z, &[Complex32::new(f32::INFINITY, 12.0), Complex32::new(-0.0, 0.5)]);
         Ok(())
     });
 }
@@ -147,7 +156,7 @@ fn a_real_factor_scales_each_part_alone() {
 #[test]
 fn either_part_can_make_a_number_infinite_or_nan() {
     each_device(|stream| {
-        let z = stream.array(&[1.0, f64::NAN, 1.0, 1.0])?.to_complex(&[2.0, 0.0, f64::NAN, f64::NEG_INFINITY]);
+        let z = stream.array(&[1.0_f32, f32::NAN, 1.0, 1.0])?.to_complex(&[2.0, 0.0, f32::NAN, f32::NEG_INFINITY]);
         let (nan, finite, infinite) = (z.is_nan(), z.is_finite(), z.is_infinite());
         stream.flush()?;
         assert_bits(&nan, &[false, true, true, false]);
@@ -155,4 +164,39 @@ fn either_part_can_make_a_number_infinite_or_nan() {
         assert_bits(&infinite, &[false, false, false, true]);
         Ok(())
     });
+}
+
+/// Somewhere in this sweep the square of the smaller part is subnormal, and a device may flush it to zero.
+fn check_every_size<F: Float + Sample>(stream: &Stream) -> Outcome {
+    if lacks::<F>(stream) {
+        return Ok(());
+    }
+    let (tolerance, least) =
+        (4.0 * F::epsilon().convert::<f64>(), F::min_positive_value().convert::<f64>().log2() as i32);
+    // The exponents are even, so that a root's is whole.
+    let scales = (least + 14..-least - 2).step_by(2).map(|exponent| libm::ldexp(1.0, exponent));
+    let units = [0.1, 0.01, 0.001]
+        .into_iter()
+        .flat_map(|ratio| [1.0, 2.0].map(|size| Complex::new(F::of(size), F::of(ratio * size))));
+    let cases: Vec<(f64, Complex64)> =
+        units.flat_map(|unit| scales.clone().map(move |scale| (scale, unit.convert()))).collect();
+    let z = stream.array(&Vec::from_iter(cases.iter().map(|(scale, unit)| (unit * scale).convert::<Complex<F>>())))?;
+    let (abs, quotient, root, ln) = (z.abs(), &z / z.conj(), z.sqrt(), z.ln());
+    stream.flush()?;
+    let (abs, quotient, root, ln) = (abs.to_vec()?, quotient.to_vec()?, root.to_vec()?, ln.to_vec()?);
+    for (at, (scale, unit)) in cases.into_iter().enumerate() {
+        assert_near(abs[at], F::of(unit.norm() * scale), tolerance);
+        assert_near(quotient[at], (unit / unit.conj()).convert(), tolerance);
+        assert_near(root[at], (unit.sqrt() * scale.sqrt()).convert(), tolerance);
+        assert!(
+            (ln[at].convert::<Complex64>() - unit.ln() - scale.ln()).norm() <= tolerance * scale.ln().abs().max(1.0)
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn the_smaller_part_counts_at_every_size() {
+    each_device(check_every_size::<f32>);
+    each_device(check_every_size::<f64>);
 }

@@ -4,9 +4,12 @@ use ndarray::{Array2, ArrayD, IxDyn, array};
 use offload_array::prelude::*;
 
 use crate::samples::{Sample, assert_bits, assert_same, noise};
-use crate::support::{Outcome, assert_refused, each_device};
+use crate::support::{Outcome, assert_refused, each_device, in_f64, lacks};
 
 fn check_type<T: Sample>(stream: &Stream) -> Outcome {
+    if lacks::<T>(stream) {
+        return Ok(());
+    }
     let host = noise(&[3, 7], 1).mapv(T::small);
     let uploaded = stream.array(&host)?;
     assert_eq!((uploaded.dtype(), uploaded.dtype().size()), (T::DTYPE, size_of::<T>()));
@@ -49,12 +52,12 @@ fn a_shape_has_many_spellings() {
 #[test]
 fn arrays_may_have_no_axes_or_no_elements() {
     each_device(|stream| {
-        let point = stream.full((), 2.5)?;
+        let point = stream.full((), 2.5_f32)?;
         assert_eq!((point.ndim(), point.len(), point.item()?, point.get([])?), (0, 1, 2.5, 2.5));
         assert_same(&stream.array(&ndarray::arr0(7))?, &ndarray::arr0(7));
-        for empty in [stream.zeros::<f64>([2, 0, 3])?, stream.empty([2, 0, 3])?] {
+        for empty in [stream.zeros::<f32>([2, 0, 3])?, stream.empty([2, 0, 3])?] {
             assert!(empty.is_empty());
-            assert_eq!((empty + &point).to_ndarray()?, ArrayD::<f64>::zeros(vec![2, 0, 3]));
+            assert_eq!((empty + &point).to_ndarray()?, ArrayD::<f32>::zeros(vec![2, 0, 3]));
         }
         assert_eq!(stream.array(&[0_u8; 0])?.to_vec()?, [0_u8; 0]);
         Ok(())
@@ -107,7 +110,7 @@ fn eye_is_the_identity() {
             assert_same(&stream.eye::<f32>(n)?, &Array2::eye(n));
         }
         assert_same(&stream.eye::<bool>(2)?, &array![[true, false], [false, true]]);
-        assert_same(&stream.eye::<Complex64>(3)?, &Array2::eye(3));
+        assert_same(&stream.eye::<Complex32>(3)?, &Array2::eye(3));
         Ok(())
     });
 }
@@ -123,7 +126,7 @@ fn arange_stops_before_its_end() {
         assert_bits(&stream.arange(i64::MIN, i64::MAX, i64::MAX)?, &[i64::MIN, -1, i64::MAX - 1]);
         assert_bits(&stream.arange(u64::MAX - 2, u64::MAX, 1)?, &[u64::MAX - 2, u64::MAX - 1]);
         assert_bits(&stream.arange(-128_i8, 127, 1)?, &(-128..127).collect::<Vec<_>>());
-        assert_bits(&stream.arange(0.0, 1.1, 0.25)?, &[0.0, 0.25, 0.5, 0.75, 1.0]);
+        assert_bits(&stream.arange(0.0_f32, 1.1, 0.25)?, &[0.0, 0.25, 0.5, 0.75, 1.0]);
         Ok(())
     });
 }
@@ -141,7 +144,7 @@ fn arange_refuses_a_zero_step_and_bounds_that_are_not_finite() {
 
 #[test]
 fn linspace_ends_exactly_at_its_end() {
-    each_device(|stream| {
+    each_device(in_f64(|stream| {
         assert_bits(&stream.linspace(1.0, -1.0, 5)?, &[1.0, 0.5, 0.0, -0.5, -1.0]);
         assert_bits(&stream.linspace(3.0, 9.0, 1)?, &[3.0]);
         assert_bits(&stream.linspace(3.0, 9.0, 0)?, &[]);
@@ -149,7 +152,7 @@ fn linspace_ends_exactly_at_its_end() {
         let fine = stream.linspace(0.1, 0.7, 1001)?.to_vec()?;
         assert_eq!((fine[0], fine[1000], fine.is_sorted()), (0.1, 0.7, true));
         Ok(())
-    });
+    }));
 }
 
 #[test]
@@ -159,7 +162,7 @@ fn a_range_counts_its_steps_in_its_own_type_and_spans_the_whole_type() {
             let end = tenths as f32 / 10.0;
             assert_eq!(stream.arange(0.0, end, 0.1)?.len(), ndarray::Array::range(0.0, end, 0.1).len(), "to {end}");
         }
-        assert_eq!(stream.arange(0.0, 1e-200, 1e200)?.to_vec()?, [0.0]);
+        assert!(lacks::<f64>(stream) || stream.arange(0.0, 1e-200, 1e200)?.to_vec()? == [0.0]);
         let unit = 2.0_f32.powi(126);
         assert_eq!(stream.arange(-3.0 * unit, 3.0 * unit, 2.0 * unit)?.to_vec()?, [-3.0 * unit, -unit, unit]);
         assert_eq!(stream.linspace(-3.0 * unit, 3.0 * unit, 4)?.to_vec()?, [-3.0, -1.0, 1.0, 3.0].map(|k| k * unit));

@@ -116,12 +116,52 @@ fn without_nvrtc_cuda_is_no_such_device() -> Outcome {
         return Ok(());
     }
     let folder = Scratch::new()?;
-    for version in ["", ".1", ".9", ".10", ".11", ".12", ".13"] {
+    for version in ["", ".11.2", ".12", ".13"] {
         std::fs::write(folder.0.join(format!("libnvrtc.so{version}")), "")?;
     }
     let usual = std::env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
     let path = std::env::join_paths([folder.0.clone()].into_iter().chain(std::env::split_paths(&usual)))?;
     let mut child = rerun("devices::without_nvrtc_cuda_is_no_such_device")?;
     assert_passes(child.env("LD_LIBRARY_PATH", path).env_remove("OFFLOAD_DEVICE").spawn()?);
+    Ok(())
+}
+
+#[test]
+fn names_and_numbers_may_have_any_case_and_outer_spaces() -> Outcome {
+    if is_child() {
+        assert_eq!((Device::best()?, Device::cpu().info().compute_units), (Device::cpu(), 3));
+        return Ok(());
+    }
+    for name in device_names() {
+        assert_eq!(Device::open(&format!(" {}\r\n", name.to_uppercase()))?, Device::open(&name)?);
+    }
+    let mut child = rerun("devices::names_and_numbers_may_have_any_case_and_outer_spaces")?;
+    assert_passes(child.env("OFFLOAD_DEVICE", "CPU: 0 ").env("OFFLOAD_THREADS", "3 ").spawn()?);
+    Ok(())
+}
+
+#[test]
+fn the_best_device_for_a_type_supports_it() -> Outcome {
+    const TEST: &str = "devices::the_best_device_for_a_type_supports_it";
+    if !is_child() {
+        assert_passes(rerun(TEST)?.env_remove("OFFLOAD_DEVICE").spawn()?);
+        for name in device_names() {
+            assert_passes(rerun(TEST)?.env("OFFLOAD_DEVICE", name).spawn()?);
+        }
+        return Ok(());
+    }
+    let best = Device::best()?;
+    assert_eq!(Device::best_for::<Complex32>()?, best);
+    if best.supports(DType::F64) {
+        assert_eq!(Device::best_for::<f64>()?, best);
+        return Ok(());
+    }
+    assert_refused(best.new_stream()?.zeros::<f64>(1), &["does not support f64", "Device::best_for::<f64>()"]);
+    if std::env::var_os("OFFLOAD_DEVICE").is_some() {
+        assert_refused(Device::best_for::<f64>(), &["OFFLOAD_DEVICE names", "does not support f64"]);
+    } else {
+        let able = Device::all().into_iter().find(|device| device.is_gpu() && device.supports(DType::F64));
+        assert_eq!(Device::best_for::<Complex64>()?, able.unwrap_or_else(Device::cpu));
+    }
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! Random arrays, against a plain Philox that gives the published blocks.
 
 use crate::samples::assert_bits;
-use crate::support::{assert_refused, cost_of, each_device, each_device_alone};
+use crate::support::{assert_refused, cost_of, each_device, each_device_alone, in_f64, lacks};
 
 fn philox(mut counter: [u32; 4], mut key: [u32; 2]) -> [u32; 4] {
     for _ in 0..10 {
@@ -35,7 +35,11 @@ fn a_seed_gives_the_same_values_on_every_device() {
         assert_eq!(stream.random(0).integers::<u64>((), ..)?.item()?, 0x9b00dbd8_bc57ac4c);
         let (mut random, all) = (stream.random(SEED), || 0..1001);
         let expected: Vec<f64> = all().map(|i| (block(i, 0) as u64 >> 11) as f64 / 2.0_f64.powi(53)).collect();
-        assert_bits(&random.uniform([7, 143], 0.0..1.0)?, &expected);
+        if lacks::<f64>(stream) {
+            drop(random.uniform([7, 143], 0.0_f32..1.0)?);
+        } else {
+            assert_bits(&random.uniform([7, 143], 0.0..1.0)?, &expected);
+        }
         let expected: Vec<f32> = all().map(|i| (block(i, 1) as u64 >> 40) as f32 / 2.0_f32.powi(24)).collect();
         assert_bits(&random.uniform(1001, 0.0..1.0)?, &expected);
         let scaled = |block: u128, count: u128| ((block >> 64) * count + ((block as u64 as u128 * count) >> 64)) >> 64;
@@ -54,7 +58,7 @@ fn a_seed_gives_the_same_values_on_every_device() {
 
 #[test]
 fn normal_draws_have_the_normal_distribution() {
-    each_device(|stream| {
+    each_device(in_f64(|stream| {
         let (count, mut random) = (400_000, stream.random(7));
         let single = random.clone().normal::<f32>(count, 0.0, 1.0)?.to_vec()?;
         let (first, second) =
@@ -72,7 +76,7 @@ fn normal_draws_have_the_normal_distribution() {
         assert!(correlation.abs() < 4.0 / (count as f64).sqrt());
         assert!(first.iter().zip(single).all(|(double, single)| (double - f64::from(single)).abs() < 1e-3));
         Ok(())
-    });
+    }));
 }
 
 #[test]
@@ -91,7 +95,7 @@ fn a_monte_carlo_estimate_stores_nothing() {
 
 #[test]
 fn a_draw_is_moved_to_its_range_or_mean_and_never_reaches_the_end() {
-    each_device(|stream| {
+    each_device(in_f64(|stream| {
         let draw = || stream.random(5);
         let (unit, standard) = (draw().uniform(999, 0.0..1.0)?.to_vec()?, draw().normal(999, 0.0, 1.0)?.to_vec()?);
         assert_bits(&draw().uniform(999, -3.0..5.0)?, &unit.iter().map(|x: &f64| x * 8.0 - 3.0).collect::<Vec<_>>());
@@ -102,5 +106,5 @@ fn a_draw_is_moved_to_its_range_or_mean_and_never_reaches_the_end() {
         }
         crate::support::assert_refused(draw().normal(3, 0.0, -2.0), &["-2"]);
         Ok(())
-    });
+    }));
 }

@@ -7,7 +7,7 @@ use ndarray::{Array2, array};
 use offload_array::prelude::*;
 
 use crate::samples::{assert_bits, assert_each, assert_near, assert_same};
-use crate::support::{assert_panics, assert_refused, cost_of, each_device, each_device_alone};
+use crate::support::{assert_panics, assert_refused, cost_of, each_device, each_device_alone, in_f64};
 
 #[test]
 fn a_matrix_adds_its_own_transpose() {
@@ -53,7 +53,7 @@ fn columns_shift_within_their_rows() {
 #[test]
 fn an_unread_result_does_not_see_a_later_write() {
     each_device(|stream| {
-        let mut x = stream.array(&[3.0, 4.0])?;
+        let mut x = stream.array(&[3.0_f32, 4.0])?;
         let y = &x * 5.0;
         x.slice_mut(s![1..]).fill(0.0);
         assert_bits(&x, &[3.0, 0.0]);
@@ -75,10 +75,10 @@ fn a_negative_step_counts_from_the_end_of_the_cut() {
 #[test]
 fn reductions_of_no_elements_give_their_identities() {
     each_device(|stream| {
-        let e = stream.zeros::<f64>([0, 3])?;
+        let e = stream.zeros::<f32>([0, 3])?;
         assert_same(&e.sum(), &ndarray::arr0(0.0));
         assert_same(&e.product(), &ndarray::arr0(1.0));
-        assert_same(&e.mean(), &ndarray::arr0(f64::NAN));
+        assert_same(&e.mean(), &ndarray::arr0(f32::NAN));
         assert_bits(&e.sum_axis(Axis(0)), &[0.0; 3]);
         assert_panics(|| e.max(), &["[0, 3]"]);
         Ok(())
@@ -88,8 +88,8 @@ fn reductions_of_no_elements_give_their_identities() {
 #[test]
 fn c_and_fortran_order_add_by_index() {
     each_device(|stream| {
-        let fortran = Array2::from_shape_vec([2, 3].f(), vec![1.0, 4.0, 2.0, 5.0, 3.0, 6.0])?;
-        let sum = stream.array(&array![[1.0, 2.0, 3.0], [4.0, 5.0, 6.0]])? + &fortran;
+        let fortran = Array2::from_shape_vec([2, 3].f(), vec![1.0_f32, 4.0, 2.0, 5.0, 3.0, 6.0])?;
+        let sum = stream.array(&array![[1.0_f32, 2.0, 3.0], [4.0, 5.0, 6.0]])? + &fortran;
         assert_bits(&sum, &[2.0, 4.0, 6.0, 8.0, 10.0, 12.0]);
         Ok(())
     });
@@ -99,7 +99,7 @@ fn c_and_fortran_order_add_by_index() {
 fn if_else_broadcasts_all_three_operands() {
     each_device(|stream| {
         let chosen = stream.array(&array![[true], [false]])?.if_else(&[1.0, 2.0, 3.0], -1.0);
-        assert_same(&chosen, &array![[1.0, 2.0, 3.0], [-1.0, -1.0, -1.0]]);
+        assert_same(&chosen, &array![[1.0_f32, 2.0, 3.0], [-1.0, -1.0, -1.0]]);
         Ok(())
     });
 }
@@ -123,10 +123,10 @@ fn positions_past_32_bits_are_written_and_found() {
 #[test]
 fn a_size_that_overflows_is_an_error() {
     each_device(|stream| {
-        assert_refused(stream.zeros::<f64>([1 << 32, 1 << 32]), &["4294967296"]);
-        assert_refused(stream.zeros::<f64>(1)?.broadcast([1 << 32, 1 << 32]), &["4294967296"]);
+        assert_refused(stream.zeros::<i64>([1 << 32, 1 << 32]), &["4294967296"]);
+        assert_refused(stream.zeros::<i64>(1)?.broadcast([1 << 32, 1 << 32]), &["4294967296"]);
         assert_refused(stream.arange(0_i64, 2, 1)?.reshape([2, (1 << 63) + 1]), &["9223372036854775809"]);
-        assert_refused(stream.empty::<f64>(1_usize << 60), &["overflows"]);
+        assert_refused(stream.empty::<i64>(1_usize << 60), &["overflows"]);
         let (column, row) = (stream.zeros::<u8>([1 << 32, 1])?, stream.zeros::<u8>([1 << 32])?);
         assert_refused(column.try_add(&row), &["4294967296"]);
         Ok(())
@@ -168,7 +168,7 @@ fn a_long_or_negative_shift_shifts_everything_out() {
 
 #[test]
 fn float_division_rounds_down_as_in_numpy() {
-    each_device(|stream| {
+    each_device(in_f64(|stream| {
         let (a, b) = (stream.array(&[1.0, -7.0, 2.5, -2.5])?, stream.array(&[0.1, 2.0, f64::INFINITY, f64::INFINITY])?);
         let (quotient, floored, truncated) = (a.div_floor(&b), a.rem_floor(&b), &a % f64::INFINITY);
         stream.flush()?;
@@ -176,13 +176,13 @@ fn float_division_rounds_down_as_in_numpy() {
         assert_bits(&floored, &[0.09999999999999995, 1.0, 2.5, f64::INFINITY]);
         assert_bits(&truncated, &[1.0, -7.0, 2.5, -2.5]);
         Ok(())
-    });
+    }));
 }
 
 #[test]
 fn floats_saturate_to_bytes_and_integers_wrap() {
     each_device(|stream| {
-        assert_bits(&stream.array(&[-3.7, 260.2, f64::NAN])?.cast::<u8>(), &[0, 255, 0]);
+        assert_bits(&stream.array(&[-3.7_f32, 260.2, f32::NAN])?.cast::<u8>(), &[0, 255, 0]);
         assert_bits(&stream.array(&[260_i32])?.cast::<u8>(), &[4]);
         Ok(())
     });
@@ -191,7 +191,7 @@ fn floats_saturate_to_bytes_and_integers_wrap() {
 #[test]
 fn the_sign_of_zero_is_kept() {
     each_device(|stream| {
-        let x = stream.array(&[-0.0_f64])?;
+        let x = stream.array(&[-0.0_f32])?;
         let cases = [(&x + 0.0, 0.0), (&x * 1.0, -0.0), (-&x, 0.0), (x.minimum(0.0), -0.0), (x.maximum(0.0), 0.0)];
         stream.flush()?;
         cases.iter().for_each(|(result, expected)| assert_bits(result, &[*expected]));
@@ -212,11 +212,11 @@ fn a_product_and_a_difference_are_rounded_apart() {
 #[test]
 fn extremes_handle_nan_and_infinity() {
     each_device(|stream| {
-        let holed = stream.array(&[2.0, f64::NAN, 9.0, f64::NAN])?;
+        let holed = stream.array(&[2.0_f32, f32::NAN, 9.0, f32::NAN])?;
         assert!(holed.max().item()?.is_nan());
         assert_eq!((holed.argmax().item()?, holed.argmin().item()?), (1, 1));
-        let low = stream.array(&[f64::NEG_INFINITY; 2])?;
-        assert_eq!((low.max().item()?, low.argmax().item()?), (f64::NEG_INFINITY, 0));
+        let low = stream.array(&[f32::NEG_INFINITY; 2])?;
+        assert_eq!((low.max().item()?, low.argmax().item()?), (f32::NEG_INFINITY, 0));
         Ok(())
     });
 }
@@ -248,22 +248,22 @@ fn large_complex_numbers_do_not_overflow() {
 
 #[test]
 fn the_negative_axis_has_two_sides() {
-    each_device(|stream| {
+    each_device(in_f64(|stream| {
         let z = stream.array(&[Complex64::new(-9.0, 0.0), Complex64::new(-9.0, -0.0)])?;
         assert_bits(&z.sqrt(), &[Complex64::new(0.0, 3.0), Complex64::new(0.0, -3.0)]);
         let ln = z.ln().to_vec()?;
         assert_near(ln[0], Complex64::new(2.1972245773362196, PI), 1e-15);
         assert_near(ln[1], Complex64::new(2.1972245773362196, -PI), 1e-15);
         Ok(())
-    });
+    }));
 }
 
 #[test]
 fn complex_zero_has_powers() {
     each_device(|stream| {
-        let exponents = [Complex64::ZERO, Complex64::new(3.0, 0.0), Complex64::new(2.0, -1.0)];
-        let powers = stream.array(&[Complex64::ZERO; 3])?.pow(&exponents);
-        assert_eq!(powers.to_vec()?, [Complex64::ONE, Complex64::ZERO, Complex64::ZERO]);
+        let exponents = [Complex32::ZERO, Complex32::new(3.0, 0.0), Complex32::new(2.0, -1.0)];
+        let powers = stream.array(&[Complex32::ZERO; 3])?.pow(&exponents);
+        assert_eq!(powers.to_vec()?, [Complex32::ONE, Complex32::ZERO, Complex32::ZERO]);
         Ok(())
     });
 }
@@ -271,7 +271,7 @@ fn complex_zero_has_powers() {
 #[test]
 fn kernels_that_differ_only_in_their_wiring_are_kept_apart() {
     each_device(|stream| {
-        let (p, q) = (stream.array(&[7.0])?, stream.array(&[3.0])?);
+        let (p, q) = (stream.array(&[7.0_f32])?, stream.array(&[3.0_f32])?);
         assert_bits(&(&p * &q - &q), &[18.0]);
         assert_bits(&(&p * &q - &p), &[14.0]);
         Ok(())
@@ -281,9 +281,9 @@ fn kernels_that_differ_only_in_their_wiring_are_kept_apart() {
 #[test]
 fn a_thousand_uploads_are_added_in_one_read() {
     each_device(|stream| {
-        let mut total = stream.zeros::<f64>(2)?;
-        for k in 0..1000 {
-            total += stream.array(&[f64::from(k); 2])?;
+        let mut total = stream.zeros::<f32>(2)?;
+        for k in 0..1000_u16 {
+            total += stream.array(&[f32::from(k); 2])?;
         }
         assert_bits(&total, &[499_500.0; 2]);
         Ok(())
@@ -293,7 +293,7 @@ fn a_thousand_uploads_are_added_in_one_read() {
 #[test]
 fn a_very_long_chain_is_read_or_dropped_without_recursion() {
     each_device(|stream| {
-        let start = stream.array(&[0.0])?;
+        let start = stream.array(&[0.0_f32])?;
         let chain = || (0..200_000).fold(start.clone(), |x, _| x + 1.0);
         drop(chain());
         assert_bits(&chain(), &[200_000.0]);
@@ -304,10 +304,10 @@ fn a_very_long_chain_is_read_or_dropped_without_recursion() {
 #[test]
 fn a_new_scalar_compiles_nothing() {
     each_device_alone(|stream| {
-        let x = stream.array(&[2.0])?;
+        let x = stream.array(&[2.0_f32])?;
         assert_bits(&(&x * 0.5), &[1.0]);
         let cost = cost_of(stream, || {
-            (0..500).map(f64::from).for_each(|k| assert_bits(&(&x * k), &[2.0 * k]));
+            (0..500_u16).map(f32::from).for_each(|k| assert_bits(&(&x * k), &[2.0 * k]));
             Ok(())
         })?;
         assert_eq!(cost.compiles, 0);
@@ -318,8 +318,8 @@ fn a_new_scalar_compiles_nothing() {
 #[test]
 fn scalars_may_be_infinite_or_nan() {
     each_device(|stream| {
-        let chosen = stream.array(&[true, false])?.if_else(f64::NEG_INFINITY, f64::NAN);
-        assert_bits(&chosen, &[f64::NEG_INFINITY, f64::NAN]);
+        let chosen = stream.array(&[true, false])?.if_else(f32::NEG_INFINITY, f32::NAN);
+        assert_bits(&chosen, &[f32::NEG_INFINITY, f32::NAN]);
         Ok(())
     });
 }
@@ -327,9 +327,9 @@ fn scalars_may_be_infinite_or_nan() {
 #[test]
 fn a_sort_is_stable_and_puts_nan_of_either_sign_last() {
     each_device(|stream| {
-        for nan in [f64::NAN, -f64::NAN] {
-            let a = stream.array(&[5.0, nan, -1.0, 5.0, f64::INFINITY])?;
-            assert_bits(&a.sort(Axis(0)), &[-1.0, 5.0, 5.0, f64::INFINITY, f64::NAN]);
+        for nan in [f32::NAN, -f32::NAN] {
+            let a = stream.array(&[5.0_f32, nan, -1.0, 5.0, f32::INFINITY])?;
+            assert_bits(&a.sort(Axis(0)), &[-1.0, 5.0, 5.0, f32::INFINITY, f32::NAN]);
             assert_bits(&a.argsort(Axis(0)), &[2, 0, 3, 4, 1]);
         }
         Ok(())
@@ -339,15 +339,15 @@ fn a_sort_is_stable_and_puts_nan_of_either_sign_last() {
 #[test]
 fn a_product_over_nothing_ignores_what_the_pool_held() {
     each_device(|stream| {
-        drop(stream.array(&[f64::NAN; 6])?);
-        assert_same(&stream.zeros::<f64>([3, 0])?.dot(stream.zeros::<f64>([0, 2])?), &Array2::zeros([3, 2]));
+        drop(stream.array(&[f32::NAN; 6])?);
+        assert_same(&stream.zeros::<f32>([3, 0])?.dot(stream.zeros::<f32>([0, 2])?), &Array2::zeros([3, 2]));
         Ok(())
     });
 }
 
 #[test]
 fn an_impulse_of_an_awkward_length_transforms_to_the_roots_of_unity() {
-    each_device(|stream| {
+    each_device(in_f64(|stream| {
         for n in [19, 51, 1009] {
             let impulse: Vec<_> = (0..n).map(|k| Complex64::from(f64::from(k == 1))).collect();
             let roots: Vec<_> = (0..n).map(|k| Complex64::cis(-2.0 * PI * f64::from(k) / f64::from(n))).collect();
@@ -357,7 +357,7 @@ fn an_impulse_of_an_awkward_length_transforms_to_the_roots_of_unity() {
             assert!(back.iter().zip(impulse).all(|(found, given)| (found - given).norm() < 1e-14));
         }
         Ok(())
-    });
+    }));
 }
 
 /// Where neither locale is installed, this checks only the sum, unless `OFFLOAD_TEST_COMMA` is set.
@@ -373,7 +373,7 @@ fn a_decimal_comma_does_not_reach_the_kernel() {
         let point = unsafe { std::ffi::CStr::from_ptr(libc::nl_langinfo(libc::RADIXCHAR)) };
         assert!(point == c"," || std::env::var_os("OFFLOAD_TEST_COMMA").is_none(), "no locale has a decimal comma");
         each_device(|stream| {
-            assert_bits(&(stream.array(&[4.0])? * 0.25 + 1234.5), &[1235.5]);
+            assert_bits(&(stream.array(&[4.0_f32])? * 0.25 + 1234.5), &[1235.5]);
             Ok(())
         });
     });

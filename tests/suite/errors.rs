@@ -13,7 +13,7 @@ use crate::support::{
 #[test]
 fn mismatched_shapes_panic_at_the_callers_line_with_both_shapes() {
     each_device(|stream| {
-        let a = stream.zeros::<f64>([2, 3])?;
+        let a = stream.zeros::<f32>([2, 3])?;
         let b = a.t();
         assert_panics(|| &a + &b, &["cannot add shapes [2, 3] and [3, 2]: axis 1 has lengths 3 and 2"]);
         assert_panics(|| a.clone() / &[1.0, 2.0], &["divide", "[2, 3]", "[2]"]);
@@ -32,7 +32,7 @@ fn mismatched_shapes_panic_at_the_callers_line_with_both_shapes() {
 #[test]
 fn wrong_axes_and_slices_panic_at_the_callers_line() {
     each_device(|stream| {
-        let mut a = stream.zeros::<f64>([2, 3])?;
+        let mut a = stream.zeros::<f32>([2, 3])?;
         assert_panics(|| a.slice(s![.., 1..4]), &["slice", "[2, 3]", "1..4"]);
         assert_panics(|| a.slice(s![-3, ..]), &["slice", "[2, 3]", "-3"]);
         assert_panics(|| a.slice(s![..]), &["slice", "[2, 3]"]);
@@ -191,7 +191,7 @@ fn an_output_that_fits_survives_the_failure_of_its_group() {
     each_device_alone(|stream| {
         let x = stream.array(&vec![3_u8; 4 * MIB])?;
         allow_bytes(stream, 8 * MIB)?;
-        let (wide, narrow) = (x.cast::<f64>(), &x + 1);
+        let (wide, narrow) = (x.cast::<i64>(), &x + 1);
         assert_refused(stream.flush().and(stream.sync()), &["out of memory"]);
         assert_refused(wide.get([0]), &["out of memory"]);
         assert_eq!(narrow.get([4 * MIB - 1])?, 4);

@@ -6,7 +6,7 @@ use offload_array::Float;
 use offload_array::prelude::*;
 
 use crate::samples::{Random, Sample, assert_bits, assert_each, pairs};
-use crate::support::{Outcome, each_device};
+use crate::support::{Outcome, each_device, flushes_subnormals, in_f64, lacks};
 
 type Exact<T, R> = (&'static str, OffloadArray<R>, fn(T, T) -> R);
 type Close<T> = (&'static str, OffloadArray<T>, fn(f64, f64) -> f64);
@@ -36,6 +36,14 @@ fn inputs<T: Float + Sample>() -> (Vec<T>, Vec<T>) {
     columns
 }
 
+/// Those of the inputs whose sizes a device that flushes subnormal numbers treats as any other does.
+fn inputs_for<T: Float + Sample>(stream: &Stream, least: T) -> Outcome<(Vec<T>, Vec<T>)> {
+    let (a, b) = inputs::<T>();
+    let least = if flushes_subnormals(stream)? { least } else { T::zero() };
+    let is_tiny = |x: T| !x.is_zero() && (x.abs() < least || (x.is_finite() && x.abs().recip() < least));
+    Ok(a.into_iter().zip(b).filter(|&(a, b)| !is_tiny(a) && !is_tiny(b)).unzip())
+}
+
 fn minimum<T: Float>(a: T, b: T) -> T {
     if a.is_nan() || a < b || a == b && a.is_sign_negative() { a } else { b }
 }
@@ -63,7 +71,10 @@ fn div_euclid<T: Float>(a: T, b: T) -> T {
 }
 
 fn check_exact<T: Float + Sample>(stream: &Stream) -> Outcome {
-    let (a, b) = inputs::<T>();
+    if lacks::<T>(stream) {
+        return Ok(());
+    }
+    let (a, b) = inputs_for(stream, T::min_positive_value().sqrt())?;
     let (x, y) = (stream.array(&a)?, stream.array(&b)?);
     let numbers: [Exact<T, T>; 28] = [
         ("+", &x + &y, |a, b| a + b),
@@ -133,7 +144,10 @@ fn ulps<T: Float + Sample>(a: T, b: T) -> u64 {
 }
 
 fn check_close<T: Float + Sample>(stream: &Stream) -> Outcome {
-    let (a, b) = inputs::<T>();
+    if lacks::<T>(stream) {
+        return Ok(());
+    }
+    let (a, b) = inputs_for(stream, T::min_positive_value())?;
     let (x, y) = (stream.array(&a)?, stream.array(&b)?);
     let cases: [Close<T>; 34] = [
         ("exp", x.exp(), |a, _| libm::exp(a)),
@@ -177,11 +191,14 @@ fn check_close<T: Float + Sample>(stream: &Stream) -> Outcome {
 
 fn assert_within_4_ulp<T: Float + Sample>(stream: &Stream, cases: &[Close<T>], a: &[T], b: &[T]) -> Outcome {
     stream.flush()?;
-    let mut failures = Vec::new();
+    let (mut failures, is_flushing) = (Vec::new(), flushes_subnormals(stream)?);
     for (name, result, rule) in cases {
         let actual = result.to_vec()?;
         let expected = |at: usize| T::of(rule(a[at].convert(), b[at].convert()));
-        let (error, at) = (0..a.len()).map(|at| (ulps(actual[at], expected(at)), at)).max().unwrap();
+        let is_flushed =
+            |at: usize| is_flushing && (a[at].is_subnormal() || (expected(at).is_subnormal() && actual[at].is_zero()));
+        let (error, at) =
+            (0..a.len()).filter(|&at| !is_flushed(at)).map(|at| (ulps(actual[at], expected(at)), at)).max().unwrap();
         if error > 4 {
             failures.push(format!("{name} of ({:?}, {:?}): {:?} is not {:?}", a[at], b[at], actual[at], expected(at)));
         }
@@ -192,6 +209,9 @@ fn assert_within_4_ulp<T: Float + Sample>(stream: &Stream, cases: &[Close<T>], a
 
 /// Where an argument's reduction cancels most, and on both sides of each range that the CPU device has a series for.
 fn check_reductions<T: Float + Sample>(stream: &Stream) -> Outcome {
+    if lacks::<T>(stream) {
+        return Ok(());
+    }
     let mut random = Random(9);
     let turns = (1..25_000).map(f64::from).chain((0..25_000).map(|_| random.between(14.0, 32.0).exp2().round()));
     let halvings = (-2200..2200).map(|k| f64::from(k) * LN_2 / 2.0);
@@ -217,7 +237,7 @@ fn functions_are_within_4_ulp_where_their_arguments_are_reduced() {
 
 #[test]
 fn f64_pow_is_within_1_ulp_up_to_the_ends_of_the_range() {
-    each_device(|stream| {
+    each_device(in_f64(|stream| {
         let (mut random, mut pairs) = (crate::samples::Random(7), Vec::new());
         let mut unit = || random.below(1 << 53) as f64 / (1_u64 << 53) as f64;
         for at in 0..60_000 {
@@ -234,12 +254,12 @@ fn f64_pow_is_within_1_ulp_up_to_the_ends_of_the_range() {
             assert!(ulps(actual, expected) <= bound, "{base}^{exponent} is {expected}, not {actual}");
         }
         Ok(())
-    });
+    }));
 }
 
 #[test]
 fn f64_pow_is_exact_where_the_result_is_an_integer() {
-    each_device(|stream| {
+    each_device(in_f64(|stream| {
         let pairs = (-300..300_i64).flat_map(|base| (0..53).map(move |exponent| (base, exponent)));
         let exact = |(base, exponent): (i64, u32)| {
             let power = base.checked_pow(exponent).filter(|power| power.unsigned_abs() < 1 << 53)?;
@@ -248,7 +268,7 @@ fn f64_pow_is_exact_where_the_result_is_an_integer() {
         let (bases, exponents, powers): (Vec<f64>, Vec<f64>, Vec<f64>) = pairs.filter_map(exact).collect();
         assert_eq!(stream.array(&bases)?.pow(&exponents).to_vec()?, powers);
         Ok(())
-    });
+    }));
 }
 
 #[test]
@@ -274,7 +294,8 @@ fn f64_functions_are_within_4_ulp() {
 #[test]
 fn no_algebra_is_applied_that_is_false_for_some_float() {
     each_device(|stream| {
-        let a = specials::<f32>();
+        let (mut a, is_flushing) = (specials::<f32>(), flushes_subnormals(stream)?);
+        a.retain(|&value| !is_flushing || !(value.is_subnormal() || (value / 3.0).is_subnormal()));
         let x = stream.array(&a)?;
         let cases: [Exact<f32, f32>; 9] = [
             ("x - x", &x - x.clone(), |a, b| a - b),
@@ -297,6 +318,9 @@ fn no_algebra_is_applied_that_is_false_for_some_float() {
 
 /// Each value meets other neighbours, common and rare, in a shifted, a strided and a reversed view.
 fn check_positions<T: Float + Sample>(stream: &Stream) -> Outcome {
+    if lacks::<T>(stream) {
+        return Ok(());
+    }
     let function =
         |x: OffloadArray<T>, y| offload_array::stack(Axis(0), &[x.exp(), x.ln(), x.sin(), x.cos(), x.tanh(), x.pow(y)]);
     let (a, b) = inputs::<T>();

@@ -6,8 +6,11 @@ use ndarray::{ArrayD, Zip};
 use offload_array::Float;
 use offload_array::prelude::*;
 
-use crate::samples::{Sample, assert_bits, fractions};
-use crate::support::{Outcome, assert_panics, cases, cost_of, each_device, each_device_alone};
+use crate::samples::{Sample, assert_bits, assert_near, fractions};
+use crate::support::{
+    Outcome, allow_bytes, assert_panics, assert_refused, cases, cost_of, cpu_alone, each_device, each_device_alone,
+    in_f64, lacks,
+};
 
 fn signal(shape: &[usize]) -> ArrayD<Complex64> {
     let rounded = |seed| fractions(shape, seed).mapv(|value| f64::from(value as f32) - 1.0);
@@ -40,6 +43,9 @@ fn assert_close<F: Float, T: Sample>(found: &OffloadArray<T>, expected: &ArrayD<
 }
 
 fn transforms<F: Float + Sample>(stream: &Stream, shape: &[usize], axis: usize) -> Outcome {
+    if lacks::<F>(stream) {
+        return Ok(());
+    }
     let host = signal(shape);
     let spectrum = stream.array(&host.mapv(Sample::convert::<Complex<F>>))?.fft(Axis(axis));
     assert_close::<F, _>(&spectrum, &defined(&host, axis));
@@ -60,6 +66,9 @@ fn any_length_is_transformed() {
 }
 
 fn long<F: Float + Sample>(stream: &Stream, len: usize) -> Outcome {
+    if lacks::<F>(stream) {
+        return Ok(());
+    }
     let host = signal(&[2, len]);
     let spectrum = stream.array(&host.mapv(Sample::convert::<Complex<F>>))?.fft(Axis(1));
     let some: Vec<usize> = (0..8).map(|k| (k * k * k * 104_729 + k) % len).collect();
@@ -84,7 +93,7 @@ fn long_transforms_take_several_passes() {
 #[test]
 fn real_transforms_keep_half_the_spectrum() {
     each_device(|stream| {
-        for (len, axis) in [(60, 1), (19, 0), (2, 1), (1, 0)] {
+        for (len, axis) in [(60, 1), (19, 0), (2, 1), (1, 0)].into_iter().filter(|_| !lacks::<f64>(stream)) {
             let host = signal(&if axis == 1 { [3, len] } else { [len, 3] }).mapv(|z| Complex64::from(z.re));
             let (a, full) = (stream.array(&host.mapv(|z| z.re))?, defined(&host, axis));
             let spectrum = a.rfft(Axis(axis));
@@ -105,7 +114,7 @@ fn real_transforms_keep_half_the_spectrum() {
 
 #[test]
 fn all_axes_of_any_view_are_transformed() {
-    each_device(|stream| {
+    each_device(in_f64(|stream| {
         for shape in [&[60, 4][..], &[2, 1, 60, 2], &[2, 2, 2, 2]] {
             let mut host = signal(shape);
             let spectrum = stream.array(&host)?.flip(Axis(0)).t().fftn();
@@ -115,15 +124,15 @@ fn all_axes_of_any_view_are_transformed() {
             assert_close::<f64, _>(&spectrum.ifftn(), &host);
         }
         Ok(())
-    });
+    }));
 }
 
 #[test]
 fn frequencies_and_shifts_are_numpys() {
     each_device(|stream| {
-        assert_bits(&stream.fftfreq(4, 0.5)?, &[0.0, 0.5, -1.0, -0.5]);
-        assert_bits(&stream.fftfreq(5, 0.2)?.fftshift(), &[-2.0, -1.0, 0.0, 1.0, 2.0]);
-        assert_bits(&stream.rfftfreq(4, 0.5)?, &[0.0, 0.5, 1.0]);
+        assert_bits(&stream.fftfreq(4, 0.5_f32)?, &[0.0, 0.5, -1.0, -0.5]);
+        assert_bits(&stream.fftfreq(5, 0.2_f32)?.fftshift(), &[-2.0, -1.0, 0.0, 1.0, 2.0]);
+        assert_bits(&stream.rfftfreq(4, 0.5_f32)?, &[0.0, 0.5, 1.0]);
         let a = stream.arange(0, 6, 1)?.reshape([2, 3])?;
         assert_eq!((a.fftshift().to_vec()?, a.fftshift().ifftshift().to_vec()?), (vec![5, 3, 4, 2, 0, 1], a.to_vec()?));
         let empty = stream.zeros::<Complex32>([0, 4])?;
@@ -136,12 +145,54 @@ fn frequencies_and_shifts_are_numpys() {
 
 #[test]
 fn a_repeated_transform_plans_nothing_anew() {
-    each_device_alone(|stream| {
+    each_device_alone(in_f64(|stream| {
         let a = stream.array(&signal(&[5, 60]))?;
         let transform = || Ok(a.fft(Axis(1)).eval()?);
         cost_of(stream, transform)?;
         let cost = cost_of(stream, transform)?;
         assert_eq!((cost.launches, cost.compiles, cost.bytes_up), (1, 0, 0));
         Ok(())
+    }));
+}
+
+#[test]
+fn plans_and_scratch_memory_count_against_the_limit_and_give_way() {
+    cpu_alone(|stream| {
+        let (len, bytes) = (100_003, 100_003 * size_of::<Complex32>());
+        let signal = stream.array(&vec![Complex32::ONE; len])?;
+        allow_bytes(stream, 3 * bytes)?;
+        assert_refused(signal.fft(Axis(0)).eval(), &["out of memory"]);
+        assert_refused(stream.sync(), &["out of memory"]);
+
+        allow_bytes(stream, 16 * bytes)?;
+        for shorter in 0..20 {
+            let spectrum = signal.slice(s![shorter..]).fft(Axis(0));
+            assert_near(spectrum.get([0])?.re, (len - shorter) as f32, 1e-5);
+        }
+        assert!(cost_of(stream, || Ok(signal.fft(Axis(0)).eval()?))?.extra_bytes >= 3 * bytes);
+        Ok(stream.empty::<u8>(15 * bytes).map(drop)?)
+    });
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_transform_that_the_system_has_no_memory_for_is_an_error() {
+    crate::process::isolated("fourier::a_transform_that_the_system_has_no_memory_for_is_an_error", || {
+        cpu_alone(|stream| {
+            // The threads and their heaps take their address space first.
+            stream.ones::<f32>([999, 1024])?.rfft(Axis(1)).to_vec()?;
+            let pages: u64 = std::fs::read_to_string("/proc/self/statm")?.split(' ').next().unwrap().parse()?;
+            // SAFETY: the first call only reads, and the second is given a live limit.
+            unsafe {
+                let bytes = pages * libc::sysconf(libc::_SC_PAGESIZE) as u64 + (700 << 20);
+                assert_eq!(libc::setrlimit(libc::RLIMIT_AS, &libc::rlimit { rlim_cur: bytes, rlim_max: bytes }), 0);
+            }
+            assert_refused(stream.ones::<f32>(20_000_003)?.rfft(Axis(0)).get([0]), &["out of memory"]);
+            // The plans of all these lengths would not fit together.
+            for len in (0..24).map(|k| 1_000_003 + 2 * k) {
+                assert_near(stream.ones::<f32>(len)?.rfft(Axis(0)).get([0])?.re, len as f32, 1e-4);
+            }
+            Ok(())
+        });
     });
 }

@@ -4,7 +4,7 @@ use offload_array::prelude::*;
 use offload_array::{Float, Inexact};
 
 use crate::samples::{Random, Sample, assert_bits, assert_same, fractions, noise};
-use crate::support::{MIB, Outcome, cost_of, cpu_alone, each_device, each_device_alone};
+use crate::support::{MIB, Outcome, cost_of, cpu_alone, each_device, each_device_alone, in_f64, lacks};
 
 type Operation<T> = fn(&OffloadArray<T>, &OffloadArray<T>) -> OffloadArray<T>;
 
@@ -35,6 +35,9 @@ fn compare<T: Inexact + Sample>(x: &OffloadArray<T>, operations: &[Operation<T>]
 }
 
 fn compare_real<T: Float + Sample>(stream: &Stream) -> Outcome {
+    if lacks::<T>(stream) {
+        return Ok(());
+    }
     let operations: [Operation<T>; 12] = [
         |a, b| a + b,
         |a, b| a - b,
@@ -60,17 +63,17 @@ fn fused_real_results_equal_unfused_ones_bit_for_bit() {
 
 #[test]
 fn fused_complex_results_equal_unfused_ones_bit_for_bit() {
-    each_device(|stream| {
+    each_device(in_f64(|stream| {
         let z = stream.array(&fractions(&[1003], 1))?.to_complex(fractions(&[1003], 2));
         z.eval()?;
         compare(&z, &[|a, b| a - b, |a, b| a * b, |a, b| a / b, |a, _| a.sqrt(), |a, _| a.exp(), |a, b| a * b.abs()])
-    });
+    }));
 }
 
 #[test]
 fn work_that_is_dropped_unread_never_runs() {
     each_device_alone(|stream| {
-        let x = stream.array(&[1.0, 2.0])?;
+        let x = stream.array(&[1.0_f32, 2.0])?;
         let cost = cost_of(stream, || {
             let mut y = (&x + 1.0).sqrt();
             y.slice_mut(s![1..]).fill(0.0);
@@ -85,9 +88,9 @@ fn work_that_is_dropped_unread_never_runs() {
 #[test]
 fn eval_flush_record_and_sync_each_start_the_work_once() {
     each_device_alone(|stream| {
-        let x = stream.array(&[1.0, 2.0])?;
+        let x = stream.array(&[1.0_f32, 2.0])?;
         let launches = || stream.device().stats().launches;
-        type Start = fn(&OffloadArray<f64>) -> offload_array::Result<()>;
+        type Start = fn(&OffloadArray<f32>) -> offload_array::Result<()>;
         let starts: [Start; 4] =
             [|y| y.eval(), |y| y.stream().flush(), |y| y.stream().record().map(drop), |y| y.stream().sync()];
         for start in starts {
@@ -226,7 +229,7 @@ fn an_elementwise_loop_without_eval_compiles_a_bounded_number_of_kernels() {
 
 #[test]
 fn a_stencil_loop_without_eval_compiles_a_bounded_number_of_kernels() {
-    each_device_alone(|stream| {
+    each_device_alone(in_f64(|stream| {
         let mut host = fractions(&[64], 1);
         let mut a = stream.array(&host)?;
         check_loop(stream, 200, || {
@@ -236,7 +239,7 @@ fn a_stencil_loop_without_eval_compiles_a_bounded_number_of_kernels() {
         })?;
         assert_same(&a, &host);
         Ok(())
-    });
+    }));
 }
 
 #[test]
@@ -310,7 +313,7 @@ fn a_flush_starts_an_array_that_has_moved_to_its_stream() {
 #[test]
 fn a_cheap_value_of_a_stored_one_is_not_stored_for_each_of_its_views() {
     each_device_alone(|stream| {
-        let x = stream.array(&[1.0_f64, 2.0, 4.0, 8.0])?;
+        let x = stream.array(&[1.0_f32, 2.0, 4.0, 8.0])?;
         let costly = x.sqrt().powi(2).round();
         let slopes = (&costly + 1.0).pad(&[(1, 1)], Pad::Edge).diff(1, Axis(0)) * costly.pad(&[(0, 1)], Pad::Edge);
         drop(costly);

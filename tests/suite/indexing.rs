@@ -5,7 +5,7 @@ use offload_array::prelude::*;
 use offload_array::{Error, Number, Side};
 
 use crate::samples::{Random, Sample, assert_bits, assert_holds, fractions, noise, upload};
-use crate::support::{Outcome, assert_panics, assert_refused, cost_of, each_device, each_device_alone};
+use crate::support::{Outcome, assert_panics, assert_refused, cost_of, each_device, each_device_alone, lacks};
 
 #[test]
 fn the_indices_axes_take_the_place_of_the_selected_one() {
@@ -80,6 +80,9 @@ fn a_long_loop_of_gathers_waits_for_nothing() {
 }
 
 fn scatters<T: Sample + Number>(stream: &Stream, shape: &[usize], axis: usize, count: usize) -> Outcome {
+    if lacks::<T>(stream) {
+        return Ok(());
+    }
     let (mut random, mut selected) = (Random(count as u64), shape.to_vec());
     // Skewed, so that some runs are long and some elements are never met.
     let indices: Vec<usize> = (0..count).map(|_| random.below(shape[axis]) * random.below(3) / 2).collect();
@@ -227,12 +230,12 @@ fn filter_and_nonzero_keep_c_order() {
 #[test]
 fn searchsorted_finds_both_ends_of_a_run() {
     each_device(|stream| {
-        let values: ArrayD<f64> =
-            (noise(&[5, 60], 9) - 5).mapv(|value| if value == 100 { f64::NAN } else { value as f64 });
+        let values: ArrayD<f32> =
+            (noise(&[5, 60], 9) - 5).mapv(|value| if value == 100 { f32::NAN } else { value as f32 });
         for len in [0, 1, 2, 7, 200, 256] {
-            let mut sorted: Vec<f64> =
-                noise(&[len], 10).iter().map(|&value| if value > 240 { f64::NAN } else { value as f64 }).collect();
-            sorted.sort_by(f64::total_cmp);
+            let mut sorted: Vec<f32> =
+                noise(&[len], 10).iter().map(|&value| if value > 240 { f32::NAN } else { value as f32 }).collect();
+            sorted.sort_by(f32::total_cmp);
             let a = stream.array(&sorted)?;
             let left = values.mapv(|value| sorted.partition_point(|own| own.total_cmp(&value).is_lt()) as i64);
             let right = values.mapv(|value| sorted.partition_point(|own| own.total_cmp(&value).is_le()) as i64);

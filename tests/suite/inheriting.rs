@@ -60,3 +60,52 @@ fn a_sound_check_in_an_unread_piece_does_not_store_the_join() {
         Ok(())
     });
 }
+
+/// Each gives a result whose values do not depend on those of its first operand.
+const IGNORERS: [(&str, Operation); 12] = [
+    ("the other part", |x, sound| Ok(sound.to_complex(x).re())),
+    ("the imaginary part of a real", |x, _| Ok(x.cast::<Complex32>().im())),
+    ("a cast to a real", |x, sound| Ok(sound.to_complex(x).cast())),
+    ("the other part of a sum", |x, sound| Ok((sound.to_complex(x) + Complex32::I).re() * 2.0)),
+    ("the other part of a choice", |x, sound| Ok(sound.less(0.0).if_else(sound.to_complex(x), Complex32::I).re())),
+    ("the power 0", |x, _| Ok(x.powi(0))),
+    ("the complex power 0", |x, _| Ok(x.cast::<Complex32>().powi(0).re())),
+    ("the branch not taken", |x, sound| Ok(sound.equal(sound).if_else(sound, x))),
+    ("a reduction of the other part", |x, sound| Ok(sound.to_complex(x).re().sum())),
+    ("the other part of a reduction", |x, sound| Ok(sound.sum().to_complex(x.sum()).re())),
+    ("a reduction that is the other part", |x, sound| Ok(sound.to_complex(x.max()).re())),
+    ("a write of the other part", |x, sound| {
+        let mut target = sound.pad(&[(0, 99)], Pad::Edge);
+        target.slice_assign(s![..4], sound.to_complex(x).re());
+        Ok(target)
+    }),
+];
+
+#[test]
+fn a_stray_index_is_reported_though_a_consumer_ignores_its_value() {
+    each_device(|stream| {
+        let sound = stream.array(&[1.0_f32; 4])?;
+        // The index differs from point to point, from row to row, or not at all.
+        let strays: [fn(&Array) -> Outcome<Array>; 3] = [
+            |a| Ok(a.select(Axis(0), &[9, 0, 1, 2])),
+            |a| Ok(a.reshape([2, 2])?.select(Axis(0), &[0, 9]).flatten()),
+            |a| Ok(a.select(Axis(0), &[9]).broadcast([4])?),
+        ];
+        for (name, operation) in IGNORERS {
+            for stray in strays {
+                let picked = stray(&sound)?;
+                for array in [operation(&picked, &sound)?, picked] {
+                    assert_mentions(&array.to_vec().expect_err(name).to_string(), &["index 9"]);
+                }
+                assert_mentions(&stream.sync().expect_err(name).to_string(), &["index 9"]);
+            }
+        }
+        let rows = || sound.reshape([2, 2]);
+        let per_row = rows()?.sum_axis(Axis(1)).to_complex(sound.select(Axis(0), &[0, 9])).re();
+        let only_points = rows()?.select(Axis(1), &[0, 9]).sum_axis(Axis(1)).cast::<Complex32>().im();
+        for array in [per_row, only_points] {
+            assert_mentions(&array.to_vec().unwrap_err().to_string(), &["index 9"]);
+        }
+        Ok(())
+    });
+}

@@ -15,7 +15,7 @@ fn every_spelling_of_a_launch_gives_its_sizes() {
         for (launch, local, groups) in [
             (Launch::global([100, 5]).local([8, 2]), [8, 2, 1], [13, 3, 1]),
             (Launch::grid([3, 2, 4]).block([4, 2, 2]), [4, 2, 2], [3, 2, 4]),
-            (Launch::covering(129, 64), [64, 1, 1], [3, 1, 1]),
+            (Launch::covering(65, 32), [32, 1, 1], [3, 1, 1]),
             (Launch::covering(4096, 1024).block([32]), [32, 1, 1], [4, 1, 1]),
         ] {
             // SAFETY: the kernel writes two elements.
@@ -89,7 +89,7 @@ fn an_impossible_launch_names_both_figures() {
 fn an_empty_launch_launches_nothing() {
     each_device_alone(|stream| {
         let (number, mut out) = (kernel(stream, "number")?, stream.array(&[7])?);
-        for launch in [Launch::global([4, 0]), Launch::grid([0]).block([4]), Launch::covering(0, 64)] {
+        for launch in [Launch::global([4, 0]), Launch::grid([0]).block([4]), Launch::covering(0, 32)] {
             // SAFETY: the kernel would write one element.
             let cost = cost_of(stream, || Ok(unsafe { stream.invoke(&number, launch, (&mut out, 1, 1, 1)) }?))?;
             assert_eq!(cost.launches, 0);
@@ -128,7 +128,7 @@ fn dynamic_local_memory_reaches_up_to_the_devices_limit() {
         assert!(most + 64 > limit);
         // A driver may round the kernel's own few bytes up.
         for n in [100, (most - 64) / 4] {
-            let (mut x, launch) = (stream.arange(0, n as i32, 1)?, Launch::grid([1]).block([64]).local_bytes(4 * n));
+            let (mut x, launch) = (stream.arange(0, n as i32, 1)?, Launch::grid([1]).block([32]).local_bytes(4 * n));
             // SAFETY: the kernel touches `n` elements of the array and of its local memory.
             unsafe { stream.invoke(&reverse, launch, (&mut x, n as i32))? };
             assert_bits(&x, &(0..n as i32).rev().collect::<Vec<_>>());
@@ -180,7 +180,7 @@ fn arguments_of_the_wrong_kind_are_refused_before_the_launch() {
         let text = "KERNEL axpy(GLOBAL float *y, GLOBAL const float *x, float a, unsigned n) { if (n) *y += a * *x; }";
         let (axpy, one) =
             (stream.device().compile(&both_dialects(text))?.kernel("axpy")?, Launch::grid([1]).block([1]));
-        let (mut y, x, wide) = (stream.array(&[1.0_f32])?, stream.array(&[2.0_f32])?, stream.array(&[2.0_f64])?);
+        let (mut y, x, wide) = (stream.array(&[1.0_f32])?, stream.array(&[2.0_f32])?, stream.array(&[2_i64])?);
         // SAFETY: only the last call touches an element.
         unsafe {
             assert_refused(stream.invoke(&axpy, one, (&mut y, &x, 1.0_f32)), &["takes 4 arguments, and got 3"]);
@@ -191,7 +191,7 @@ fn arguments_of_the_wrong_kind_are_refused_before_the_launch() {
             assert_refused(stream.invoke(&axpy, one, (&mut y, 1.0_f64, 1.0_f32, 0)), &["argument 2 of axpy"]);
             if stream.device().backend() == Backend::OpenCl {
                 let refused = stream.invoke(&axpy, one, (&mut y, &wide, 1.0_f32, 0));
-                assert_refused(refused, &["argument 2 of axpy is float*, got an array of f64"]);
+                assert_refused(refused, &["argument 2 of axpy is float*, got an array of i64"]);
             }
             // As in C, a signed integer may stand for an unsigned one.
             stream.invoke(&axpy, one, (&mut y, &x, 3.0_f32, 1_i32))?;

@@ -19,7 +19,7 @@ fn misaligned_runs_stay_within_their_slices() {
 
 #[test]
 fn negative_and_wide_strides_are_followed() {
-    each_device(|stream| patterns::reversed::<f64>(stream, 260));
+    each_device(|stream| patterns::reversed::<i64>(stream, 260));
     each_device(|stream| patterns::strided::<i16>(stream, 9, 35));
 }
 
@@ -37,7 +37,7 @@ fn transposes_fill_partial_tiles() {
 
 #[test]
 fn stencils_write_only_the_interior() {
-    each_device(|stream| patterns::stencil::<f64>(stream, &[37, 70]));
+    each_device(|stream| patterns::stencil::<i64>(stream, &[37, 70]));
     each_device(|stream| patterns::stencil::<f32>(stream, &[11, 9, 36]));
 }
 
@@ -63,8 +63,9 @@ fn whole_reductions_combine_their_groups() {
 
 #[test]
 fn long_and_short_rows_are_reduced() {
-    each_device(|stream| patterns::sum::<f64>(stream, &[5, 1031], Some(1)));
-    each_device(|stream| patterns::sum::<f64>(stream, &[301, 3], Some(1)));
+    each_device(|stream| patterns::sum::<i64>(stream, &[5, 1031], Some(1)));
+    each_device(|stream| patterns::sum::<i64>(stream, &[301, 3], Some(1)));
+    each_device(|stream| patterns::extremes::<i64>(stream, &[3, 2], Some(1)));
     each_device(|stream| patterns::extremes::<f32>(stream, &[9, 70], Some(1)));
 }
 

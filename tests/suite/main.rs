@@ -49,6 +49,7 @@ mod operands;
 mod ordering;
 mod patterns;
 mod portable;
+mod printing;
 mod process;
 mod products;
 mod programs;

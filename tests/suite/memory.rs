@@ -2,8 +2,9 @@
 
 use offload_array::{Axis, Error, s};
 
+use crate::process::{assert_passes, is_child, rerun};
 use crate::samples::{assert_bits, assert_same};
-use crate::support::{MIB, allow_bytes, assert_refused, bytes_in_use, cost_of, each_device_alone};
+use crate::support::{MIB, Outcome, allow_bytes, assert_refused, bytes_in_use, cost_of, each_device_alone, each_of};
 
 #[test]
 fn memory_is_counted_until_the_last_holder_is_dropped() {
@@ -334,4 +335,22 @@ fn under_a_lowered_limit_any_view_is_read_and_no_old_block_is_reused() {
         assert_refused(stream.array(&host), &["out of memory"]);
         Ok(())
     });
+}
+
+#[test]
+fn a_row_of_a_deferred_array_beyond_the_largest_buffer_is_read() -> Outcome {
+    if !is_child() {
+        // PoCL then allows 256 MiB a buffer.
+        let mut child = rerun("memory::a_row_of_a_deferred_array_beyond_the_largest_buffer_is_read")?;
+        assert_passes(child.env("POCL_MEMORY_LIMIT", "1").spawn()?);
+        return Ok(());
+    }
+    each_of(offload_array::Backend::OpenCl, |stream| {
+        let x = stream.array(&Vec::from_iter((0..11_586_u16).map(f32::from)))?;
+        let table = x.outer(&x);
+        assert_eq!(table.slice(s![2, ..]).to_vec()?, (&x * 2.0).to_vec()?);
+        assert_eq!(table.max().item()?, 11_585.0 * 11_585.0);
+        Ok(())
+    });
+    Ok(())
 }

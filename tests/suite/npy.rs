@@ -9,7 +9,7 @@ use offload_array::{DType, Error, Npy};
 
 use crate::process::Scratch;
 use crate::samples::{Sample, assert_bits, assert_holds, assert_same, noise, upload};
-use crate::support::{Outcome, assert_mentions, assert_refused, each_device};
+use crate::support::{Outcome, assert_mentions, assert_refused, each_device, in_f64, lacks};
 
 pub fn file(version: u8, code: &str, fortran: &str, shape: &str, data: &[u8]) -> Vec<u8> {
     let width = if version == 1 { 2 } else { 4 };
@@ -29,7 +29,7 @@ pub fn matrix() -> Vec<u8> {
 
 #[test]
 fn every_version_order_and_byte_order_gives_the_same_matrix() {
-    each_device(|stream| {
+    each_device(in_f64(|stream| {
         let scratch = Scratch::new()?;
         let path = scratch.0.join("matrix.npy");
         let (by_rows, by_columns) = ([1.0, 2.0, 3.0, 4.0, 5.0, 6.0], [1.0, 4.0, 2.0, 5.0, 3.0, 6.0]);
@@ -47,10 +47,13 @@ fn every_version_order_and_byte_order_gives_the_same_matrix() {
         fs::write(&path, file(1, "'>c16'", "False", "(3,)", &doubles(by_rows, f64::to_be_bytes)))?;
         assert_eq!(stream.load_npy::<Complex64>(&path)?.get([2])?, Complex64::new(5.0, 6.0));
         Ok(())
-    });
+    }));
 }
 
 fn round_trip<T: Sample>(stream: &Stream, path: &Path, code: &str) -> Outcome {
+    if lacks::<T>(stream) {
+        return Ok(());
+    }
     let host = noise(&[3, 5], 1);
     upload::<T>(stream, &host)?.save_npy(path)?;
     let bytes = fs::read(path)?;
@@ -99,7 +102,7 @@ fn another_type_is_an_error_unless_a_cast_is_asked_for() {
         assert_eq!((npy.dtype(), npy.shape()), (DType::F64, &[2, 3][..]));
         assert_refused(npy.load::<i64>(stream), &["matrix.npy", "f64", "i64"]);
         assert_bits(&npy.load_as::<u8>(stream)?, &[1, 2, 3, 4, 5, 6]);
-        assert_eq!(npy.load::<f64>(stream)?.get([1, 2])?, 6.0);
+        assert!(lacks::<f64>(stream) || npy.load::<f64>(stream)?.get([1, 2])? == 6.0);
         for (code, held) in [("'<f2'", "<f2"), ("'|O'", "pickled"), ("[('x', '<f8')]", "records")] {
             fs::write(&path, file(1, code, "False", "(2,)", &[0; 16]))?;
             assert_refused(stream.load_npy::<f32>(&path), &[held, "not f32"]);

@@ -12,7 +12,7 @@ use zip::CompressionMethod;
 use crate::npy::{file, matrix};
 use crate::process::Scratch;
 use crate::samples::assert_bits;
-use crate::support::{Outcome, assert_refused, each_device};
+use crate::support::{Outcome, assert_refused, each_device, in_f64};
 
 fn write_archive(path: &Path, method: CompressionMethod, members: &[(&str, Vec<u8>)]) -> Outcome {
     let mut archive = zip::ZipWriter::new(File::create(path)?);
@@ -26,7 +26,7 @@ fn write_archive(path: &Path, method: CompressionMethod, members: &[(&str, Vec<u
 
 #[test]
 fn archives_are_read_stored_or_compressed() {
-    each_device(|stream| {
+    each_device(in_f64(|stream| {
         let scratch = Scratch::new()?;
         let path = scratch.0.join("arrays.npz");
         let members = [("matrix.npy", matrix()), ("height.npy", file(1, "'<i2'", "False", "()", &[1, 2]))];
@@ -39,7 +39,7 @@ fn archives_are_read_stored_or_compressed() {
             assert_refused(npz.member("width"), &["width", "matrix, height"]);
         }
         Ok(())
-    });
+    }));
 }
 
 #[test]
@@ -84,11 +84,11 @@ fn an_archive_appears_whole_or_not_at_all() {
         assert_refused(begun()?.with_array("y", &x.select(Axis(0), &[5000])), &["out of range"]);
         assert_eq!((fs::read(&path)?, fs::read_dir(&scratch.0)?.count()), (b"old".into(), 1));
 
-        begun()?.compressed().with_array("größe", &x.cast::<f64>())?.finish()?;
+        begun()?.compressed().with_array("größe", &x.cast::<i64>())?.finish()?;
         assert_eq!(Npz::open(&path)?.names(), ["x", "größe"]);
         assert!((10_000..12_000).contains(&fs::metadata(&path)?.len()), "only the second array is compressed");
         assert_bits(&stream.load_npz(&path, "x")?, &[7_u16; 5000]);
-        assert_bits(&stream.load_npz(&path, "größe")?, &[7.0; 5000]);
+        assert_bits(&stream.load_npz(&path, "größe")?, &[7_i64; 5000]);
         Ok(())
     });
 }
@@ -139,5 +139,38 @@ fn numpy_and_the_library_read_each_others_files() {
         }
         assert_refused(Npy::open(folder.join("objects.npy")), &["pickled"]);
         numpy("check")
+    });
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_full_disk_is_an_error_and_prints_nothing() -> crate::support::Outcome {
+    use crate::process::{is_child, rerun};
+    if !is_child() {
+        let output = rerun("npz::a_full_disk_is_an_error_and_prints_nothing")?.output()?;
+        assert!(String::from_utf8(output.stdout)?.contains(" 1 passed"));
+        assert_eq!(String::from_utf8(output.stderr)?, "");
+        return Ok(());
+    }
+    let (x, create) = (Device::cpu().new_stream()?.arange(0, 9999, 1)?, || NpzWriter::create("/dev/full"));
+    for writer in [create()?, create()?.compressed()] {
+        assert_refused(writer.with_array("x", &x), &["/dev/full", "No space left"]);
+    }
+    assert_refused(create()?.finish(), &["No space left"]);
+    drop(create()?);
+    Ok(())
+}
+
+#[test]
+fn an_archive_is_replaced_while_it_is_open() {
+    each_device(|stream| {
+        let scratch = Scratch::new()?;
+        let path = scratch.0.join("saved.npz");
+        NpzWriter::create(&path)?.with_array("x", &stream.array(&[1, 2])?)?.finish()?;
+        let old = Npz::open(&path)?;
+        NpzWriter::create(&path)?.with_array("x", &(old.member("x")?.load::<i32>(stream)? * 2))?.finish()?;
+        assert_bits(&stream.load_npz(&path, "x")?, &[2, 4]);
+        assert_bits(&old.member("x")?.load(stream)?, &[1, 2]);
+        Ok(())
     });
 }

@@ -10,7 +10,7 @@ use tracing::{Event, Metadata, Subscriber, field, span};
 use crate::invoke::kernel;
 use crate::process::{Scratch, is_child, isolated, rerun};
 use crate::samples::assert_bits;
-use crate::support::{Outcome, assert_mentions, cost_of, device_names, each_device, each_device_alone};
+use crate::support::{Outcome, assert_mentions, cost_of, device_names, each_device, each_device_alone, has_a_clock};
 
 #[test]
 fn a_device_describes_itself() {
@@ -185,7 +185,11 @@ fn a_trace_shows_a_streams_work_in_order() -> Outcome {
     let path = scratch.0.join("trace.json");
     for device in device_names() {
         let clock = std::time::Instant::now();
-        stderr_with(&device, "OFFLOAD_TRACE", &path)?;
+        let printed = stderr_with(&device, "OFFLOAD_TRACE", &path)?;
+        if !has_a_clock(&Device::open(&device)?) {
+            assert_mentions(&printed, &["the trace will lack", "no clock"]);
+            continue;
+        }
         let (events, lifetime): (Vec<Value>, _) = (serde_json::from_slice(&std::fs::read(&path)?)?, clock.elapsed());
         let (host, stream): (Vec<_>, Vec<_>) =
             events.iter().filter(|event| event["ph"] == "X").partition(|event| event["pid"] == 0);
@@ -201,5 +205,18 @@ fn a_trace_shows_a_streams_work_in_order() -> Outcome {
     }
     let complaint = stderr_with("cpu", "OFFLOAD_TRACE", scratch.0.join("absent/trace.json"))?;
     assert_mentions(&complaint, &["cannot write the trace", "absent"]);
+    Ok(())
+}
+
+#[test]
+fn a_variable_may_have_any_case_and_outer_spaces_and_a_meaningless_one_is_reported() -> Outcome {
+    for (value, is_on) in [("true", true), (" On\t", true), ("1 ", true), ("FALSE", false), ("  ", false)] {
+        let printed = stderr_with("cpu", "OFFLOAD_DEBUG", value)?;
+        assert_eq!((printed.contains("compile"), printed.contains("ignored")), (is_on, false), "{value:?}: {printed}");
+    }
+    for (variable, value) in [("OFFLOAD_DEBUG", "loud"), ("OFFLOAD_THREADS", "0"), ("OFFLOAD_THREADS", "two")] {
+        let printed = stderr_with("cpu", variable, value)?;
+        assert_eq!(printed.matches(&format!("{variable}={value:?} is ignored; it takes")).count(), 1, "{printed}");
+    }
     Ok(())
 }

@@ -125,18 +125,6 @@ fn generic_code_needs_only_the_element_traits() {
 }
 
 #[test]
-fn display_prints_as_ndarray_does() {
-    each_device(|stream| {
-        let host = array![[1.5, -2.25], [3.0, f64::NAN]];
-        let a = stream.array(&host)?;
-        assert_eq!(format!("{a} {a:.1} {}", a.t()), format!("{host} {host:.1} {}", host.t()));
-        let long = noise(&[2000], 1);
-        assert_eq!(stream.array(&long)?.to_string(), long.to_string());
-        Ok(())
-    });
-}
-
-#[test]
 fn debug_computes_nothing() {
     each_device_alone(|stream| {
         let a = stream.array(&array![[1.0_f32, 2.0, 3.0]])?;
@@ -159,7 +147,7 @@ fn importing_pow_does_not_make_the_method_move_its_array() {
     }
 
     each_device(|stream| {
-        let a = stream.array(&[3.0_f64])?;
+        let a = stream.array(&[3.0_f32])?;
         assert_bits(&(a.pow(2.0) + 2.0.pow(&a).round() + root_of_length(&(&a * -3.0))), &[20.0]);
         Ok(())
     });

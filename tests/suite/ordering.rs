@@ -4,10 +4,12 @@ use std::cmp::Ordering;
 
 use ndarray::ArrayD;
 use offload_array::prelude::*;
-use offload_array::{Number, Real};
+use offload_array::{Float, Number, Real};
 
-use crate::samples::{Random, Sample, Wide, assert_bits, assert_holds, assert_same, fractions, noise, upload};
-use crate::support::{Outcome, assert_panics, cases, each_device};
+use crate::samples::{
+    Random, Sample, Wide, assert_bits, assert_holds, assert_near, assert_same, fractions, noise, upload,
+};
+use crate::support::{Outcome, assert_panics, cases, each_device, flushes_subnormals, lacks};
 
 /// Each way that an axis is cut, at and around its limits.
 const SCANS: [(&[usize], usize); 12] = [
@@ -26,6 +28,9 @@ const SCANS: [(&[usize], usize); 12] = [
 ];
 
 fn running_sums<T: Sample + Number>(stream: &Stream, cases: &[(&[usize], usize)]) -> Outcome {
+    if lacks::<T>(stream) {
+        return Ok(());
+    }
     for &(shape, axis) in cases {
         let mut host = noise(shape, 1) % 9;
         let found = upload::<T>(stream, &host)?.cumsum(Axis(axis));
@@ -66,10 +71,11 @@ fn running_products_wrap_and_follow_any_view() {
 #[test]
 fn a_running_product_overflows_only_where_its_value_does() {
     each_device(|stream| {
-        assert_bits(&stream.arange(0.0, 10_000.0, 1.0)?.cumprod(Axis(0)), &[0.0_f64; 10_000]);
+        assert_bits(&stream.arange(0.0, 10_000.0, 1.0)?.cumprod(Axis(0)), &[0.0_f32; 10_000]);
         let mut factors = vec![1.0_f32; 10_000];
+        let (is_flushing, tiny) = if flushes_subnormals(stream)? { (true, 1e-37) } else { (false, 1e-44) };
         let odd =
-            [(0, 1e-30), (4096, 1e30), (4097, -1e30), (5000, 1e30), (5001, 1e-44), (7000, 3.0), (9000, f32::INFINITY)];
+            [(0, 1e-30), (4096, 1e30), (4097, -1e30), (5000, 1e30), (5001, tiny), (7000, 3.0), (9000, f32::INFINITY)];
         odd.into_iter().for_each(|(at, factor)| factors[at] = factor);
         let mut exact = 1.0;
         for (found, &factor) in stream.array(&factors)?.cumprod(Axis(0)).to_vec()?.into_iter().zip(&factors) {
@@ -78,6 +84,9 @@ fn a_running_product_overflows_only_where_its_value_does() {
         }
         let huge = stream.array(&[Complex32::new(3e38, 3e38), Complex32::new(1e-37, 0.0)])?;
         assert!((huge.cumprod(Axis(0)).get([1])? - Complex32::new(30.0, 30.0)).norm() < 1e-4);
+        if lacks::<f64>(stream) || is_flushing {
+            return Ok(());
+        }
         // Powers of two and factorials are exact, down to the least subnormal number.
         let halves: Vec<f64> = (1..=1100).map(|count| libm::ldexp(1.0, -count)).collect();
         assert_bits(&stream.full(1100, 0.5)?.cumprod(Axis(0)), &halves);
@@ -113,6 +122,9 @@ fn keys<T: Sample>(shape: &[usize]) -> ArrayD<T> {
 }
 
 fn sorts<T: Sample + Real>(stream: &Stream, cases: &[(&[usize], usize)]) -> Outcome {
+    if lacks::<T>(stream) {
+        return Ok(());
+    }
     for &(shape, axis) in cases {
         let host = keys::<T>(shape);
         let (mut sorted, mut order) = (host.clone(), ArrayD::<i64>::zeros(shape));
@@ -152,4 +164,41 @@ fn every_width_of_key_is_sorted() {
         let widths = [sorts::<i8>, sorts::<f64>, sorts::<u16>, sorts::<i64>];
         widths.iter().take(cases(stream, [4, 4, 1]) as usize).try_for_each(|sorts| sorts(stream, &SORTS[..3]))
     });
+}
+
+/// Weights of which two in five are 0, and with `signs` a few are negative.
+fn check_steps<T: Sample + Float>(stream: &Stream, shape: &[usize], axis: usize, signs: bool) -> Outcome {
+    if lacks::<T>(stream) {
+        return Ok(());
+    }
+    let mut random = Random(3);
+    let choices = [0.0, 0.1, 0.0, if signs { -0.2 } else { 1e-4 }, 0.7].map(T::of);
+    let weights = ArrayD::from_shape_simple_fn(shape, || random.pick(&choices));
+    let sums = stream.array(&weights)?.cumsum(Axis(axis)).to_ndarray()?;
+    for (weights, sums) in weights.lanes(Axis(axis)).into_iter().zip(sums.lanes(Axis(axis))) {
+        let (mut before, mut exact) = (T::zero(), 0.0);
+        for (at, (&weight, &sum)) in weights.iter().zip(&sums).enumerate() {
+            let is_right = if weight.is_zero() { sum == before } else { (sum - before) * weight >= T::zero() };
+            assert!(is_right, "at {at} of {shape:?}, {before} + {weight} gives {sum}");
+            (before, exact) = (sum, exact + weight.convert::<f64>());
+        }
+        assert_near(before, T::of(exact), 1e-4);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_running_sum_never_moves_against_its_term_and_stays_put_at_a_zero() {
+    each_device(|stream| {
+        check_steps::<f32>(stream, &[1_000_000], 0, false)?;
+        check_steps::<f32>(stream, &[3, 300_000], 1, true)?;
+        check_steps::<f32>(stream, &[2, 300_000, 3], 1, false)?;
+        check_steps::<f64>(stream, &[1_000_000], 0, false)
+    });
+}
+
+/// Here every device has three levels of carries or more, and the CPU two.
+#[test]
+fn a_long_running_sum_stays_put_at_a_zero_too() {
+    each_device(|stream| check_steps::<f32>(stream, &[4096 * 4096 + 99_999], 0, true));
 }

@@ -5,10 +5,13 @@ use offload_array::prelude::*;
 use offload_array::{Number, Real};
 
 use crate::samples::{Sample, assert_holds, counts, noise, upload};
-use crate::support::Outcome;
+use crate::support::{Outcome, lacks};
 
 /// `len` elements of two arrays, from the given starts, added into a new array and into a third in place.
 pub fn runs<T: Number + Sample>(stream: &Stream, len: usize, [left, right, target]: [usize; 3]) -> Outcome {
+    if lacks::<T>(stream) {
+        return Ok(());
+    }
     let [a, b, mut c] = [1, 2, 3].map(|seed| noise(&[len + 20], seed));
     let (x, y, mut z) = (upload::<T>(stream, &a)?, upload::<T>(stream, &b)?, upload::<T>(stream, &c)?);
     let [left, right, target] = [left, right, target].map(|start| s![start..start + len]);
@@ -21,6 +24,9 @@ pub fn runs<T: Number + Sample>(stream: &Stream, len: usize, [left, right, targe
 }
 
 pub fn reversed<T: Number + Sample>(stream: &Stream, len: usize) -> Outcome {
+    if lacks::<T>(stream) {
+        return Ok(());
+    }
     let a = noise(&[len], 1);
     let x = upload::<T>(stream, &a)?;
     assert_holds(&(x.reverse() - &x), &(&a.slice(s![..;-1]) - &a.slice(s![..])));
@@ -46,6 +52,9 @@ pub fn broadcast<T: Number + Sample>(stream: &Stream, rows: usize, columns: usiz
 
 /// An array of `shape` minus one whose axes lie in memory in another order.
 pub fn permuted<T: Number + Sample>(stream: &Stream, shape: &[usize], axes: &[usize]) -> Outcome {
+    if lacks::<T>(stream) {
+        return Ok(());
+    }
     let b = noise(shape, 2);
     let turned = b.view().permuted_axes(axes);
     let a = noise(turned.shape(), 1);
@@ -61,6 +70,9 @@ fn interior(rank: usize, axis: usize, shift: isize) -> Vec<SliceInfoElem> {
 
 /// The centre plus a difference along each axis, written to the interior of a second array.
 pub fn stencil<T: Number + Sample>(stream: &Stream, shape: &[usize]) -> Outcome {
+    if lacks::<T>(stream) {
+        return Ok(());
+    }
     let (a, mut b) = (noise(shape, 1), noise(shape, 2));
     let (x, mut y) = (upload::<T>(stream, &a)?, upload::<T>(stream, &b)?);
     let centre = &interior(shape.len(), 0, 0)[..];
@@ -102,6 +114,9 @@ pub fn extremes_of<T: Real + Sample>(x: &OffloadArray<T>, host: &ArrayViewD<'_, 
 }
 
 pub fn sum<T: Number + Sample>(stream: &Stream, shape: &[usize], axis: Option<usize>) -> Outcome {
+    if lacks::<T>(stream) {
+        return Ok(());
+    }
     let host = counts(shape, 1);
     sum_of(&upload::<T>(stream, &host)?, &host.view(), axis);
     Ok(())

@@ -5,7 +5,7 @@ use offload_array::Number;
 use offload_array::prelude::*;
 
 use crate::samples::{Sample, assert_holds, assert_same, noise, upload};
-use crate::support::{Outcome, assert_panics, cost_of, each_device, each_device_alone};
+use crate::support::{Outcome, assert_panics, cost_of, each_device, each_device_alone, in_f64, lacks};
 
 fn matrix<T: Sample>(rows: usize, columns: usize, seed: u64) -> Array2<T> {
     let small = |seed| noise(&[rows, columns], seed).into_dimensionality::<Ix2>().unwrap() % 7 - 3;
@@ -21,6 +21,9 @@ fn assert_equal<T: Sample>(found: &OffloadArray<T>, expected: &ArrayRef2<T>) {
 }
 
 fn products<T: Sample + Number>(stream: &Stream, sizes: &[[usize; 3]]) -> Outcome {
+    if lacks::<T>(stream) {
+        return Ok(());
+    }
     for &[rows, depth, columns] in sizes {
         let (a, b) = (matrix::<T>(rows, depth, 1), matrix::<T>(depth, columns, 2));
         let expected = a.dot(&b);
@@ -55,7 +58,7 @@ fn large_tiles_and_narrow_integers_wrap_as_a_loop_does() {
 
 #[test]
 fn large_tiles_of_doubles_take_operands_either_way_round() {
-    each_device(|stream| {
+    each_device(in_f64(|stream| {
         let side = (stream.device().info().compute_units.isqrt() + 1) * 128 + 5;
         let (a, b) = (matrix::<f64>(side, 37, 1), matrix::<f64>(37, side + 9, 2));
         let either_way = |host: &Array2<f64>| -> offload_array::Result<_> {
@@ -64,12 +67,12 @@ fn large_tiles_of_doubles_take_operands_either_way_round() {
         let (lefts, rights, expected) = (either_way(&a)?, either_way(&b)?, a.dot(&b));
         lefts.iter().for_each(|left| rights.iter().for_each(|right| assert_equal(&left.dot(right), &expected)));
         Ok(())
-    });
+    }));
 }
 
 #[test]
 fn double_precision_keeps_all_its_bits_and_its_special_values() {
-    each_device(|stream| {
+    each_device(in_f64(|stream| {
         let scales = [1.0, f64::MIN_POSITIVE / 8.0, f64::MAX / 2.0];
         let mut a =
             Array2::from_shape_fn([99, 70], |(i, j)| (1.0 + (i * 70 + j) as f64 * f64::EPSILON) * scales[j % 3]);
@@ -81,7 +84,7 @@ fn double_precision_keeps_all_its_bits_and_its_special_values() {
             assert!(if is_nan { found[[i, j]].is_nan() } else { found[[i, j]] == own }, "at {i}, {j}");
         }
         Ok(())
-    });
+    }));
 }
 
 #[test]
@@ -132,13 +135,13 @@ fn batches_broadcast_and_vectors_lose_their_axis() {
 #[test]
 fn a_vector_product_fuses_like_a_sum() {
     each_device_alone(|stream| {
-        let (x, mut product) = (stream.array(&[2.0_f64; 100])?, None);
+        let (x, mut product) = (stream.array(&[2.0_f32; 100])?, None);
         let cost = cost_of(stream, || {
             product = Some((&x + 1.0).dot(x.reverse() * 2.0));
             Ok(())
         })?;
         let product = product.unwrap();
-        assert_eq!((product.ndim(), product.item()?, cost.launches, cost.extra_bytes), (0, 1200.0, 1, 8));
+        assert_eq!((product.ndim(), product.item()?, cost.launches, cost.extra_bytes), (0, 1200.0, 1, 4));
         Ok(())
     });
 }
@@ -146,8 +149,8 @@ fn a_vector_product_fuses_like_a_sum() {
 #[test]
 fn a_product_over_nothing_is_zero_and_wrong_shapes_panic() {
     each_device(|stream| {
-        drop(stream.array(&[7.0; 6])?);
-        let (a, b) = (stream.zeros::<f64>([3, 0])?, stream.zeros::<f64>([0, 2])?);
+        drop(stream.array(&[7.0_f32; 6])?);
+        let (a, b) = (stream.zeros::<f32>([3, 0])?, stream.zeros::<f32>([0, 2])?);
         assert_same(&a.dot(&b), &Array2::zeros([3, 2]));
         let deep = stream.array(&[1, 2, 3, 4])?.reshape([&[1; 30][..], &[2, 2]].concat())?;
         assert_eq!(deep.matmul(&deep).to_vec()?, [7, 10, 15, 22]);

@@ -2,6 +2,7 @@
 //!
 //! A program is a few loops. Each repeats one random step with other scalars, so that its launches are replayed, while
 //! clones and views come and go. Steps also invoke a kernel, and call routines. Some loops never start their work, so that it is cut.
+//! Some programs have stray indices, which must fail exactly the arrays that are computed from them.
 //! `OFFLOAD_TEST_PROGRAMS` is the number of programs of each test, or a range of them such as `17..18`.
 
 use std::fmt::Write;
@@ -11,7 +12,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use ndarray::{ArcArray, ArrayD, ArrayView1, IxDyn, Slice, SliceInfoElem, Zip};
 use num_traits::{PrimInt, WrappingAdd, WrappingMul, WrappingSub};
 use offload_array::prelude::*;
-use offload_array::{Bits, Integer, Kernel, Pad};
+use offload_array::{Bits, Error, Integer, Kernel, Pad};
 
 use crate::invoke::both_dialects;
 use crate::samples::{Random, Sample};
@@ -29,6 +30,8 @@ impl<T: Integer + Bits + Sample + PrimInt + WrappingAdd + WrappingSub + Wrapping
 struct Value<T> {
     array: OffloadArray<T>,
     host: ArcArray<T, IxDyn>,
+    /// Whether it has been computed from a stray index, so that its read must fail.
+    is_spoilt: bool,
     text: String,
 }
 
@@ -55,17 +58,22 @@ impl<T: Word> Value<T> {
     }
 
     fn slice(self, cuts: &[SliceInfoElem]) -> Self {
-        Self { array: self.array.slice(cuts), host: self.host.slice_move(cuts), text: self.text + &show(cuts) }
+        Self { array: self.array.slice(cuts), host: self.host.slice_move(cuts), text: self.text + &show(cuts), ..self }
     }
 
     fn permuted(self, axes: &[usize]) -> Self {
         let text = if axes.is_sorted() { self.text } else { format!("{}.permuted({axes:?})", self.text) };
-        Self { array: self.array.permuted_axes(axes), host: self.host.permuted_axes(axes), text }
+        Self { array: self.array.permuted_axes(axes), host: self.host.permuted_axes(axes), text, ..self }
     }
 
     fn reshape(self, shape: &[usize]) -> Self {
         let host = self.host.to_shape(shape).unwrap().into_owned().into();
-        Self { array: self.array.reshape(shape).unwrap(), host, text: format!("{}.reshape({shape:?})", self.text) }
+        Self {
+            array: self.array.reshape(shape).unwrap(),
+            host,
+            text: format!("{}.reshape({shape:?})", self.text),
+            ..self
+        }
     }
 
     fn broadcast(self, shape: &[usize]) -> Self {
@@ -73,7 +81,12 @@ impl<T: Word> Value<T> {
             return self;
         }
         let host = self.host.broadcast(shape).unwrap().to_shared();
-        Self { array: self.array.broadcast(shape).unwrap(), host, text: format!("{}.broadcast({shape:?})", self.text) }
+        Self {
+            array: self.array.broadcast(shape).unwrap(),
+            host,
+            text: format!("{}.broadcast({shape:?})", self.text),
+            ..self
+        }
     }
 
     fn combine(self, sign: char, other: Self) -> Self {
@@ -87,14 +100,36 @@ impl<T: Word> Value<T> {
             _ => a.less(&b).if_else(&a, &b),
         };
         let host = Zip::from(&self.host).and(&other.host).map_collect(|&a, &b| apply(sign, a, b)).into();
-        Self { array, host, text: format!("({} {sign} {})", self.text, other.text) }
+        let is_spoilt = self.is_spoilt || other.is_spoilt;
+        Self { array, host, is_spoilt, text: format!("({} {sign} {})", self.text, other.text) }
+    }
+
+    /// Zeros of the same shape, by a route that needs none of its values.
+    fn ignored(self, route: usize) -> Self {
+        let x = self.array.cast::<f32>();
+        let zeros = match route {
+            0 => x.cast::<Complex32>().im(),
+            1 => x.stream().zeros::<f32>(()).unwrap().to_complex(&x).re(),
+            2 => x.sum().cast::<Complex32>().im().broadcast(x.shape()).unwrap(),
+            _ => x.powi(0) - 1.0,
+        };
+        let host = self.host.mapv(|_| T::small(0)).into();
+        Self { array: zeros.cast(), host, text: format!("{}.ignored({route})", self.text), ..self }
+    }
+
+    /// Its lanes along an axis, picked by indices of which the one at `place` is out of range.
+    fn strayed(self, axis: Axis, place: usize) -> Self {
+        let mut picks: Vec<usize> = (0..self.host.len_of(axis)).collect();
+        picks[place] = picks.len();
+        let text = format!("{}.strayed({axis:?}, {place})", self.text);
+        Self { array: self.array.select(axis, &picks), is_spoilt: true, text, ..self }
     }
 
     /// A one-to-one map, so that a wrong element stays wrong.
     fn scrambled(self, scalar: T) -> Self {
         let factor = scalar | T::small(1);
         let host = self.host.mapv(|value| apply('+', apply('*', value, factor), scalar)).into();
-        Self { array: self.array * factor + scalar, host, text: format!("({} * k + k)", self.text) }
+        Self { array: self.array * factor + scalar, host, text: format!("({} * k + k)", self.text), ..self }
     }
 
     /// A folded axis is kept, with length 1.
@@ -116,7 +151,7 @@ impl<T: Word> Value<T> {
             Some(axis) => (array.insert_axis(axis), self.host.map_axis(axis, fold).insert_axis(axis)),
             None => (array, ndarray::arr0(fold(self.host.flatten().view())).into_dyn()),
         };
-        Self { array, host: host.into(), text: format!("{}.{name}({axis:?})", self.text) }
+        Self { array, host: host.into(), text: format!("{}.{name}({axis:?})", self.text), ..self }
     }
 
     /// A routine or a rearrangement of each lane along an axis. `random` draws its arguments.
@@ -152,11 +187,15 @@ impl<T: Word> Value<T> {
             }
             lane.assign(&ArrayView1::from(&new));
         }
-        Self { array, host: host.into(), text: format!("{}.{name}({axis:?}, {shift})", self.text) }
+        Self { array, host: host.into(), text: format!("{}.{name}({axis:?}, {shift})", self.text), ..self }
     }
 
     fn check(&self) -> Outcome {
-        let actual = self.array.to_ndarray()?;
+        let actual = match self.array.to_ndarray() {
+            Err(Error::OutOfRange { .. }) if self.is_spoilt => return Ok(()),
+            Ok(_) if self.is_spoilt => return Err(format!("{} has lost its stray index", self.text).into()),
+            actual => actual?,
+        };
         if actual == self.host {
             return Ok(());
         }
@@ -194,6 +233,7 @@ struct Machine<T> {
     chance: Random,
     /// Whether slices start elsewhere in each step.
     slides: bool,
+    has_strays: bool,
     operations: usize,
     /// The first step of each loop, for a person to read.
     log: String,
@@ -221,7 +261,12 @@ impl<T: Word> Machine<T> {
             1 => stream.arange(0, len, 1).and_then(|counts| counts.cast().reshape(shape)),
             _ => stream.array(&host),
         };
-        Value { array: array.unwrap(), host: host.into(), text: format!("stream{on}.{name}({shape:?})") }
+        Value {
+            array: array.unwrap(),
+            host: host.into(),
+            is_spoilt: false,
+            text: format!("stream{on}.{name}({shape:?})"),
+        }
     }
 
     /// Some `count` evenly spaced elements of an axis of length `len`.
@@ -290,7 +335,20 @@ impl<T: Word> Machine<T> {
         }
         self.operations += 1;
         let (depth, sign) = (self.form.below(depth), self.form.pick(&['+', '+', '-', '-', '^', '^', '*', '/', '?']));
-        match self.form.below(11) {
+        match self.form.below(if self.has_strays { 14 } else { 11 }) {
+            11 | 12 => {
+                let unused = self.expression(shape, near, depth).ignored(self.form.below(4));
+                self.expression(shape, near, depth).combine('+', unused)
+            }
+            13 if !shape.is_empty() => {
+                let (value, axis) = (self.expression(shape, near, depth), self.form.below(shape.len()));
+                let (place, route) = (self.chance.below(shape[axis]), self.form.below(8));
+                let picked = match self.chance.below(4) {
+                    0 => value.strayed(Axis(axis), place),
+                    _ => value.along("select", Axis(axis), &mut Random(self.chance.bits())),
+                };
+                if route < 4 { picked.ignored(route) } else { picked }
+            }
             10 if !shape.is_empty() => {
                 let name =
                     self.form.pick(&["roll", "roll", "pad", "select", "select", "cumsum", "sort", "scatter_add"]);
@@ -321,14 +379,18 @@ impl<T: Word> Machine<T> {
         let (cuts, part) = (&cuts[..], self.pool[target].host.slice(&cuts[..]).shape().to_vec());
         self.operations += 1;
         if self.one_in(10) {
-            let (scalar, Value { array, host, .. }) = (self.scalar(), &mut self.pool[target]);
+            let (scalar, Value { array, host, is_spoilt, .. }) = (self.scalar(), &mut self.pool[target]);
+            *is_spoilt &= part != shape;
             array.slice_mut(cuts).fill(scalar);
             host.slice_mut(cuts).fill(scalar);
             return format!("#{target}{} = k", show(cuts));
         }
-        let (right, Value { array, host, .. }) = (self.expression(&part, target, depth), &mut self.pool[target]);
+        let right = self.expression(&part, target, depth);
+        let Value { array, host, is_spoilt, .. } = &mut self.pool[target];
+        *is_spoilt = right.is_spoilt || (*is_spoilt && (sign != '=' || part != shape));
         host.slice_mut(cuts).zip_mut_with(&right.host, |a, &b| *a = apply(sign, *a, b));
-        if sign == '-' && self.form.below(2) == 0 {
+        // A launch may be refused for a failure that is known already.
+        if sign == '-' && self.form.below(2) == 0 && !*is_spoilt {
             let (stream, len) = (&self.streams[self.form.below(2)], right.host.len());
             let (launch, right_side, count) = (Launch::global([len]), &right.array, len as u32);
             // SAFETY: both arrays have so many elements.
@@ -393,10 +455,21 @@ impl<T: Word> Machine<T> {
         Ok(())
     }
 
+    /// Replaces most spoilt arrays of the pool by sound ones, so that a failure does not spread to all.
+    fn heal(&mut self, may_read: bool) -> Outcome {
+        for value in self.pool.iter_mut().filter(|value| value.is_spoilt && self.chance.below(4) > 0) {
+            if may_read {
+                value.check()?;
+            }
+            (value.array, value.is_spoilt) = (self.streams[0].array(&value.host)?, false);
+        }
+        Ok(())
+    }
+
     fn start(&mut self, target: usize) -> Outcome<String> {
         let (choice, value) = (self.form.below(4), &self.pool[target]);
         match choice {
-            0 => value.array.eval()?,
+            0 => value.array.eval().or_else(|error| if value.is_spoilt { Ok(()) } else { Err(error) })?,
             1 => value.check()?,
             2 => value.array.stream().flush()?,
             _ => self.streams.iter().try_for_each(Stream::flush)?,
@@ -426,6 +499,7 @@ impl<T: Word> Machine<T> {
                     writeln!(self.log, "    {line}")?;
                 }
             }
+            self.heal(!is_lazy)?;
             if is_lazy && self.operations > end {
                 break;
             }
@@ -460,7 +534,9 @@ impl<T: Word> Machine<T> {
             }
         }
         self.pool.drain(..).chain(self.kept.drain(..)).try_for_each(|value| value.check())?;
-        Ok(self.streams.iter().try_for_each(Stream::sync)?)
+        let is_expected = |error: &Error| self.has_strays && matches!(error, Error::OutOfRange { .. });
+        let unexpected = self.streams.iter().filter_map(|stream| stream.sync().err()).find(|error| !is_expected(error));
+        unexpected.map_or(Ok(()), |error| Err(error.into()))
     }
 }
 
@@ -494,6 +570,7 @@ fn run<T: Word>(stream: &Stream, kernel: Kernel, scale: Scale, seed: u64) -> Out
         form,
         chance,
         slides: false,
+        has_strays: seed % 4 == 1,
         operations: 0,
         log,
     };
@@ -501,13 +578,13 @@ fn run<T: Word>(stream: &Stream, kernel: Kernel, scale: Scale, seed: u64) -> Out
     result.map_err(|error| format!("program {seed}, of {}: {error}, after:\n{}", T::DTYPE, machine.log).into())
 }
 
-/// `count` is for the CPU device. The others compile each kernel, so by default they get one short program.
+/// `count` is for the CPU device. The others compile each kernel, so by default they get two short programs.
 fn check(scale: Scale, count: u64) {
     each_device(|stream| {
         let (scale, programs) = match chosen_programs()? {
             Some(programs) => (scale, programs),
             None if stream.device().backend() == Backend::Cpu => (scale, 0..count),
-            None => (Scale { loops: 2, statements: 2, ..scale }, 0..1),
+            None => (Scale { loops: 2, statements: 2, ..scale }, 0..2),
         };
         let long = if stream.device().backend() == Backend::Cuda { "unsigned long long" } else { "ulong" };
         let kernels = [

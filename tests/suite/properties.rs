@@ -12,7 +12,7 @@ use proptest::prelude::{Strategy, TestCaseError, any};
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 
 use crate::samples::{Random, Sample, Wide, noise};
-use crate::support::{Outcome, each_device};
+use crate::support::{Outcome, each_device, lacks};
 
 #[derive(Clone, Copy, Debug)]
 enum Action {
@@ -358,6 +358,9 @@ impl<T: Number + Sample> Machine<T> {
 /// `cases` is for the CPU device. The others compile each kernel, so they get `compiled_cases`.
 fn check<T: Number + Sample>(shapes: Shapes, cases: u32, compiled_cases: u32) {
     each_device(|stream| {
+        if lacks::<T>(stream) {
+            return Ok(());
+        }
         let mut config = Config { failure_persistence: None, max_shrink_time: 30_000, ..Config::default() };
         if std::env::var_os("PROPTEST_CASES").is_none() {
             config.cases = if stream.device().backend() == Backend::Cpu { cases } else { compiled_cases };

@@ -5,7 +5,7 @@ use offload_array::prelude::*;
 
 use crate::patterns::{self, extremes_of, sum_of};
 use crate::samples::{assert_bits, assert_holds, assert_near, assert_same, counts, fractions, upload};
-use crate::support::{assert_panics, cost_of, each_device, each_device_alone};
+use crate::support::{assert_panics, cost_of, each_device, each_device_alone, flushes_subnormals, lacks};
 
 const LENGTHS: [usize; 14] = [1, 2, 3, 31, 32, 33, 255, 256, 257, 1025, 4096, 4097, 65_537, 400_003];
 
@@ -137,7 +137,10 @@ fn extremes_start_from_each_types_own_limits() {
                 assert_bits(&argmax, &[0, 0, 1]);
             )*};
         }
-        check!(i8, i16, i32, i64, u8, u16, u32, u64, f32, f64);
+        check!(i8, i16, i32, i64, u8, u16, u32, u64, f32);
+        if !lacks::<f64>(stream) {
+            check!(f64);
+        }
         Ok(())
     });
 }
@@ -146,8 +149,8 @@ fn extremes_start_from_each_types_own_limits() {
 fn the_first_nan_wins_wherever_it_lies() {
     each_device(|stream| {
         for first in [0, 1, 77_777, 300_005] {
-            let mut host = fractions(&[300_007], 1);
-            (host[2], host[3], host[first], host[300_006]) = (f64::INFINITY, f64::NEG_INFINITY, f64::NAN, f64::NAN);
+            let mut host = fractions(&[300_007], 1).mapv(|value| value as f32);
+            (host[2], host[3], host[first], host[300_006]) = (f32::INFINITY, f32::NEG_INFINITY, f32::NAN, f32::NAN);
             let x = stream.array(&host)?;
             let (min, max, argmin, argmax) = (x.min(), x.max(), x.argmin(), x.argmax());
             stream.flush()?;
@@ -163,7 +166,7 @@ fn products_wrap_and_multiply_complex_numbers() {
     each_device(|stream| {
         let odd = counts(&[300_007], 1).mapv(|value| 2 * value + 1);
         assert_eq!(stream.array(&odd)?.product().item()?, odd.fold(1_i64, |product, &x| product.wrapping_mul(x)));
-        assert_bits(&stream.array(&array![[1.5, -2.0], [4.0, 0.0]])?.product_axis(Axis(0)), &[6.0, -0.0]);
+        assert_bits(&stream.array(&array![[1.5_f32, -2.0], [4.0, 0.0]])?.product_axis(Axis(0)), &[6.0, -0.0]);
         assert_eq!(stream.array(&[Complex32::new(1.0, 1.0); 10])?.product().item()?, Complex32::new(0.0, 32.0));
         Ok(())
     });
@@ -172,11 +175,11 @@ fn products_wrap_and_multiply_complex_numbers() {
 #[test]
 fn means_divide_by_the_reduced_length() {
     each_device(|stream| {
-        let x = stream.array(&array![[1.0, 2.0, 6.0], [3.0, 4.0, 8.0]])?;
+        let x = stream.array(&array![[1.0_f32, 2.0, 6.0], [3.0, 4.0, 8.0]])?;
         assert_same(&x.mean(), &ndarray::arr0(4.0));
         assert_bits(&x.mean_axis(Axis(0)), &[2.0, 3.0, 7.0]);
         assert_bits(&x.mean_axis(Axis(1)), &[3.0, 5.0]);
-        assert_eq!(x.to_complex(-&x).mean().item()?, Complex64::new(4.0, -4.0));
+        assert_eq!(x.to_complex(-&x).mean().item()?, Complex32::new(4.0, -4.0));
         Ok(())
     });
 }
@@ -190,7 +193,8 @@ fn any_all_and_count_nonzero_notice_a_single_element() {
             stream.flush()?;
             assert_eq!((any.item()?, all.item()?, count.item()?), (at.is_some(), at.is_none(), at.is_some().into()));
         }
-        let x = stream.array(&array![[0.0, -0.0, 0.0], [0.0, f64::NAN, 0.0], [1e-320, 2.0, -1.0]])?;
+        let tiny = if flushes_subnormals(stream)? { f32::MIN_POSITIVE } else { 1e-44 };
+        let x = stream.array(&array![[0.0, -0.0, 0.0], [0.0, f32::NAN, 0.0], [tiny, 2.0, -1.0]])?;
         assert_bits(&x.count_nonzero_axis(Axis(1)), &[0, 1, 3]);
         assert_bits(&x.cast::<bool>().any_axis(Axis(1)), &[false, true, true]);
         assert_bits(&x.cast::<bool>().all_axis(Axis(1)), &[false, false, true]);
@@ -215,7 +219,7 @@ fn an_empty_axis_gives_the_identity_or_is_refused() {
 #[test]
 fn a_single_element_is_its_own_reduction() {
     each_device(|stream| {
-        let point = stream.array(&ndarray::arr0(-2.5))?;
+        let point = stream.array(&ndarray::arr0(-2.5_f32))?;
         assert_eq!((point.sum().item()?, point.max().item()?, point.argmin().item()?), (-2.5, -2.5, 0));
         Ok(())
     });
@@ -230,7 +234,7 @@ fn sums_are_trees_and_repeat_bit_for_bit() {
         assert_near(tenths.reshape([2, 3_000_000])?.sum_axis(Axis(1)).get([1])?, 300_000.0, 4e-6);
         assert_near(tenths.reshape([60_000, 100])?.sum_axis(Axis(0)).to_vec()?[99], 6000.0, 4e-6);
 
-        let x = stream.array(&fractions(&[1_000_003], 1))?;
+        let x = stream.array(&fractions(&[1_000_003], 1).mapv(|value| value as f32))?;
         let first = x.sum().item()?;
         (0..10).for_each(|_| assert_bits(&x.sum(), &[first]));
         Ok(())

@@ -5,7 +5,7 @@ use offload_array::prelude::*;
 use offload_array::{Error, Inexact, Triangle};
 
 use crate::samples::{Random, Sample};
-use crate::support::{Outcome, assert_refused, cases, each_device};
+use crate::support::{Outcome, assert_refused, cases, each_device, in_f64, lacks};
 
 /// Real, unless `T` is complex.
 fn matrix<T: Sample>(rows: usize, columns: usize) -> Array2<Complex64> {
@@ -29,6 +29,9 @@ fn assert_close<T: Sample, D: Dimension>(found: &OffloadArray<T>, expected: &Arr
 }
 
 fn systems<T: Sample + Inexact>(stream: &Stream, len: usize, tolerance: f64) -> Outcome {
+    if lacks::<T>(stream) {
+        return Ok(());
+    }
     let up = |host: &Array2<Complex64>| stream.array(&host.mapv(Sample::convert::<T>));
     let (mut a, x) = (matrix::<T>(len, len), matrix::<T>(len, 3));
     // Without pivoting this would divide by 0.
@@ -69,7 +72,7 @@ fn every_inexact_type_is_solved() {
 
 #[test]
 fn a_singular_or_indefinite_matrix_is_an_error_but_a_badly_scaled_one_is_not() {
-    each_device(|stream| {
+    each_device(in_f64(|stream| {
         let solve = |a: Array2<f64>| stream.array(&a)?.solve(&[1.0, 2.0, 3.0])?.to_vec();
         assert!(matches!(
             solve(array![[1., 2., 3.], [4., 5., 6.], [7., 8., 9.]]),
@@ -95,5 +98,5 @@ fn a_singular_or_indefinite_matrix_is_an_error_but_a_badly_scaled_one_is_not() {
         let empty = a.slice(s![..0, ..0]);
         assert_eq!((empty.solve(&[0.0; 0])?.shape(), empty.cholesky()?.shape()), (&[0][..], &[0, 0][..]));
         Ok(stream.sync()?)
-    });
+    }));
 }

@@ -8,7 +8,9 @@ use offload_array::prelude::*;
 use crate::invoke::both_dialects;
 use crate::process::Scratch;
 use crate::samples::assert_bits;
-use crate::support::{Outcome, assert_mentions, assert_refused, each_compiler, each_device, each_of, foreign_stream};
+use crate::support::{
+    Outcome, assert_mentions, assert_refused, each_compiler, each_device, each_of, foreign_stream, lacks,
+};
 
 /// Works in both dialects without a prelude, so that its line numbers are its own.
 const PLAIN: &str = "#ifdef __OPENCL_VERSION__
@@ -93,6 +95,9 @@ fn a_log_has_the_users_own_file_and_line() {
 }
 
 fn check_complex_header<T: offload_array::Float>(stream: &Stream, name: &str) -> Outcome {
+    if lacks::<T>(stream) {
+        return Ok(());
+    }
     let text = "#include <offload/complex.h>
         KERNEL apply(GLOBAL C *out, C a, C b) {
             out[0] = C_add(a, b); out[1] = C_sub(a, b); out[2] = C_mul(a, b); out[3] = C_div(a, b);

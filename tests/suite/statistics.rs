@@ -27,9 +27,9 @@ fn variances_agree_with_ndarray_even_far_from_zero() {
 #[test]
 fn the_variance_of_complex_numbers_of_equal_and_huge_ones_and_of_none() {
     each_device(|stream| {
-        let z = stream.array(&[Complex64::new(1.0, 2.0), Complex64::new(7.0, -6.0)])?;
+        let z = stream.array(&[Complex32::new(1.0, 2.0), Complex32::new(7.0, -6.0)])?;
         assert_eq!((z.var(0.0).item()?, z.var_axis(Axis(0), 1.0).item()?), (25.0, 50.0));
-        assert_eq!(stream.array(&[0.1_f64; 7])?.std(0.0).item()?, 0.0);
+        assert_eq!(stream.array(&[0.1_f32; 7])?.std(0.0).item()?, 0.0);
         let (low, high) = (1e22_f32, 1e22_f32.next_up());
         assert_near(stream.array(&[low, high].repeat(500_000))?.var(0.0).item()?, ((high - low) / 2.0).powi(2), 1e-4);
         assert_eq!(stream.array(&[1e30_f32, 3.3e30, -7e29])?.var(0.0).item()?, f32::INFINITY);
@@ -43,10 +43,10 @@ fn the_variance_of_complex_numbers_of_equal_and_huge_ones_and_of_none() {
 fn closeness_is_numpys() {
     each_device(|stream| {
         let close =
-            |a: f64, b: f64, relative, absolute| stream.array(&[1.0, a])?.all_close(&[1.0, b], relative, absolute);
+            |a: f32, b: f32, relative, absolute| stream.array(&[1.0_f32, a])?.all_close(&[1.0, b], relative, absolute);
         assert!(close(90.0, 100.0, 0.1, 0.0)? && !close(100.0, 90.0, 0.1, 0.0)? && close(100.0, 90.0, 0.1, 1.0)?);
-        assert!(close(f64::INFINITY, f64::INFINITY, 0.0, 0.0)? && !close(1.0, f64::INFINITY, 1.0, 0.0)?);
-        assert!(!close(f64::NAN, f64::NAN, 1.0, 1.0)?);
+        assert!(close(f32::INFINITY, f32::INFINITY, 0.0, 0.0)? && !close(1.0, f32::INFINITY, 1.0, 0.0)?);
+        assert!(!close(f32::NAN, f32::NAN, 1.0, 1.0)?);
         assert_refused(stream.zeros::<f32>(2)?.all_close(&[0.0; 3], 0.0, 0.0), &["compare", "[2]", "[3]"]);
         Ok(())
     });

@@ -6,6 +6,7 @@ use std::panic::{self, AssertUnwindSafe, Location};
 use std::sync::{Once, PoisonError, RwLock};
 
 use offload_array::prelude::*;
+use offload_array::{DType, Element};
 
 pub use crate::refusals::{assert_mentions, assert_refused};
 
@@ -43,6 +44,34 @@ fn visit(names: &[String], test: &dyn Fn(&Stream) -> Outcome) {
 pub fn each_device(test: impl Fn(&Stream) -> Outcome) {
     let _shared = TURN.read().unwrap_or_else(PoisonError::into_inner);
     visit(&device_names(), &test);
+}
+
+/// Whether the device lacks a type. Only `f64` and `Complex64` may be missing.
+pub fn lacks<T: Element>(stream: &Stream) -> bool {
+    let is_missing = !stream.device().supports(T::DTYPE);
+    assert!(!is_missing || [DType::F64, DType::Complex64].contains(&T::DTYPE));
+    is_missing
+}
+
+/// The same test, for the devices that have `f64`.
+pub fn in_f64(test: impl Fn(&Stream) -> Outcome) -> impl Fn(&Stream) -> Outcome {
+    move |stream| if lacks::<f64>(stream) { Ok(()) } else { test(stream) }
+}
+
+/// Whether the device takes subnormal numbers for zero, in its arithmetic or in its functions. Only OpenCL allows that.
+pub fn flushes_subnormals(stream: &Stream) -> Outcome<bool> {
+    Ok(stream.device().backend() == Backend::OpenCl && (stream.array(&[-130.0_f32])?.exp2() * 0.5).item()? == 0.0)
+}
+
+/// Whether the device has atomics of 64 bits.
+pub fn has_wide_atomics(stream: &Stream) -> bool {
+    let info = stream.device().info();
+    info.backend != Backend::OpenCl || info.extensions.iter().any(|name| name == "cl_khr_int64_base_atomics")
+}
+
+/// Whether the device's driver times its events. Mesa 22's does not.
+pub fn has_a_clock(device: &Device) -> bool {
+    !(device.info().vendor.starts_with("Mesa") && device.info().driver_version.starts_with("22."))
 }
 
 /// Like [`each_device`], for the devices that compile kernels' texts.

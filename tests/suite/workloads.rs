@@ -4,7 +4,7 @@ use ndarray::{Array1, ArrayD, Zip};
 use offload_array::prelude::*;
 
 use crate::samples::{assert_near, assert_same, fractions};
-use crate::support::{Outcome, bytes_in_use, cost_of, each_device_alone};
+use crate::support::{Outcome, bytes_in_use, cost_of, each_device_alone, in_f64};
 
 type Array = OffloadArray<f64>;
 
@@ -57,35 +57,35 @@ fn assert_close(array: &Array, expected: &ArrayD<f64>, tolerance: f64) {
 
 #[test]
 fn triad_is_one_launch() {
-    each_device_alone(|stream| {
+    each_device_alone(in_f64(|stream| {
         let ([b, c], [x, y]) = inputs(stream, &[SIDE * SIDE]);
         let mut a = None;
         check(stream, 1, SQUARE_BYTES, || a = Some(&x + 3.0 * &y))?;
         assert_same(&a.unwrap(), &(b + 3.0 * c));
         Ok(())
-    });
+    }));
 }
 
 #[test]
 fn updates_in_place_are_one_launch_and_need_no_memory() {
-    each_device_alone(|stream| {
+    each_device_alone(in_f64(|stream| {
         let ([_, b], [mut x, y]) = inputs(stream, &[SIDE, SIDE]);
         check(stream, 1, 0, || x *= &y)?;
         check(stream, 1, 0, || x.slice_assign(s![1..-1, 1..-1], y.slice(s![2.., 2..])))?;
         assert_same(&x.slice(s![1..-1, 1..-1]), &b.slice(s![2.., 2..]));
         Ok(())
-    });
+    }));
 }
 
 #[test]
 fn a_flushed_fill_is_stored_dense() {
-    each_device_alone(|stream| {
+    each_device_alone(in_f64(|stream| {
         let before = bytes_in_use(stream)?;
         let (_, [mut x]) = inputs(stream, &[SIDE * SIDE]);
         check(stream, 1, SQUARE_BYTES, || x.fill(2.5))?;
         assert_eq!((bytes_in_use(stream)? - before, x.get([SIDE])?), (SQUARE_BYTES, 2.5));
         Ok(())
-    });
+    }));
 }
 
 /// The cumulative normal distribution, of arrays or of numbers, but for its reflection at 0.
@@ -117,7 +117,7 @@ fn option_prices_are_one_launch_with_two_outputs() {
     fn host_cnd(d: &f64) -> f64 {
         if *d > 0.0 { 1.0 - tail!(d) } else { tail!(d) }
     }
-    each_device_alone(|stream| {
+    each_device_alone(in_f64(|stream| {
         let (hosts, [s, x, t]) = inputs(stream, &[SIDE * SIDE]);
         let mut prices = None;
         check(stream, 1, SQUARE_BYTES, || prices = Some(options!(&s, &x, &t, cnd)))?;
@@ -125,7 +125,7 @@ fn option_prices_are_one_launch_with_two_outputs() {
         let expected = expected.map_collect(|s: &f64, x: &f64, t: &f64| options!(s, x, t, host_cnd));
         (0..).zip(prices.unwrap()).for_each(|(k, price)| assert_close(&price, &expected.mapv(|both| both[k]), 1e-13));
         Ok(())
-    });
+    }));
 }
 
 macro_rules! five_points {
@@ -140,7 +140,7 @@ macro_rules! five_points {
 
 #[test]
 fn jacobi_is_one_launch_a_sweep() {
-    each_device_alone(|stream| {
+    each_device_alone(in_f64(|stream| {
         let ([mut a, mut b], [mut x, mut y]) = inputs(stream, &[SIDE, SIDE]);
         check(stream, 2, SQUARE_BYTES, || {
             y.slice_assign(s![1..-1, 1..-1], five_points!(x));
@@ -151,7 +151,7 @@ fn jacobi_is_one_launch_a_sweep() {
         assert_same(&x, &a);
         assert_same(&y, &b);
         Ok(())
-    });
+    }));
 }
 
 macro_rules! seven_points {
@@ -169,7 +169,7 @@ macro_rules! seven_points {
 
 #[test]
 fn heat_is_one_launch_a_sweep() {
-    each_device_alone(|stream| {
+    each_device_alone(in_f64(|stream| {
         let ([mut a, mut b], [mut x, mut y]) = inputs(stream, &[64, 64, 64]);
         let inside = s![1..-1, 1..-1, 1..-1];
         check(stream, 2, SQUARE_BYTES, || {
@@ -181,7 +181,7 @@ fn heat_is_one_launch_a_sweep() {
         assert_same(&x, &a);
         assert_same(&y, &b);
         Ok(())
-    });
+    }));
 }
 
 macro_rules! fdtd {
@@ -199,7 +199,7 @@ macro_rules! fdtd {
 
 #[test]
 fn fdtd_updates_both_electric_fields_in_one_launch() {
-    each_device_alone(|stream| {
+    each_device_alone(in_f64(|stream| {
         let (mut hosts, mut fields) = inputs::<3>(stream, &[SIDE, SIDE]);
         check(stream, 2, SQUARE_BYTES, || {
             fdtd!(fields);
@@ -207,12 +207,12 @@ fn fdtd_updates_both_electric_fields_in_one_launch() {
         })?;
         fields.iter().zip(&hosts).for_each(|(field, host)| assert_same(field, host));
         Ok(())
-    });
+    }));
 }
 
 #[test]
 fn softmax_is_one_launch() {
-    each_device_alone(|stream| {
+    each_device_alone(in_f64(|stream| {
         let ([a], [x]) = inputs(stream, &[SIDE, SIDE]);
         let mut result = None;
         check(stream, 1, SQUARE_BYTES, || {
@@ -221,7 +221,7 @@ fn softmax_is_one_launch() {
         })?;
         assert_close(&result.unwrap(), &(a.exp() / a.exp().sum_axis(Axis(1)).insert_axis(Axis(1))), 1e-16);
         Ok(())
-    });
+    }));
 }
 
 macro_rules! nbody {
@@ -236,7 +236,7 @@ macro_rules! nbody {
 
 #[test]
 fn nbody_is_one_launch_and_stores_no_table() {
-    each_device_alone(|stream| {
+    each_device_alone(in_f64(|stream| {
         let (hosts, bodies) = inputs::<4>(stream, &[SIDE]);
         let mut forces = None;
         check(stream, 1, 8 * SIDE, || forces = Some(nbody!(bodies)))?;
@@ -244,7 +244,7 @@ fn nbody_is_one_launch_and_stores_no_table() {
             assert_close(force, &expected.into_dyn(), 1e-11);
         }
         Ok(())
-    });
+    }));
 }
 
 macro_rules! laplacian {
@@ -259,7 +259,7 @@ macro_rules! laplacian {
 
 #[test]
 fn conjugate_gradients_take_five_launches_and_no_read() {
-    each_device_alone(|stream| {
+    each_device_alone(in_f64(|stream| {
         let zeros = ArrayD::<f64>::zeros(vec![SIDE, SIDE]);
         let mut b = zeros.clone();
         b.slice_mut(s![1..-1, 1..-1]).assign(&fractions(&[SIDE - 2; 2], 1));
@@ -287,12 +287,12 @@ fn conjugate_gradients_take_five_launches_and_no_read() {
         assert_close(&x, &solution, 1e-9);
         assert_near(rr.item()?, (&r * &r).sum(), 1e-9);
         Ok(())
-    });
+    }));
 }
 
 #[test]
 fn mandelbrot_is_one_launch_for_all_rounds() {
-    each_device_alone(|stream| {
+    each_device_alone(in_f64(|stream| {
         let point = |at: usize| Complex64::new((at % 256) as f64 / 100.0 - 2.0, (at / 256) as f64 / 128.0 - 1.0);
         let points = Array1::from_shape_fn(256 * 256, point);
         let c = stream.array(&points)?;
@@ -310,5 +310,5 @@ fn mandelbrot_is_one_launch_for_all_rounds() {
         let expected = points.mapv(|c| orbit(c).take_while(|z| z.norm_sqr().sqrt() < 2.0).count() as f64);
         assert_same(&counts.unwrap(), &expected);
         Ok(())
-    });
+    }));
 }

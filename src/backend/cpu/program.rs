@@ -36,7 +36,7 @@ pub(super) struct Step {
     pub is_last: bool,
 }
 
-/// Computes what some reductions and stores need, for one block.
+/// Computes what some reductions, stores and checks need, for one block.
 #[derive(Default)]
 pub(super) struct Pass {
     pub steps: Vec<Step>,
@@ -44,6 +44,8 @@ pub(super) struct Pass {
     pub folds: Vec<usize>,
     /// Those that no step makes.
     pub stores: Vec<Store>,
+    /// The checks of indices that it runs whether or not it needs their values.
+    checks: Vec<Value>,
 }
 
 pub(crate) struct Program {
@@ -123,10 +125,16 @@ impl Program {
         if point_stores.iter().any(|store| stages[store.value].phase == phases) {
             point_passes.push(Pass::default());
         }
+        let (point_checks, output_checks): (Vec<Value>, _) =
+            kernel.check_values().partition(|&check| stages[check].level == Level::Point);
+        if !point_checks.is_empty() {
+            point_passes.resize_with(point_passes.len().max(1), Pass::default);
+            point_passes[0].checks = point_checks;
+        }
         if let Some(last) = point_passes.last_mut() {
             last.stores = point_stores;
         }
-        let mut output_pass = Pass { stores: output_stores, ..Pass::default() };
+        let mut output_pass = Pass { stores: output_stores, checks: output_checks, ..Pass::default() };
 
         let passes = point_passes.iter_mut().chain([&mut output_pass]);
         let sizes: Vec<Vec<usize>> = passes.map(|pass| pass.schedule(&kernel, &reductions, is_constant)).collect();
@@ -177,12 +185,13 @@ impl Pass {
     fn schedule(&mut self, kernel: &Kernel, reductions: &[Value], is_constant: impl Fn(Value) -> bool) -> Vec<usize> {
         let folded = self.folds.iter().flat_map(|&k| kernel.insts[reductions[k]].expr.operands());
         let results: Vec<Value> = folded.chain(self.stores.iter().map(|store| &store.value)).copied().collect();
-        let (end, users, varies) = (kernel.insts.len(), Self::users(kernel, &results), varying(kernel));
+        let users = Self::users(kernel, &[&results[..], &self.checks].concat());
+        let (end, varies) = (kernel.insts.len(), varying(kernel));
         let is_transient = |value: Value| users[value] == 1 && varies[value] && !is_constant(value);
         let (mut last_use, mut actions) = (vec![None; end], Vec::new());
         results.iter().for_each(|&value| last_use[value] = Some(end));
         for value in (0..end).rev() {
-            if last_use[value].is_none() || is_constant(value) {
+            if (last_use[value].is_none() && !self.checks.contains(&value)) || is_constant(value) {
                 continue;
             }
             let action =

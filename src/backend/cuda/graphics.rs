@@ -4,16 +4,17 @@ use std::ffi::c_uint;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
-use cudarc::driver::sys::{self, CUdevice, CUgraphicsResource, CUresult};
+use cudarc::driver::sys::{self, CUdevice, CUgraphicsResource};
 
+use super::library::{NOT_FOUND, Status};
 use super::{Context, Cuda, call, check};
 use crate::backend::graphics::{GlMemory, Graphics};
 use crate::backend::{Foreign, Memory, Queue};
 use crate::error::{Error, Result};
 
 // The bindings lack these two.
-type GetDevices = unsafe extern "system" fn(*mut c_uint, *mut CUdevice, c_uint, c_uint) -> CUresult;
-type RegisterBuffer = unsafe extern "system" fn(*mut CUgraphicsResource, c_uint, c_uint) -> CUresult;
+type GetDevices = unsafe extern "system" fn(*mut c_uint, *mut CUdevice, c_uint, c_uint) -> Status;
+type RegisterBuffer = unsafe extern "system" fn(*mut CUgraphicsResource, c_uint, c_uint) -> Status;
 
 const CU_GL_DEVICE_LIST_ALL: c_uint = 1;
 
@@ -23,9 +24,9 @@ impl Graphics for Cuda {
         // SAFETY: that is the function's type, and the list's length is given.
         let status = unsafe {
             let list = |list: &GetDevices| list(&mut count, devices.as_mut_ptr(), 16, CU_GL_DEVICE_LIST_ALL);
-            sys::culib().get("cuGLGetDevices_v2").as_deref().map_or(CUresult::CUDA_ERROR_NOT_FOUND, list)
+            sys::culib().get("cuGLGetDevices_v2").as_deref().map_or(NOT_FOUND, list)
         };
-        status == CUresult::CUDA_SUCCESS && devices.iter().take(count as usize).any(|&device| device == self.device)
+        status == 0 && devices.iter().take(count as usize).any(|&device| device == self.device)
     }
 
     unsafe fn register(&self, buffer: u32) -> Result<Box<dyn GlMemory>> {
@@ -33,7 +34,7 @@ impl Graphics for Cuda {
         // SAFETY: that is the function's type, the pointer is to a live handle, and the caller vouches for the buffer.
         check(name, unsafe {
             let register = |register: &RegisterBuffer| register(&mut raw, buffer, 0);
-            sys::culib().get(name).as_deref().map_or(CUresult::CUDA_ERROR_NOT_FOUND, register)
+            sys::culib().get(name).as_deref().map_or(NOT_FOUND, register)
         })?;
         Ok(Box::new(Resource { context, raw }))
     }

@@ -2,41 +2,55 @@
 
 #[cfg(feature = "gl")]
 mod graphics;
+mod library;
 mod module;
 pub(crate) mod nvrtc;
 mod ptx;
 mod queue;
 mod vendor;
 
-use std::ffi::CStr;
+use std::ffi::{CStr, c_char};
 use std::ptr::null_mut;
 use std::sync::{Arc, OnceLock};
 
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
 
+use self::library::Status;
+use self::nvrtc::Nvrtc;
+use self::vendor::Toolkit;
 use super::{Author, Backend, Driver, Memory, Module, Queue, Specs, is_cuda_binary};
 use crate::error::{Error, Result};
 
-/// Calls a function of the driver, and turns its status into a `Result`.
+/// Calls a function of the driver, and gives its status.
+macro_rules! status {
+    ($function:ident($($arg:expr),*)) => {{
+        static ADDRESS: std::sync::OnceLock<Option<usize>> = std::sync::OnceLock::new();
+        let find = || $crate::backend::cuda::library::address(cudarc::driver::sys::culib(), stringify!($function));
+        $crate::backend::cuda::library::call_at!(*ADDRESS.get_or_init(find), cudarc::driver::sys::$function, $($arg),*)
+    }};
+}
+use status;
+
+/// The same, as a `Result`.
 macro_rules! call {
     ($function:ident($($arg:expr),*)) => {
-        $crate::backend::cuda::check(stringify!($function), cudarc::driver::sys::$function($($arg),*))
+        $crate::backend::cuda::check(stringify!($function), $crate::backend::cuda::status!($function($($arg),*)))
     };
 }
 use call;
 
-fn check(call: &'static str, status: CUresult) -> Result<()> {
-    if status == CUresult::CUDA_SUCCESS {
+fn check(call: &'static str, status: Status) -> Result<()> {
+    if status == 0 {
         return Ok(());
     }
-    // A newer driver has codes that the bindings cannot name.
+    type ErrorName = unsafe extern "C" fn(Status, *mut *const c_char) -> Status;
     let mut name = std::ptr::null();
-    // SAFETY: the pointer is to a live one, which the driver sets to null or to a static string.
+    // SAFETY: that is the function's type. The pointer is to a live one, which the driver sets to null or to a static string.
     let name = unsafe {
-        sys::cuGetErrorName(status, &mut name);
+        let _ = sys::culib().get::<ErrorName>("cuGetErrorName").map(|ask| ask(status, &mut name));
         if name.is_null() { c"an unknown error" } else { CStr::from_ptr(name) }
     };
-    Err(Error::Driver { call, message: format!("{} ({})", name.to_string_lossy(), status as u32) })
+    Err(Error::Driver { call, message: format!("{} ({status})", name.to_string_lossy()) })
 }
 
 /// A primary context, retained for the life of the process.
@@ -76,13 +90,8 @@ pub(super) fn discover() -> Result<Vec<Box<dyn Driver>>, String> {
     if count == 0 {
         return Err("the NVIDIA driver finds no GPU".into());
     }
-    let nvrtc = nvrtc::version()?;
-    if nvrtc.0 > version / 1000 {
-        return Err(format!("NVRTC {} is too new for a driver of CUDA {}", nvrtc.0, version / 1000));
-    }
-    let compiler = format!("CUDA {}.{}, NVRTC {}.{}", version / 1000, version % 1000 / 10, nvrtc.0, nvrtc.1);
-    let describe = |index| Cuda::describe(index, &compiler).map(|cuda| Box::new(cuda) as Box<dyn Driver>);
-    (0..count).map(describe).collect::<Result<_>>().map_err(|error| error.to_string())
+    let describe = |index| Cuda::describe(index, version).map(|cuda| Box::new(cuda) as Box<dyn Driver>);
+    (0..count).map(describe).collect::<Result<_, _>>().map_err(|error| error.to_string())
 }
 
 struct Cuda {
@@ -90,11 +99,14 @@ struct Cuda {
     device: sys::CUdevice,
     /// The compute capability, as in `sm_90`.
     capability: i32,
+    nvrtc: Nvrtc,
+    toolkit: Arc<Toolkit>,
     context: OnceLock<Context>,
 }
 
 impl Cuda {
-    fn describe(index: i32, compiler: &str) -> Result<Self> {
+    /// `driver` is the newest version of CUDA that the driver runs, as in 12040.
+    fn describe(index: i32, driver: i32) -> Result<Self, Box<dyn std::error::Error>> {
         let (mut device, mut memory_bytes, mut name) = (0, 0, [0_u8; 256]);
         // SAFETY: each pointer is to a live value, and the name's length is given.
         unsafe {
@@ -109,17 +121,22 @@ impl Cuda {
         };
         let capability = 10 * attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?
             + attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
+        let (nvrtc, toolkits) = Nvrtc::choose(driver / 1000, capability as i32)?;
+        let (architecture, (major, minor)) = (nvrtc.architecture(capability as i32).ok(), nvrtc.version);
         let specs = Specs {
             backend: Backend::Cuda,
             index: index as usize,
             name: CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into(),
             vendor: "NVIDIA".into(),
             version: format!("sm_{capability}"),
-            driver_version: compiler.into(),
+            driver_version: format!("CUDA {}.{}, NVRTC {major}.{minor}", driver / 1000, driver % 1000 / 10),
             extensions: Vec::new(),
             is_gpu: true,
             has_f64: true,
+            has_wide_atomics: true,
+            can_compile: architecture.is_some(),
             memory_bytes,
+            buffer_bytes: usize::MAX,
             compute_units: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
             max_items: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?,
             // These three are the same on every GPU that CUDA supports.
@@ -127,11 +144,12 @@ impl Cuda {
             max_extents: [1024, 1024, 64],
             parameter_bytes: 4096,
             stack_bytes: None,
-            ptx: nvrtc::architecture(capability as i32).ok().map(|known| known as u32),
+            ptx: architecture.map(|known| known as u32),
             local_bytes: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?
                 .max(attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK)?),
         };
-        Ok(Self { specs, device, capability: capability as i32, context: OnceLock::new() })
+        let toolkit = Arc::new(Toolkit::new(toolkits));
+        Ok(Self { specs, device, capability: capability as i32, nvrtc, toolkit, context: OnceLock::new() })
     }
 
     /// The context, bound to the calling thread.
@@ -148,11 +166,9 @@ impl Cuda {
         context.bind().map(|()| context)
     }
 
-    fn check_allocation(&self, call: &'static str, status: CUresult, bytes: usize) -> Result<()> {
-        match status {
-            CUresult::CUDA_ERROR_OUT_OF_MEMORY => Err(Error::out_of_memory(&self.specs, bytes)),
-            _ => check(call, status),
-        }
+    fn check_allocation(&self, call: &'static str, status: Status, bytes: usize) -> Result<()> {
+        let is_full = status == CUresult::CUDA_ERROR_OUT_OF_MEMORY as Status;
+        if is_full { Err(Error::out_of_memory(&self.specs, bytes)) } else { check(call, status) }
     }
 }
 
@@ -185,14 +201,14 @@ impl Driver for Cuda {
     fn allocate(&self, bytes: usize) -> Result<Arc<dyn Memory>> {
         let (context, mut address) = (self.context()?, 0);
         // SAFETY: the pointer is to a live integer.
-        self.check_allocation("cuMemAlloc", unsafe { sys::cuMemAlloc_v2(&mut address, bytes) }, bytes)?;
+        self.check_allocation("cuMemAlloc", unsafe { status!(cuMemAlloc_v2(&mut address, bytes)) }, bytes)?;
         Ok(Arc::new(CudaMemory { context, address: address as usize, on_host: false }))
     }
 
     fn allocate_pinned(&self, bytes: usize) -> Result<Arc<dyn Memory>> {
         let (context, mut address) = (self.context()?, null_mut());
         // SAFETY: the pointer is to a live pointer.
-        self.check_allocation("cuMemHostAlloc", unsafe { sys::cuMemHostAlloc(&mut address, bytes, 0) }, bytes)?;
+        self.check_allocation("cuMemHostAlloc", unsafe { status!(cuMemHostAlloc(&mut address, bytes, 0)) }, bytes)?;
         Ok(Arc::new(CudaMemory { context, address: address as usize, on_host: true }))
     }
 
@@ -202,11 +218,12 @@ impl Driver for Cuda {
     }
 
     fn new_queue(&self) -> Result<Box<dyn Queue>> {
-        Ok(Box::new(queue::CudaQueue::new(self.context()?)?))
+        Ok(Box::new(queue::CudaQueue::new(self.context()?, self.toolkit.clone())?))
     }
 
     fn compile(&self, source: &str, author: Author<'_>) -> Result<Box<dyn Module>> {
-        let compiled = nvrtc::compile(source, self.capability, author).map_err(|log| self.specs.build_error(log))?;
+        let compiled =
+            self.nvrtc.compile(source, self.capability, author).map_err(|log| self.specs.build_error(log))?;
         // SAFETY: NVRTC has just made it.
         unsafe { module::load(self.context()?, &self.specs, compiled) }
     }

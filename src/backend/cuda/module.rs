@@ -6,8 +6,9 @@ use std::sync::Arc;
 
 use cudarc::driver::sys::{self, CUfunction, CUfunction_attribute as Attribute, CUjit_option, CUresult};
 
+use super::library::{self, NOT_FOUND, Status};
 use super::nvrtc::Compiled;
-use super::{Context, call, ptx};
+use super::{Context, call, ptx, status};
 use crate::backend::{Function, Memory, Module, Passing, Profile, Slot, Specs};
 use crate::error::{Error, Result};
 
@@ -61,17 +62,17 @@ pub(super) unsafe fn load(context: Context, specs: &Specs, compiled: Compiled) -
 
 /// Whether the driver can list a binary's kernels and their parameters, which came with CUDA 12.4.
 fn can_inspect() -> bool {
-    // SAFETY: the driver is loaded, and the symbol is only looked up.
-    unsafe { sys::culib().get::<*const c_void>("cuFuncGetParamInfo").is_ok() }
+    // SAFETY: the driver is loaded.
+    library::address(unsafe { sys::culib() }, "cuFuncGetParamInfo").is_some()
 }
 
 fn slots_from_driver(function: CUfunction) -> Vec<Slot> {
     let slot = |index| {
         let (mut offset, mut size) = (0, 0);
         // SAFETY: the function is loaded, and both pointers are to live integers.
-        let status = unsafe { sys::cuFuncGetParamInfo(function, index, &mut offset, &mut size) };
+        let status = unsafe { status!(cuFuncGetParamInfo(function, index, &mut offset, &mut size)) };
         let passing = (size != size_of::<u64>()).then_some(Passing::Value);
-        (status == CUresult::CUDA_SUCCESS).then_some(Slot { passing, size: Some(size), ..Slot::default() })
+        (status == 0).then_some(Slot { passing, size: Some(size), ..Slot::default() })
     };
     (0..).map_while(slot).collect()
 }
@@ -152,8 +153,9 @@ impl Module for CudaModule {
         self.loaded.context.bind()?;
         let (mut address, mut bytes, symbol) = (0, 0, CString::new(self.symbol(name)).unwrap_or_default());
         // SAFETY: the module is loaded, the name ends in a zero, and the other pointers are to live integers.
-        match unsafe { sys::cuModuleGetGlobal_v2(&mut address, &mut bytes, self.loaded.raw as _, symbol.as_ptr()) } {
-            CUresult::CUDA_ERROR_NOT_FOUND | CUresult::CUDA_ERROR_INVALID_VALUE => {
+        match unsafe { status!(cuModuleGetGlobal_v2(&mut address, &mut bytes, self.loaded.raw as _, symbol.as_ptr())) }
+        {
+            status if [NOT_FOUND, CUresult::CUDA_ERROR_INVALID_VALUE as Status].contains(&status) => {
                 Err(Error::argument("find a global", format!("the library has none named `{name}`")))
             }
             status => super::check("cuModuleGetGlobal", status),

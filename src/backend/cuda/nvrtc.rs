@@ -3,8 +3,10 @@
 use std::ffi::{CStr, CString, c_char};
 use std::ptr::{null, null_mut};
 
-use cudarc::nvrtc::sys::{self, nvrtcProgram, nvrtcResult};
+use cudarc::nvrtc::sys::{self, nvrtcProgram};
+use libloading::Library;
 
+use super::library::{Component, OLDEST_TOOLKIT, Status, call_in};
 use crate::backend::Author;
 
 pub(crate) struct Compiled {
@@ -16,47 +18,102 @@ pub(crate) struct Compiled {
     pub instances: Vec<(String, String)>,
 }
 
-fn check(status: nvrtcResult) -> Result<(), String> {
-    if status == nvrtcResult::NVRTC_SUCCESS { Ok(()) } else { Err(format!("NVRTC returns status {}", status as u32)) }
+/// The newest toolkit that is looked for beyond the driver's own, so that an error can say that it is too new.
+const NEWEST_TOOLKIT: i32 = 13;
+
+fn check(status: Status) -> Result<(), String> {
+    if status == 0 { Ok(()) } else { Err(format!("NVRTC returns status {status}")) }
 }
 
-/// The major and minor version, or why NVRTC cannot be used.
-pub(crate) fn version() -> Result<(i32, i32), String> {
-    // SAFETY: this loads NVIDIA's library, as the user's choice of device asks.
-    if !unsafe { sys::is_culib_present() } {
-        return Err("NVRTC is not on the library path; install the CUDA toolkit or the wheel nvidia-cuda-nvrtc".into());
+/// One installed version.
+pub(crate) struct Nvrtc {
+    library: &'static Library,
+    /// Major and minor.
+    pub version: (i32, i32),
+    /// Those that it compiles for, as in `sm_90`.
+    architectures: Vec<i32>,
+}
+
+impl Nvrtc {
+    /// The first one installed that a driver of this major version can load from, and that knows the GPU's capability.
+    /// If none knows that, one that will say so at each compile.
+    ///
+    /// With it come the toolkits whose other libraries should suit the GPU, the likeliest first.
+    pub fn choose(driver: i32, capability: i32) -> Result<(Self, Vec<Option<i32>>), String> {
+        let toolkits = |newest: i32| (OLDEST_TOOLKIT..=newest).rev().map(Some);
+        let missing = "NVRTC is not on the library path; install the CUDA toolkit or the wheel nvidia-cuda-nvrtc";
+        let (mut fallback, mut is_first) = (Err(missing.into()), true);
+        let installed = [None].into_iter().chain(toolkits(NEWEST_TOOLKIT.max(driver)));
+        for library in installed.filter_map(|toolkit| Component::Nvrtc.load(toolkit)) {
+            match Self::describe(library, driver) {
+                Ok(nvrtc) if nvrtc.architecture(capability).is_ok() => {
+                    // A toolkit whose NVRTC has been passed over may be the one behind the names without a version.
+                    let own = nvrtc.version.0;
+                    let others =
+                        is_first.then_some(None).into_iter().chain(toolkits(if is_first { driver } else { own }));
+                    return Ok((nvrtc, [Some(own)].into_iter().chain(others).collect()));
+                }
+                unfit if fallback.is_err() => fallback = unfit,
+                _ => (),
+            }
+            is_first = false;
+        }
+        fallback.map(|nvrtc| (nvrtc, Vec::new()))
     }
-    let mut version = (0, 0);
-    // SAFETY: both pointers are to live integers.
-    check(unsafe { sys::nvrtcVersion(&mut version.0, &mut version.1) })?;
-    if version < (11, 2) { Err(format!("NVRTC {}.{} is older than 11.2", version.0, version.1)) } else { Ok(version) }
+
+    fn describe(library: &'static Library, driver: i32) -> Result<Self, String> {
+        let (mut major, mut minor, mut count) = (0, 0, 0);
+        // SAFETY: both pointers are to live integers.
+        check(unsafe { call_in!(library, sys::nvrtcVersion(&mut major, &mut minor)) })?;
+        if (major, minor) < (OLDEST_TOOLKIT, 2) {
+            return Err(format!("NVRTC {major}.{minor} is older than 11.2"));
+        } else if major > driver {
+            return Err(format!("NVRTC {major} is too new for a driver of CUDA {driver}"));
+        }
+        // SAFETY: the pointer is to a live integer.
+        check(unsafe { call_in!(library, sys::nvrtcGetNumSupportedArchs(&mut count)) })?;
+        let mut architectures = vec![0; count as usize];
+        // SAFETY: the buffer has the size that was asked for.
+        check(unsafe { call_in!(library, sys::nvrtcGetSupportedArchs(architectures.as_mut_ptr())) })?;
+        Ok(Self { library, version: (major, minor), architectures })
+    }
+
+    /// The newest architecture that it knows and a GPU of `capability` runs.
+    pub fn architecture(&self, capability: i32) -> Result<i32, String> {
+        let usable = self.architectures.iter().copied().filter(|&known| known <= capability).max();
+        usable
+            .ok_or_else(|| format!("NVRTC {} no longer supports sm_{capability}; install an older one", self.version.0))
+    }
 }
 
-struct Program(nvrtcProgram);
+struct Program {
+    library: &'static Library,
+    raw: nvrtcProgram,
+}
+
+/// One of a program's outputs, given the two functions that measure and copy it.
+macro_rules! output {
+    ($program:expr, $size:ident, $copy:ident) => {
+        (|| {
+            let mut len = 0;
+            // SAFETY: the program is live.
+            check(unsafe { call_in!($program.library, sys::$size($program.raw, &mut len)) })?;
+            let mut bytes = vec![0_u8; len];
+            if len > 0 {
+                // SAFETY: the buffer has the size that was asked for.
+                check(unsafe { call_in!($program.library, sys::$copy($program.raw, bytes.as_mut_ptr().cast())) })?;
+            }
+            Ok::<_, String>(bytes)
+        })()
+    };
+}
 
 impl Program {
-    /// One of the program's outputs, given the two functions that measure and copy it.
-    fn output(
-        &self,
-        size: unsafe fn(nvrtcProgram, *mut usize) -> nvrtcResult,
-        copy: unsafe fn(nvrtcProgram, *mut c_char) -> nvrtcResult,
-    ) -> Result<Vec<u8>, String> {
-        let mut len = 0;
-        // SAFETY: the program is live.
-        check(unsafe { size(self.0, &mut len) })?;
-        let mut bytes = vec![0_u8; len];
-        if len == 0 {
-            return Ok(bytes);
-        }
-        // SAFETY: the buffer has the size that was asked for.
-        check(unsafe { copy(self.0, bytes.as_mut_ptr().cast()) }).map(|()| bytes)
-    }
-
     /// The symbol of a name expression that was added before compiling.
     fn symbol(&self, expression: &str) -> Result<String, String> {
-        let mut symbol = null();
+        let (expression, mut symbol) = (terminated(expression)?, null());
         // SAFETY: the program is live, and the expression ends in a zero.
-        check(unsafe { sys::nvrtcGetLoweredName(self.0, terminated(expression)?.as_ptr(), &mut symbol) })?;
+        check(unsafe { call_in!(self.library, sys::nvrtcGetLoweredName(self.raw, expression.as_ptr(), &mut symbol)) })?;
         // SAFETY: NVRTC gives a string that ends in a zero, and lives as long as the program.
         Ok(unsafe { CStr::from_ptr(symbol) }.to_string_lossy().into())
     }
@@ -65,20 +122,8 @@ impl Program {
 impl Drop for Program {
     fn drop(&mut self) {
         // SAFETY: this value owns the program.
-        unsafe { sys::nvrtcDestroyProgram(&mut self.0) };
+        unsafe { call_in!(self.library, sys::nvrtcDestroyProgram(&mut self.raw)) };
     }
-}
-
-/// The newest architecture that NVRTC knows and a GPU of `capability` runs.
-pub(super) fn architecture(capability: i32) -> Result<i32, String> {
-    let mut count = 0;
-    // SAFETY: the pointer is to a live integer.
-    check(unsafe { sys::nvrtcGetNumSupportedArchs(&mut count) })?;
-    let mut known = vec![0; count as usize];
-    // SAFETY: the buffer has the size that was asked for.
-    check(unsafe { sys::nvrtcGetSupportedArchs(known.as_mut_ptr()) })?;
-    let usable = known.into_iter().filter(|&known| known <= capability).max();
-    usable.ok_or_else(|| format!("this NVRTC no longer supports sm_{capability}; install an older one"))
 }
 
 fn text(bytes: &[u8]) -> String {
@@ -89,49 +134,55 @@ fn terminated(text: &str) -> Result<CString, String> {
     CString::new(text).map_err(|_| "the source contains a zero byte".into())
 }
 
-/// The error is the compiler's log.
-pub(crate) fn compile(source: &str, capability: i32, author: Author<'_>) -> Result<Compiled, String> {
-    let architecture = architecture(capability)?;
-    let mut options = vec!["--fmad=false".to_owned()];
-    let mut instances: &[String] = &[];
-    if let Author::User(build) = author {
-        options = build.include_dirs.iter().map(|folder| format!("--include-path={folder}")).collect();
-        options.extend(build.options.iter().cloned());
-        instances = &build.instances;
-    }
-    if !options.iter().any(|option| option.starts_with("-arch") || option.starts_with("--gpu-architecture")) {
-        let kind = if architecture == capability { "sm" } else { "compute" };
-        options.push(format!("--gpu-architecture={kind}_{architecture}"));
-    }
-    let options = options.iter().map(|option| terminated(option)).collect::<Result<Vec<_>, _>>()?;
-    let options: Vec<*const c_char> = options.iter().map(|option| option.as_ptr()).collect();
+impl Nvrtc {
+    /// The error is the compiler's log.
+    pub fn compile(&self, source: &str, capability: i32, author: Author<'_>) -> Result<Compiled, String> {
+        let (library, architecture) = (self.library, self.architecture(capability)?);
+        let mut options = vec!["--fmad=false".to_owned()];
+        let mut instances: &[String] = &[];
+        if let Author::User(build) = author {
+            options = build.include_dirs.iter().map(|folder| format!("--include-path={folder}")).collect();
+            options.extend(build.options.iter().cloned());
+            instances = &build.instances;
+        }
+        if !options.iter().any(|option| option.starts_with("-arch") || option.starts_with("--gpu-architecture")) {
+            let kind = if architecture == capability { "sm" } else { "compute" };
+            options.push(format!("--gpu-architecture={kind}_{architecture}"));
+        }
+        let options = options.iter().map(|option| terminated(option)).collect::<Result<Vec<_>, _>>()?;
+        let options: Vec<*const c_char> = options.iter().map(|option| option.as_ptr()).collect();
 
-    let (source, mut raw) = (terminated(source)?, null_mut());
-    // SAFETY: both strings end in a zero, and there are no headers.
-    check(unsafe { sys::nvrtcCreateProgram(&mut raw, source.as_ptr(), c"source.cu".as_ptr(), 0, null(), null()) })?;
-    let program = Program(raw);
-    for instance in instances {
-        // SAFETY: the program is live, and NVRTC copies the string.
-        check(unsafe { sys::nvrtcAddNameExpression(raw, terminated(instance)?.as_ptr()) })?;
+        let (source, name, mut raw) = (terminated(source)?, c"source.cu".as_ptr(), null_mut());
+        // SAFETY: both strings end in a zero, and there are no headers.
+        check(unsafe {
+            call_in!(library, sys::nvrtcCreateProgram(&mut raw, source.as_ptr(), name, 0, null(), null()))
+        })?;
+        let program = Program { library, raw };
+        for instance in instances {
+            // SAFETY: the program is live, and NVRTC copies the string.
+            check(unsafe { call_in!(library, sys::nvrtcAddNameExpression(raw, terminated(instance)?.as_ptr())) })?;
+        }
+        // SAFETY: each option ends in a zero and outlives the call.
+        let status =
+            unsafe { call_in!(library, sys::nvrtcCompileProgram(raw, options.len() as i32, options.as_ptr())) };
+        if let Err(status) = check(status) {
+            let log = output!(program, nvrtcGetProgramLogSize, nvrtcGetProgramLog);
+            return Err(log.map(|log| text(&log)).ok().filter(|log| !log.is_empty()).unwrap_or(status));
+        }
+        let ptx = || output!(program, nvrtcGetPTXSize, nvrtcGetPTX);
+        // There is no cubin for a virtual architecture.
+        let cubin = output!(program, nvrtcGetCUBINSize, nvrtcGetCUBIN).ok().filter(|cubin| !cubin.is_empty());
+        let binary = cubin.map_or_else(ptx, Ok)?;
+        if binary.is_empty() {
+            return Err("the options leave neither PTX nor a cubin".into());
+        }
+        Ok(Compiled {
+            binary,
+            ptx: if let Author::User(_) = author { Some(super::ptx::stripped(&text(&ptx()?))) } else { None },
+            instances: instances
+                .iter()
+                .map(|name| Ok((name.clone(), program.symbol(name)?)))
+                .collect::<Result<_, String>>()?,
+        })
     }
-    // SAFETY: each option ends in a zero and outlives the call.
-    if let Err(status) = check(unsafe { sys::nvrtcCompileProgram(raw, options.len() as i32, options.as_ptr()) }) {
-        let log = program.output(sys::nvrtcGetProgramLogSize, sys::nvrtcGetProgramLog);
-        return Err(log.map(|log| text(&log)).ok().filter(|log| !log.is_empty()).unwrap_or(status));
-    }
-    let ptx = || program.output(sys::nvrtcGetPTXSize, sys::nvrtcGetPTX);
-    // There is no cubin for a virtual architecture.
-    let cubin = program.output(sys::nvrtcGetCUBINSize, sys::nvrtcGetCUBIN).ok().filter(|cubin| !cubin.is_empty());
-    let binary = cubin.map_or_else(ptx, Ok)?;
-    if binary.is_empty() {
-        return Err("the options leave neither PTX nor a cubin".into());
-    }
-    Ok(Compiled {
-        binary,
-        ptx: if let Author::User(_) = author { Some(super::ptx::stripped(&text(&ptx()?))) } else { None },
-        instances: instances
-            .iter()
-            .map(|name| Ok((name.clone(), program.symbol(name)?)))
-            .collect::<Result<_, String>>()?,
-    })
 }

@@ -8,9 +8,10 @@ use std::time::Duration;
 use cudarc::driver::sys::{self, CUevent_flags, CUresult, CUstream_flags};
 use smallvec::SmallVec;
 
+use super::library::{NOT_FOUND, Status};
 use super::module::CudaFunction;
-use super::vendor::Libraries;
-use super::{Context, call, check};
+use super::vendor::{Libraries, Toolkit};
+use super::{Context, call, check, status};
 use crate::backend::{Arg, Function, Grid, Memory, Queue, Signal, Vendor, own};
 use crate::error::{Error, Result};
 
@@ -22,11 +23,11 @@ pub(super) struct CudaQueue {
 }
 
 impl CudaQueue {
-    pub fn new(context: Context) -> Result<Self> {
+    pub fn new(context: Context, toolkit: Arc<Toolkit>) -> Result<Self> {
         let mut raw = null_mut();
         // SAFETY: the pointer is to a live handle.
         unsafe { call!(cuStreamCreate(&mut raw, CUstream_flags::CU_STREAM_NON_BLOCKING as u32)) }?;
-        Ok(Self { context, raw: raw as usize, libraries: Libraries::new(context, raw as usize) })
+        Ok(Self { context, raw: raw as usize, libraries: Libraries::new(context, raw as usize, toolkit) })
     }
 
     fn bound(&self) -> Result<sys::CUstream> {
@@ -115,8 +116,8 @@ impl Signal for CudaEvent {
     fn has_fired(&self) -> Result<bool> {
         self.context.bind()?;
         // SAFETY: the event is live.
-        match unsafe { sys::cuEventQuery(self.raw as _) } {
-            CUresult::CUDA_ERROR_NOT_READY => Ok(false),
+        match unsafe { status!(cuEventQuery(self.raw as _)) } {
+            status if status == CUresult::CUDA_ERROR_NOT_READY as Status => Ok(false),
             status => check("cuEventQuery", status).map(|()| true),
         }
     }
@@ -124,12 +125,12 @@ impl Signal for CudaEvent {
     fn time_since(&self, earlier: &dyn Signal) -> Result<Duration> {
         self.context.bind()?;
         // The bindings offer only a variant that came with CUDA 12.8.
-        type Elapsed = unsafe extern "C" fn(*mut f32, sys::CUevent, sys::CUevent) -> CUresult;
+        type Elapsed = unsafe extern "C" fn(*mut f32, sys::CUevent, sys::CUevent) -> Status;
         let (name, mut milliseconds) = ("cuEventElapsedTime", 0.0);
         // SAFETY: that is the function's type, both events are live, and the pointer is to a live number.
         check(name, unsafe {
             let call = |elapsed: &Elapsed| elapsed(&mut milliseconds, own::<Self>(earlier).raw as _, self.raw as _);
-            sys::culib().get(name).as_deref().map_or(CUresult::CUDA_ERROR_NOT_FOUND, call)
+            sys::culib().get(name).as_deref().map_or(NOT_FOUND, call)
         })?;
         Ok(Duration::try_from_secs_f64(f64::from(milliseconds) / 1e3).unwrap_or_default())
     }

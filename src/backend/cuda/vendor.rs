@@ -1,56 +1,86 @@
 //! cuBLAS and cuFFT, where they are installed. `OFFLOAD_VENDOR_LIBRARIES=0` leaves them unused.
 
 use std::ptr::null_mut;
-use std::sync::LazyLock;
+use std::sync::{Arc, OnceLock};
 
-use cudarc::cublas::sys::{self as blas, cublasOperation_t, cublasStatus_t};
-use cudarc::cufft::sys::{self as fft, cufftResult, cufftType};
+use cudarc::cublas::sys::{self as blas, cublasOperation_t};
+use cudarc::cufft::sys::{self as fft, cufftType};
+use libloading::Library;
 use parking_lot::Mutex;
 
 use super::Context;
-use crate::backend::{Direction, Matrices, Product, Recent, Transform, Vendor};
+use super::library::{Component, Status, call_in};
+use crate::backend::{Direction, Matrices, Product, Transform, Vendor, VendorPlan};
 use crate::dtype::{DType, Scalar};
 use crate::error::{Error, Result};
+use crate::settings;
 
-fn is_wanted() -> bool {
-    std::env::var_os("OFFLOAD_VENDOR_LIBRARIES").is_none_or(|value| value != "0")
+/// cuFFT has butterflies for the primes up to this one. For other lengths a plan holds up to so many elements a point,
+/// and else next to nothing, as measured on version 12.
+const LARGEST_PRIME: usize = 127;
+const CONVOLVED_PLAN: usize = 8;
+
+/// The libraries that suit one GPU. Each is loaded at its first use.
+pub(super) struct Toolkit {
+    /// The major versions to try.
+    versions: Vec<Option<i32>>,
+    blas: OnceLock<Option<&'static Library>>,
+    fft: OnceLock<Option<&'static Library>>,
 }
 
-// SAFETY: this loads NVIDIA's libraries, as the user's choice of device asks.
-static HAS_BLAS: LazyLock<bool> = LazyLock::new(|| is_wanted() && unsafe { blas::is_culib_present() });
-// SAFETY: as above.
-static HAS_FFT: LazyLock<bool> = LazyLock::new(|| is_wanted() && unsafe { fft::is_culib_present() });
+impl Toolkit {
+    pub fn new(versions: Vec<Option<i32>>) -> Self {
+        Self { versions, blas: OnceLock::new(), fft: OnceLock::new() }
+    }
+
+    fn load(&self, component: Component) -> Option<&'static Library> {
+        settings::is_on("OFFLOAD_VENDOR_LIBRARIES")
+            .then(|| self.versions.iter().find_map(|&own| component.load(own)))?
+    }
+
+    fn blas(&self) -> Option<&'static Library> {
+        *self.blas.get_or_init(|| self.load(Component::Blas))
+    }
+
+    fn fft(&self) -> Option<&'static Library> {
+        *self.fft.get_or_init(|| self.load(Component::Fft))
+    }
+}
 
 /// The libraries' state for one stream.
 pub(super) struct Libraries {
     context: Context,
     stream: usize,
+    toolkit: Arc<Toolkit>,
     /// Like its stream, a handle is never destroyed.
     blas: Mutex<Option<usize>>,
-    plans: Mutex<Recent<Transform, Plan>>,
 }
 
 struct Plan {
+    library: &'static Library,
     context: Context,
-    raw: fft::cufftHandle,
+    /// Locked from setting its scratch memory until its launch is queued.
+    raw: Mutex<fft::cufftHandle>,
+    kind: cufftType,
     scratch_bytes: usize,
+}
+
+fn check(call: &'static str, status: Status) -> Result<()> {
+    if status == 0 { Ok(()) } else { Err(Error::Driver { call, message: format!("status {status}") }) }
+}
+
+/// Calls a function of a library, and turns its status into a `Result`.
+macro_rules! call {
+    ($library:expr, $module:ident::$function:ident $args:tt) => {
+        check(stringify!($function), call_in!($library, $module::$function $args))
+    };
 }
 
 impl Drop for Plan {
     fn drop(&mut self) {
         // SAFETY: this value owns the plan, and the device is idle.
-        self.context.release_when_idle(|| check_fft("cufftDestroy", unsafe { fft::cufftDestroy(self.raw) }));
+        self.context.release_when_idle(|| unsafe { call!(self.library, fft::cufftDestroy(*self.raw.lock())) });
     }
-}
-
-fn check_blas(call: &'static str, status: cublasStatus_t) -> Result<()> {
-    let failure = || Error::Driver { call, message: format!("status {}", status as u32) };
-    (status == cublasStatus_t::CUBLAS_STATUS_SUCCESS).then_some(()).ok_or_else(failure)
-}
-
-fn check_fft(call: &'static str, status: cufftResult) -> Result<()> {
-    let failure = || Error::Driver { call, message: format!("status {}", status as u32) };
-    (status == cufftResult::CUFFT_SUCCESS).then_some(()).ok_or_else(failure)
 }
 
 fn kind(transform: &Transform) -> cufftType {
@@ -63,59 +93,20 @@ fn kind(transform: &Transform) -> cufftType {
 }
 
 impl Libraries {
-    pub fn new(context: Context, stream: usize) -> Self {
-        Self { context, stream, blas: Mutex::new(None), plans: Mutex::new(Recent::new()) }
-    }
-
-    fn new_plan(&self, transform: &Transform) -> Result<Plan> {
-        self.context.bind()?;
-        let (mut raw, mut lens): (_, Vec<i64>) = (0, transform.lens.iter().map(|&len| len as i64).collect());
-        // SAFETY: the pointer is to a live handle.
-        check_fft("cufftCreate", unsafe { fft::cufftCreate(&mut raw) })?;
-        let mut plan = Plan { context: self.context, raw, scratch_bytes: 0 };
-        let (rank, lens, batch, dense) = (lens.len() as i32, lens.as_mut_ptr(), transform.batch as i64, null_mut());
-        // SAFETY: the plan and the stream are live, and there is a length for each axis.
-        unsafe {
-            check_fft("cufftSetAutoAllocation", fft::cufftSetAutoAllocation(raw, 0))?;
-            let made = fft::cufftMakePlanMany64(
-                raw,
-                rank,
-                lens,
-                dense,
-                1,
-                0,
-                dense,
-                1,
-                0,
-                kind(transform),
-                batch,
-                &mut plan.scratch_bytes,
-            );
-            check_fft("cufftMakePlanMany64", made)?;
-            check_fft("cufftSetStream", fft::cufftSetStream(raw, self.stream as _))?;
-        }
-        Ok(plan)
-    }
-
-    /// Both complex directions share a plan.
-    fn with_plan<R>(&self, transform: &Transform, work: impl FnOnce(&Plan) -> R) -> Option<R> {
-        let direction =
-            if transform.direction == Direction::Inverse { Direction::Forward } else { transform.direction };
-        let refused = |error: &Error| tracing::warn!(%error, "cuFFT has no plan, so our own kernels are used");
-        let make = || self.new_plan(transform).inspect_err(refused).ok();
-        self.plans.lock().get(&Transform { direction, ..transform.clone() }, make).map(work)
+    pub fn new(context: Context, stream: usize, toolkit: Arc<Toolkit>) -> Self {
+        Self { context, stream, toolkit, blas: Mutex::new(None) }
     }
 }
 
 impl Vendor for Libraries {
     fn has_products(&self) -> bool {
         let mut handle = self.blas.lock();
-        if handle.is_none() && *HAS_BLAS {
+        if let (None, Some(library)) = (*handle, self.toolkit.blas()) {
             let mut raw = null_mut();
             // SAFETY: the pointer is to a live handle, and the stream is live.
             let made = self.context.bind().and_then(|()| unsafe {
-                check_blas("cublasCreate", blas::cublasCreate_v2(&mut raw))?;
-                check_blas("cublasSetStream", blas::cublasSetStream_v2(raw, self.stream as _))
+                call!(library, blas::cublasCreate_v2(&mut raw))?;
+                call!(library, blas::cublasSetStream_v2(raw, self.stream as _))
             });
             let refused = |error: &Error| tracing::warn!(%error, "cuBLAS does not start, so our own kernel is used");
             *handle = made.inspect_err(refused).ok().map(|()| raw as usize);
@@ -149,41 +140,87 @@ impl Vendor for Libraries {
         let [one, zero] = [1, 0].map(|factor| {
             Scalar::integer(dtype, factor).words().iter().rev().fold(0_u128, |all, &word| all << 64 | u128::from(word))
         });
-        let handle = self.blas.lock();
+        let locked = self.blas.lock();
+        let (handle, library) = locked.zip(self.toolkit.blas()).expect("it has offered its products");
         self.context.bind()?;
         // SAFETY: the handle is locked, the factors are of the element's type, and the caller vouches for the rest.
-        #[rustfmt::skip]
-        let status = unsafe {
-            blas::cublasGemmStridedBatchedEx(
-                handle.expect("it has offered its products") as _, b_order, a_order, columns as i32, rows as i32, depth as i32,
-                (&raw const one).cast(), b, element, b_leading, b_step, a, element, a_leading, a_step,
-                (&raw const zero).cast(), c as _, element, columns as i32, (rows * columns) as i64,
-                batch as i32, computed, blas::cublasGemmAlgo_t::CUBLAS_GEMM_DEFAULT,
+        unsafe {
+            call!(
+                library,
+                blas::cublasGemmStridedBatchedEx(
+                    handle as _,
+                    b_order,
+                    a_order,
+                    columns as i32,
+                    rows as i32,
+                    depth as i32,
+                    (&raw const one).cast(),
+                    b,
+                    element,
+                    b_leading,
+                    b_step,
+                    a,
+                    element,
+                    a_leading,
+                    a_step,
+                    (&raw const zero).cast(),
+                    c as _,
+                    element,
+                    columns as i32,
+                    (rows * columns) as i64,
+                    batch as i32,
+                    computed,
+                    blas::cublasGemmAlgo_t::CUBLAS_GEMM_DEFAULT,
+                )
             )
-        };
-        check_blas("cublasGemmStridedBatchedEx", status)
+        }
     }
 
-    fn plan(&self, transform: &Transform) -> Option<usize> {
-        (*HAS_FFT && transform.lens.len() <= 3).then(|| self.with_plan(transform, |plan| plan.scratch_bytes))?
+    fn plan_bytes(&self, transform: &Transform) -> Option<usize> {
+        let bytes =
+            || (transform.convolved_points(LARGEST_PRIME) * transform.dtype.size()).saturating_mul(CONVOLVED_PLAN);
+        (transform.lens.len() <= 3 && self.toolkit.fft().is_some()).then(bytes)
     }
 
-    unsafe fn transform(&self, transform: &Transform, [to, from, scratch]: [usize; 3]) -> Result<()> {
+    fn plan(&self, transform: &Transform) -> Result<Box<dyn VendorPlan>> {
         self.context.bind()?;
-        let sign = if transform.direction == Direction::Inverse { 1 } else { -1 };
+        let (library, kind) = (self.toolkit.fft().expect("it has told a plan's size"), kind(transform));
+        let (mut raw, mut lens): (_, Vec<i64>) = (0, transform.lens.iter().map(|&len| len as i64).collect());
+        // SAFETY: the pointer is to a live handle.
+        unsafe { call!(library, fft::cufftCreate(&mut raw)) }?;
+        let mut plan = Plan { library, context: self.context, raw: Mutex::new(raw), kind, scratch_bytes: 0 };
+        let (rank, lens, batch, dense) = (lens.len() as i32, lens.as_mut_ptr(), transform.batch as i64, null_mut());
+        let scratch = &mut plan.scratch_bytes;
+        // SAFETY: the plan and the stream are live, and there is a length for each axis.
+        unsafe {
+            call!(library, fft::cufftSetAutoAllocation(raw, 0))?;
+            call!(library, fft::cufftMakePlanMany64(raw, rank, lens, dense, 1, 0, dense, 1, 0, kind, batch, scratch))?;
+            call!(library, fft::cufftSetStream(raw, self.stream as _))?;
+        }
+        Ok(Box::new(plan))
+    }
+}
+
+impl VendorPlan for Plan {
+    fn scratch_bytes(&self) -> usize {
+        self.scratch_bytes
+    }
+
+    unsafe fn run(&self, direction: Direction, [to, from, scratch]: [usize; 3]) -> Result<()> {
+        self.context.bind()?;
+        let (library, raw, sign) =
+            (self.library, self.raw.lock(), if direction == Direction::Inverse { 1 } else { -1 });
         // SAFETY: the plan is locked, and the caller vouches for the buffers.
-        let run = |&Plan { raw, .. }: &Plan| unsafe {
-            check_fft("cufftSetWorkArea", fft::cufftSetWorkArea(raw, scratch as _))?;
-            let status = match kind(transform) {
-                cufftType::CUFFT_C2C => fft::cufftExecC2C(raw, from as _, to as _, sign),
-                cufftType::CUFFT_Z2Z => fft::cufftExecZ2Z(raw, from as _, to as _, sign),
-                cufftType::CUFFT_R2C => fft::cufftExecR2C(raw, from as _, to as _),
-                cufftType::CUFFT_D2Z => fft::cufftExecD2Z(raw, from as _, to as _),
-                cufftType::CUFFT_C2R => fft::cufftExecC2R(raw, from as _, to as _),
-                cufftType::CUFFT_Z2D => fft::cufftExecZ2D(raw, from as _, to as _),
-            };
-            check_fft("cufftExec", status)
-        };
-        self.with_plan(transform, run).unwrap_or_else(|| check_fft("cufftExec", cufftResult::CUFFT_INVALID_PLAN))
+        unsafe {
+            call!(library, fft::cufftSetWorkArea(*raw, scratch as _))?;
+            match self.kind {
+                cufftType::CUFFT_C2C => call!(library, fft::cufftExecC2C(*raw, from as _, to as _, sign)),
+                cufftType::CUFFT_Z2Z => call!(library, fft::cufftExecZ2Z(*raw, from as _, to as _, sign)),
+                cufftType::CUFFT_R2C => call!(library, fft::cufftExecR2C(*raw, from as _, to as _)),
+                cufftType::CUFFT_D2Z => call!(library, fft::cufftExecD2Z(*raw, from as _, to as _)),
+                cufftType::CUFFT_C2R => call!(library, fft::cufftExecC2R(*raw, from as _, to as _)),
+                cufftType::CUFFT_Z2D => call!(library, fft::cufftExecZ2D(*raw, from as _, to as _)),
+            }
+        }
     }
 }

@@ -64,7 +64,6 @@ pub(super) fn discover() -> Result<Vec<Box<dyn Driver>>, String> {
 struct OpenCl {
     specs: Specs,
     device: Device,
-    max_allocation: usize,
     /// Whether `f32` division and square roots can be asked to round correctly.
     rounds_correctly: bool,
     context: OnceLock<Arc<Context>>,
@@ -91,6 +90,7 @@ impl OpenCl {
         }
         let extents = device.max_work_item_sizes()?;
         let is_gpu = device.dev_type()? & device::CL_DEVICE_TYPE_GPU != 0;
+        let extensions: Vec<String> = device.extensions()?.split_whitespace().map(String::from).collect();
         let specs = Specs {
             backend: Backend::OpenCl,
             index,
@@ -98,10 +98,13 @@ impl OpenCl {
             vendor: device.vendor()?.trim().into(),
             version: device.version()?.trim().into(),
             driver_version: device.driver_version()?.trim().into(),
-            extensions: device.extensions()?.split_whitespace().map(String::from).collect(),
+            has_wide_atomics: extensions.iter().any(|extension| extension == "cl_khr_int64_base_atomics"),
+            extensions,
             is_gpu,
             has_f64: device.double_fp_config().unwrap_or(0) != 0,
+            can_compile: true,
             memory_bytes: device.global_mem_size()? as usize,
+            buffer_bytes: device.max_mem_alloc_size()? as usize,
             compute_units: device.max_compute_units()? as usize,
             max_items: device.max_work_group_size()?,
             max_groups: [i32::MAX as usize; 3],
@@ -112,8 +115,7 @@ impl OpenCl {
             ptx: nvidia_architecture(&device),
         };
         let rounds_correctly = device.single_fp_config()? & device::CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT != 0;
-        let max_allocation = device.max_mem_alloc_size()? as usize;
-        Ok(Some(Self { specs, device, max_allocation, rounds_correctly, context: OnceLock::new() }))
+        Ok(Some(Self { specs, device, rounds_correctly, context: OnceLock::new() }))
     }
 
     fn shared(&self) -> Result<&Arc<Context>> {
@@ -131,7 +133,7 @@ impl OpenCl {
     fn new_context(&self, properties: *const isize) -> Result<Arc<Context>> {
         let raw = cl3::context::create_context(&[self.device.id()], properties, None, null_mut());
         let object = Object { raw: raw.map_err(failure("clCreateContext"))?, release: cl3::context::release_context };
-        Ok(Arc::new(Context::new(self.command_queue(&object)?, object)))
+        Ok(Arc::new(Context::new(self.specs.to_string(), self.command_queue(&object)?, object)))
     }
 
     fn command_queue(&self, context: &Object) -> Result<Object> {
@@ -153,7 +155,7 @@ impl OpenCl {
             Err(error_codes::CL_INVALID_BUFFER_SIZE) => Err(Error::OutOfMemory {
                 device: self.specs.to_string(),
                 requested: bytes as u64,
-                detail: Some(format!("its largest buffer has {} bytes", self.max_allocation)),
+                detail: Some(format!("its largest buffer has {} bytes", self.specs.buffer_bytes)),
             }),
             Err(code) => Err(self.memory_failure("clCreateBuffer", code, bytes)),
         }
@@ -168,7 +170,7 @@ impl OpenCl {
         let (queue, byte) = (self.shared()?.service.raw, (&raw const BYTE).cast());
         // SAFETY: a buffer has at least one byte, and the source never changes.
         let written = unsafe { command_queue::enqueue_write_buffer(queue, buffer.raw, 0, 0, 1, byte, 0, null()) };
-        let written = written.map(queue::event).and_then(|written| cl3::event::wait_for_events(&[written.raw]));
+        let written = written.map(queue::event).and_then(|written| context::wait(&written));
         written.map_err(|code| self.memory_failure("clEnqueueWriteBuffer", code, bytes))
     }
 

@@ -1,15 +1,16 @@
 //! OpenCL programs and their kernels.
 
 use std::ffi::{CString, c_void};
-use std::ptr::null_mut;
+use std::ptr::{null, null_mut};
 use std::sync::Arc;
 
-use cl3::{kernel, program};
+use cl3::{command_queue, kernel, program};
 use opencl3::device::Device;
 use parking_lot::Mutex;
 use rustc_hash::FxHashSet;
 
-use super::{Object, OpenCl, failure};
+use super::context::{self, Context};
+use super::{Object, OpenCl, failure, queue};
 use crate::backend::{Author, Function, Module, Passing, Profile, Slot};
 use crate::dtype::DType;
 use crate::error::{Error, Result};
@@ -22,6 +23,7 @@ struct ClModule {
     is_users: bool,
     has_complex_header: bool,
     is_pocl: bool,
+    context: Arc<Context>,
 }
 
 pub(super) struct ClFunction {
@@ -83,7 +85,8 @@ impl OpenCl {
             Author::Generator { .. } => (false, false),
             Author::User(build) => (true, build.has_complex_header),
         };
-        let module = ClModule { program, device: self.device, is_users, has_complex_header, is_pocl: self.is_pocl() };
+        let (is_pocl, context) = (self.is_pocl(), self.shared()?.clone());
+        let module = ClModule { program, device: self.device, is_users, has_complex_header, is_pocl, context };
         let options = CString::new(self.options(author)).unwrap_or_default();
         if let Err(code) = program::build_program(raw, &[self.device.id()], &options, None, null_mut()) {
             let log = program::get_program_build_info(raw, self.device.id(), program::CL_PROGRAM_BUILD_LOG);
@@ -132,6 +135,39 @@ fn slot(raw: *mut c_void, index: u32, has_complex_header: bool) -> Slot {
     Slot { passing, size, element: vector.map(|(element, _)| element), declared }
 }
 
+impl Context {
+    /// Whether the driver runs a group that a source requires, though it tells a lower limit for that kernel. NVIDIA's
+    /// says 256 of every kernel, and Mesa's 32. It is tried once, with a kernel that does nothing.
+    fn understates_groups(&self, device: Device) -> bool {
+        let attempt = || {
+            let items = device.max_work_group_size().ok()?.min(*device.max_work_item_sizes().ok()?.first()?);
+            let source = format!("kernel __attribute__((reqd_work_group_size({items}, 1, 1))) void nothing() {{}}");
+            let raw = program::create_program_with_source(self.object.raw, &[&source]).ok()?;
+            let program = Object { raw, release: program::release_program };
+            program::build_program(program.raw, &[device.id()], c"", None, null_mut()).ok()?;
+            let kernel =
+                Object { raw: kernel::create_kernel(program.raw, c"nothing").ok()?, release: kernel::release_kernel };
+            let told = kernel::get_kernel_work_group_info(kernel.raw, device.id(), kernel::CL_KERNEL_WORK_GROUP_SIZE);
+            (told.ok()?.to_size() < items).then_some(())?;
+            // SAFETY: the kernel has no parameters, and each list has the one size of its one axis.
+            let launched = unsafe {
+                command_queue::enqueue_nd_range_kernel(
+                    self.service.raw,
+                    kernel.raw,
+                    1,
+                    null(),
+                    &items,
+                    &items,
+                    0,
+                    null(),
+                )
+            };
+            context::wait(&queue::event(launched.ok()?)).ok()
+        };
+        *self.understates_groups.get_or_init(|| attempt().is_some())
+    }
+}
+
 impl Module for ClModule {
     fn binary(&self) -> Result<Vec<u8>> {
         let binaries = program::get_program_info(self.program.raw, program::CL_PROGRAM_BINARIES);
@@ -159,12 +195,18 @@ impl Module for ClModule {
         let count =
             kernel::get_kernel_info(object.raw, kernel::CL_KERNEL_NUM_ARGS).map_err(failure("clGetKernelInfo"))?;
         let required = <[usize; 3]>::try_from(info(kernel::CL_KERNEL_COMPILE_WORK_GROUP_SIZE)?.to_vec_size());
+        let required = required.ok().filter(|items| !items.contains(&0));
+        let mut max_items = info(kernel::CL_KERNEL_WORK_GROUP_SIZE)?.to_size();
+        let required_count = required.map_or(1, |items| items.iter().product());
+        if required_count > max_items && self.context.understates_groups(self.device) {
+            max_items = required_count;
+        }
         let profile = Profile {
             name: name.into(),
-            max_items: info(kernel::CL_KERNEL_WORK_GROUP_SIZE)?.to_size(),
+            max_items,
             multiple: info(kernel::CL_KERNEL_PREFERRED_WORK_GROUP_SIZE_MULTIPLE)?.to_size().max(1),
             local_bytes: info(kernel::CL_KERNEL_LOCAL_MEM_SIZE)?.to_ulong() as usize,
-            required_items: required.ok().filter(|items| !items.contains(&0)),
+            required_items: required,
             slots: self
                 .is_users
                 .then(|| (0..count.to_uint()).map(|index| slot(object.raw, index, self.has_complex_header)).collect()),

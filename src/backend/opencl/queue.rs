@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use cl3::{command_queue, error_codes, event, kernel};
 
-use super::context::{Context, has_ended};
+use super::context::Context;
 use super::program::ClFunction;
 use super::{Object, failure};
 use crate::backend::{Arg, Function, Grid, Memory, Queue, Signal, own};
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 pub(super) struct ClQueue {
     pub queue: Object,
@@ -20,7 +20,9 @@ pub(super) struct ClQueue {
 
 impl ClQueue {
     fn note_copy(&self, call: &'static str, result: Result<*mut c_void, i32>) -> Result<()> {
-        result.map(|raw| self.context.note_copy(&self.queue, event(raw))).map_err(failure(call))
+        result
+            .map(|raw| self.context.note_copy(&self.queue, event(raw)))
+            .map_err(|code| self.context.failure(call, code))
     }
 }
 
@@ -82,7 +84,7 @@ impl Queue for ClQueue {
         match cl3::load_library().as_ref().ok().and_then(enqueue).unwrap_or(error_codes::CL_INVALID_OPERATION) {
             error_codes::CL_SUCCESS if compiles => self.finish(),
             error_codes::CL_SUCCESS => Ok(()),
-            code => Err(failure("clEnqueueNDRangeKernel")(code)),
+            code => Err(self.context.failure("clEnqueueNDRangeKernel", code)),
         }
     }
 
@@ -121,17 +123,40 @@ struct Marker {
 
 impl Signal for Marker {
     fn wait(&self) -> Result<()> {
-        self.context.watch(event::wait_for_events(&[self.marker.raw]).map_err(failure("clWaitForEvents")))?;
+        self.context.wait(&self.marker)?;
         self.context.check_copies()
     }
 
     fn has_fired(&self) -> Result<bool> {
-        Ok(self.context.watch(has_ended(&self.marker))? && self.context.check_copies().map(|()| true)?)
+        Ok(self.context.has_ended(&self.marker)? && self.context.check_copies().map(|()| true)?)
     }
 
     fn time_since(&self, earlier: &dyn Signal) -> Result<Duration> {
         let end = |signal: &Self| event::get_event_profiling_info(signal.marker.raw, event::CL_PROFILING_COMMAND_END);
         let end = |signal| end(signal).map(|time| time.to_ulong()).map_err(failure("clGetEventProfilingInfo"));
-        Ok(Duration::from_nanos(end(self)?.saturating_sub(end(own(earlier))?)))
+        match (end(self)?, end(own(earlier))?) {
+            // Mesa 22 gives every event the same small number.
+            (..1000, ..1000) => {
+                Err(Error::Driver { call: "timing an event", message: "the driver has no clock".into() })
+            }
+            (later, earlier) => Ok(duration(later.saturating_sub(earlier))),
+        }
     }
+}
+
+/// The time that so many ticks of an event's clock take. They are nanoseconds, except in Apple's driver.
+#[cfg(not(target_os = "macos"))]
+fn duration(ticks: u64) -> Duration {
+    Duration::from_nanos(ticks)
+}
+
+/// Apple's driver counts in the system's ticks, which take 125 / 3 ns on its own processors.
+#[cfg(target_os = "macos")]
+fn duration(ticks: u64) -> Duration {
+    unsafe extern "C" {
+        safe fn mach_timebase_info(fraction: &mut [u32; 2]) -> i32;
+    }
+    let mut fraction = [1; 2];
+    mach_timebase_info(&mut fraction);
+    Duration::from_nanos(ticks) * fraction[0] / fraction[1]
 }

@@ -81,13 +81,15 @@ impl Gl {
             || gl.supported_extensions().contains("GL_ARB_buffer_storage");
         let refuses_data = has_storage && parameter(glow::BUFFER_STORAGE_FLAGS) as u32 & glow::DYNAMIC_STORAGE_BIT == 0;
         drop(bound);
-        let route = match self.sharer(&device) {
-            Some(graphics) => {
-                // SAFETY: the device can use the context's buffers, and this is one. OpenCL wants OpenGL idle.
-                let memory = unsafe {
-                    gl.finish();
-                    graphics.register(name)?
-                };
+        // SAFETY: the device can use the context's buffers, and this is one. OpenCL wants OpenGL idle.
+        let registered = self.sharer(&device).map(|graphics| unsafe {
+            gl.finish();
+            graphics.register(name)
+        });
+        // On a laptop with two GPUs, a driver may claim the context and still refuse its buffers.
+        let refused = |error: &Error| tracing::warn!(%error, "an OpenGL buffer is not shared, so it is copied");
+        let route = match registered.and_then(|memory| memory.inspect_err(refused).ok()) {
+            Some(memory) => {
                 let copy = Portable::new("read_gl", |k, (to, from): (BufMut<T>, Buf<T>)| {
                     to.set(k.global_id(0), from.get(k.global_id(0)));
                 })?;
@@ -181,7 +183,8 @@ impl<T: Number> Buffer<T> {
         lane.check_device("launch a kernel", &self.stream.lane)?;
         let Route::Shared(shared, _) = &self.route else { return self.read().map(|array| array.handle) };
         let turn = shared.take_turn(&lane)?;
-        // SAFETY: the memory has this shape. The array is dropped with the arguments, which the binder outlives.
+        // SAFETY: the memory has this shape, and is aligned. The array is dense and has no clone, so no fused kernel copies
+        // it. It is dropped with the arguments, which the binder outlives.
         let mut handle = unsafe { lane.borrow(turn.memory.clone(), &self.shape, T::DTYPE) };
         handle.set_doubts(&self.doubts);
         binder.keep(turn);

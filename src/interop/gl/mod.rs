@@ -35,6 +35,7 @@ pub use texture::Texture;
 use crate::backend::graphics::Graphics;
 use crate::error::Result;
 use crate::fusion::Engine;
+use crate::settings;
 use crate::stream::Device;
 
 /// An OpenGL context, and the devices that can share its memory. It stays on its thread.
@@ -46,12 +47,7 @@ pub struct Gl {
 
 /// `None` if the back end never shares, or if `OFFLOAD_GL_SHARING=0`.
 fn graphics(device: &Device) -> Option<&'static dyn Graphics> {
-    device
-        .engine
-        .runtime
-        .driver
-        .graphics()
-        .filter(|_| std::env::var_os("OFFLOAD_GL_SHARING").is_none_or(|value| value != "0"))
+    device.engine.runtime.driver.graphics().filter(|_| settings::is_on("OFFLOAD_GL_SHARING"))
 }
 
 impl Gl {
@@ -71,10 +67,11 @@ impl Gl {
     /// that can share with it, GPUs first; [`Device::best`].
     pub fn best_device(&self) -> Result<Device> {
         self.context.check_current()?;
-        if std::env::var_os("OFFLOAD_DEVICE").is_some_and(|name| !name.is_empty()) {
+        if settings::device().is_some() {
             return Device::best().map(|device| self.fitted(device));
         }
         let mut devices = Device::all();
+        devices.retain(|device| device.engine.runtime.specs.can_compile);
         devices.sort_by_key(|device| !device.is_gpu());
         let sharing = devices.into_iter().map(|device| self.fitted(device)).find(|own| self.sharer(own).is_some());
         sharing.map_or_else(Device::best, Ok)

@@ -109,10 +109,11 @@ impl World {
     /// end, and GPUs if it is one. An `OFFLOAD_DEVICE` with a number names the device of every rank.
     pub fn device(&self) -> Result<Device> {
         let best = Device::best()?;
-        if std::env::var("OFFLOAD_DEVICE").is_ok_and(|name| name.contains(':')) {
+        if crate::settings::device().is_some_and(|name| name.contains(':')) {
             return Ok(best);
         }
-        let mut alike = Device::all_of(best.backend()).filter(|own| own.is_gpu() == best.is_gpu()).cycle();
+        let is_alike = |own: &Device| own.is_gpu() == best.is_gpu() && own.engine.runtime.specs.can_compile;
+        let mut alike = Device::all_of(best.backend()).filter(is_alike).cycle();
         Ok(alike.nth(self.node_rank).unwrap_or(best))
     }
 

@@ -6,6 +6,7 @@ mod npy;
 mod npz;
 mod replace;
 mod save;
+mod sink;
 mod storage;
 
 use std::path::Path;

@@ -32,9 +32,40 @@ impl Replacement {
     }
 
     pub fn finish(self, file: File) -> io::Result<()> {
-        let Some((new, target)) = self.0 else { return Ok(()) };
-        file.sync_all()?;
+        let Some((mut new, target)) = self.0 else { return Ok(()) };
+        sync(&file)?;
         drop(file);
-        new.persist(target).map_err(|failure| failure.error)
+        // On Windows, `tempfile`'s own rename fails while anyone has the old file open, and this one does not.
+        fs::rename(&new, target).map(|()| new.disable_cleanup(true))
+    }
+}
+
+/// Waits until a file is on its disk, as far as its volume can tell. On macOS `sync_all` also asks the drive to empty
+/// its cache, which network volumes refuse.
+#[cfg(unix)]
+fn sync(file: &File) -> io::Result<()> {
+    let refusals = [libc::ENOTSUP, libc::EOPNOTSUPP, libc::ENOTTY, libc::EINVAL];
+    let is_refusal = |error: &io::Error| error.raw_os_error().is_some_and(|code| refusals.contains(&code));
+    let plain_sync = || {
+        // SAFETY: the file is open.
+        let status = unsafe { libc::fsync(std::os::fd::AsRawFd::as_raw_fd(file)) };
+        if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+    };
+    let synced = file.sync_all().or_else(|error| if is_refusal(&error) { plain_sync() } else { Err(error) });
+    synced.or_else(|error| if is_refusal(&error) { Ok(()) } else { Err(error) })
+}
+
+#[cfg(not(unix))]
+fn sync(file: &File) -> io::Result<()> {
+    file.sync_all()
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    #[test]
+    fn a_volume_that_refuses_to_sync_is_no_failure() {
+        let file = std::fs::File::create("/dev/null").unwrap();
+        assert!(file.sync_all().is_err());
+        super::sync(&file).unwrap();
     }
 }

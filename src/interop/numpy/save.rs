@@ -1,7 +1,6 @@
 //! Saves arrays as `.npy` files and `.npz` archives.
 
 use std::fmt;
-use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
@@ -12,6 +11,7 @@ use zip::{CompressionMethod, ZipWriter};
 use super::file_error;
 use super::header::Header;
 use super::replace::Replacement;
+use super::sink::Sink;
 use crate::array::{Element, OffloadArray, as_bytes};
 use crate::error::{Error, Result};
 
@@ -51,7 +51,7 @@ impl<T: Element> OffloadArray<T> {
 /// # let folder = tempfile::tempdir().unwrap();
 /// # let path = folder.path().join("wave.npz");
 /// let stream = Device::best()?.new_stream()?;
-/// let x = stream.linspace(0.0_f64, 6.0, 100)?;
+/// let x = stream.linspace(0.0_f32, 6.0, 100)?;
 /// NpzWriter::create(&path)?.with_array("x", &x)?.with_array("above", &x.sin().greater(0.0))?.finish()?;
 /// assert_eq!(stream.load_npz::<bool>(&path, "above")?.len(), 100);
 /// # Ok::<(), offload_array::Error>(())
@@ -59,7 +59,7 @@ impl<T: Element> OffloadArray<T> {
 #[must_use = "nothing is saved without `finish`"]
 pub struct NpzWriter {
     path: PathBuf,
-    archive: ZipWriter<File>,
+    archive: ZipWriter<Sink>,
     replacement: Replacement,
     method: CompressionMethod,
     names: FxHashSet<String>,
@@ -70,7 +70,7 @@ impl NpzWriter {
     pub fn create(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref().to_owned();
         let (file, replacement) = Replacement::begin(&path).map_err(|error| file_error(&path, error))?;
-        let (archive, names) = (ZipWriter::new(file), FxHashSet::default());
+        let (archive, names) = (ZipWriter::new(Sink::new(file)), FxHashSet::default());
         Ok(Self { path, archive, replacement, method: CompressionMethod::Stored, names })
     }
 
@@ -93,12 +93,15 @@ impl NpzWriter {
         let options = SimpleFileOptions::default().compression_method(self.method).large_file(true);
         let started = self.archive.start_file(format!("{name}.npy"), options).map_err(io::Error::from);
         started.and_then(|()| write(&mut self.archive)).map_err(|error| file_error(&self.path, error))?;
-        Ok(self)
+        match self.archive.get_ref().map(|sink| &sink.file) {
+            Some(Err(error)) => Err(file_error(&self.path, error)),
+            _ => Ok(self),
+        }
     }
 
     /// Ends the archive, and puts it in place.
     pub fn finish(self) -> Result<()> {
-        let file = self.archive.finish().map_err(io::Error::from);
+        let file = self.archive.finish().map_err(io::Error::from).and_then(|sink| sink.file);
         file.and_then(|file| self.replacement.finish(file)).map_err(|error| file_error(&self.path, error))
     }
 }

@@ -27,6 +27,7 @@ macro_rules! ids {
                 if axis >= 3 {
                     trace.refuse(place, format!("a launch has axes 0 to 2, and no axis {axis}"));
                 }
+                trace.sees_groups |= !matches!(Id::$id, Id::Global | Id::GlobalSize);
                 let id = trace.define(Formula::Id(Id::$id, axis), DType::I64, place);
                 trace.val(id)
             })

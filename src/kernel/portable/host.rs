@@ -7,13 +7,14 @@ use smallvec::SmallVec;
 use super::faults::Hearing;
 use super::lower::{Memory, Part};
 use super::split::Stage;
-use super::variants::Variant;
-use crate::backend::{Arg, Grid, cpu};
+use super::variants::{Variant, Variants};
+use crate::backend::{Arg, Function, Grid, cpu};
 use crate::dtype::{DType, Scalar};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::fusion::{Lane, Venue};
 use crate::ir::Value;
 use crate::ir::procedure::{Formula, Id, Statement, preamble};
+use crate::kernel::Launch;
 use crate::kernel::argument::Bound;
 use crate::kernel::loan::Loans;
 use crate::runtime::{Activity, Allocation, Judge, dialect};
@@ -28,8 +29,11 @@ pub(super) fn index(number: usize) -> Scalar {
 pub(super) struct Host<'a, 'b> {
     pub lane: &'a Lane,
     pub hearing: Arc<Hearing>,
+    pub launch: Launch,
     pub grid: Grid,
-    pub variants: Arc<[Variant]>,
+    pub variants: &'a Variants,
+    /// The sub-kernels for the grid's groups.
+    pub fitted: Arc<[Variant]>,
     pub bound: &'a [Bound<'b>],
     pub loans: &'a Loans,
     pub shelves: Vec<Allocation>,
@@ -97,17 +101,37 @@ impl Host<'_, '_> {
         }
     }
 
+    /// A sub-kernel that can be launched with these words. Where it allows fewer work-items than the library has put in
+    /// a group, and cannot tell the difference, the groups shrink.
+    fn function(&mut self, number: usize, words: &[u64]) -> Result<Arc<dyn Function>> {
+        let (runtime, plan) = (&self.lane.engine().runtime, &self.hearing.plan);
+        loop {
+            let function = self.fitted[number].function(runtime, words)?;
+            match function.profile().check_group(self.grid.items.iter().product()) {
+                Err(_) if self.launch.group().is_none() && !plan.trace.sees_groups => {
+                    let fitted = plan.grid(self.launch, &runtime.specs, function.profile().max_items);
+                    (_, self.grid) = fitted.map_err(|reason| Error::Launch { kernel: plan.name.clone(), reason })?;
+                    self.fitted = self.variants.of(&plan.parts, (runtime, self.grid.items))?;
+                }
+                checked => return checked.map(|()| function),
+            }
+        }
+    }
+
     fn launch(&mut self, number: usize) -> Result<()> {
         let (runtime, timeline) = (&self.lane.engine().runtime, self.lane.timeline());
-        let Part { procedure, buffers, passed, .. } = &self.hearing.plan.parts[number];
+        let mut words: SmallVec<[u64; 24]> = SmallVec::new();
+        [0].iter().chain(&self.hearing.global).for_each(|&size| words.push(size as u64));
+        self.hearing.plan.parts[number]
+            .passed
+            .iter()
+            .for_each(|&value| words.extend_from_slice(self.values[value].words()));
+        let function = self.function(number, &words)?;
+        let Part { procedure, buffers, .. } = &self.hearing.plan.parts[number];
         let allocation = |memory: Memory| match memory {
             Memory::Parameter(number) => self.loans.of(number),
             Memory::Shelf(shelf) => Some(&self.shelves[shelf]),
         };
-        let mut words: SmallVec<[u64; 24]> = SmallVec::new();
-        [0].iter().chain(&self.hearing.global).for_each(|&size| words.push(size as u64));
-        passed.iter().for_each(|&value| words.extend_from_slice(self.values[value].words()));
-        let function = self.variants[number].function(runtime, &words)?;
         let dialect = dialect(runtime.specs.backend);
         let grid =
             Grid { local_bytes: dialect.map_or(0, |dialect| dialect.dynamic_local_bytes(procedure)), ..self.grid };

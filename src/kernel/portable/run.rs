@@ -12,7 +12,7 @@ use crate::backend::{Backend, Grid, Profile, Specs};
 use crate::dtype::{DType, Scalar};
 use crate::error::{Error, Result};
 use crate::fusion::Lane;
-use crate::ir::procedure::Space;
+use crate::ir::procedure::{Formula, Space, Statement, contains};
 use crate::kernel::Launch;
 use crate::kernel::argument::{Binder, Bound, BoundList};
 use crate::kernel::loan::Loans;
@@ -59,13 +59,10 @@ impl Plan {
         Ok(())
     }
 
-    /// The exact work-items of a launch, and its groups.
-    fn grid(&self, launch: Launch, specs: &Specs) -> Result<([usize; 3], Grid), String> {
-        let profile = Profile {
-            max_items: specs.max_items.min(MAX_ITEMS),
-            multiple: MULTIPLE,
-            ..Profile::unlimited(String::new())
-        };
+    /// The exact work-items of a launch, and its groups of at most `max_items`.
+    pub(super) fn grid(&self, launch: Launch, specs: &Specs, max_items: usize) -> Result<([usize; 3], Grid), String> {
+        let profile =
+            Profile { max_items: max_items.min(MAX_ITEMS), multiple: MULTIPLE, ..Profile::unlimited(String::new()) };
         let grid = launch.to_grid(specs, &profile)?;
         let (global, items) = (launch.items(grid.items), grid.items.iter().product::<usize>());
         if checked_len("launch", &global, DType::U8).is_err() {
@@ -83,6 +80,10 @@ impl Plan {
             ));
         }
         for Part { procedure, buffers, .. } in &self.parts {
+            let is_wide_atomic = |statement: &Statement| matches!(*statement, Statement::Let(value, Formula::Atomic(..)) if procedure.types[value].size() == 8);
+            if !specs.has_wide_atomics && contains(&procedure.body, &is_wide_atomic) {
+                return Err(format!("it changes 64-bit elements atomically; {} has only 32-bit atomics", specs.name));
+            }
             let private = procedure.arrays.iter().filter(|array| matches!(array.space, Space::Private(_)));
             let private = items * private.map(|array| array.bytes()).sum::<usize>();
             // Across a barrier, each work-item has its own copy of any value.
@@ -111,11 +112,11 @@ fn run(lane: &Lane, plan: &Arc<Plan>, variants: &Variants, launch: Launch, bound
         |argument: &Bound<'_>| argument.handle().map_or_else(Shape::new, |handle| Shape::from_slice(handle.shape()));
     let shapes: Vec<Shape> = bound.iter().map(shape).collect();
     plan.check_shapes(&shapes).map_err(refusal)?;
-    let (global, grid) = plan.grid(launch, specs).map_err(refusal)?;
+    let (global, grid) = plan.grid(launch, specs, specs.max_items).map_err(refusal)?;
     if global.contains(&0) {
         return Ok(());
     }
-    let variants = variants.of(&plan.parts, (&lane.engine().runtime, grid.items))?;
+    let fitted = variants.of(&plan.parts, (&lane.engine().runtime, grid.items))?;
 
     let loans = Loans::take(bound)?;
     let shelves = plan.saving.shelves.iter().map(|shelf| {
@@ -134,9 +135,15 @@ fn run(lane: &Lane, plan: &Arc<Plan>, variants: &Variants, launch: Launch, bound
     let (mut doubts, verdict) = (Loans::doubts(bound), lane.verdict());
     doubts.add(&verdict.doubts());
     let hearing = Arc::new(Hearing { verdict, plan: plan.clone(), shapes, global, local: grid.items, rank: grid.rank });
-    let mut host = Host { lane, hearing, grid, variants, bound, loans: &loans, shelves, values, launches: 0 };
-    // The sub-kernels before one that cannot be built or launched have run.
-    let queued = host.follow(&plan.stages).inspect_err(|error| host.hearing.verdict.inherit(error.clone()));
+    let mut host =
+        Host { lane, hearing, launch, grid, variants, fitted, bound, loans: &loans, shelves, values, launches: 0 };
+    let queued = host.follow(&plan.stages);
+    match &queued {
+        Err(Error::Launch { .. }) if host.launches == 0 => return queued,
+        // The sub-kernels before one that cannot be built or launched have run.
+        Err(error) => host.hearing.verdict.inherit(error.clone()),
+        Ok(()) => (),
+    }
     drop(host);
     lane.engine().runtime.submit(lane.timeline());
     queued.and(loans.give_back(bound, &doubts, true))

@@ -102,6 +102,8 @@ pub(super) struct Trace {
     pub meetings: Vec<(Place, usize, Reach, &'static str)>,
     /// The place of each `when` and loop that holds a global barrier, inner ones first.
     pub host_places: Vec<Place>,
+    /// Whether it asks for an id or a size that depends on the size of a group.
+    pub sees_groups: bool,
     frames: Vec<Frame>,
     /// What each variable was last given or seen to hold, and in which scope.
     latest: FxHashMap<Value, (Value, usize)>,

@@ -5,7 +5,7 @@ use offload_array::portable::{Atomic, Buf, BufMut, Portable, Val};
 use offload_array::prelude::*;
 
 use crate::samples::{Sample, assert_bits, assert_same, fractions, noise};
-use crate::support::{Outcome, assert_refused, each_device};
+use crate::support::{Outcome, assert_refused, each_device, has_wide_atomics, in_f64, lacks};
 
 #[test]
 fn exactly_the_global_items_run_and_know_their_ids() {
@@ -54,7 +54,7 @@ macro_rules! formulas {
 #[test]
 #[allow(clippy::op_ref, clippy::needless_borrows_for_generic_args, reason = "arrays are not `Copy`")]
 fn operators_and_functions_give_the_arrays_bits() {
-    each_device(|stream| {
+    each_device(in_f64(|stream| {
         let kernel = Portable::new("formulas", |k, (out, x, y, n): (BufMut<f64>, Buf<f64>, Buf<f64>, Buf<i32>)| {
             let i = k.global_id(0);
             (0..).zip(formulas!(&x.get(i), &y.get(i), &n.get(i))).for_each(|(row, value)| out.set((row, i), value));
@@ -68,10 +68,13 @@ fn operators_and_functions_give_the_arrays_bits() {
             assert_bits(&out.index_axis(Axis(0), row), &expected.to_vec()?);
         }
         Ok(())
-    });
+    }));
 }
 
 fn reverse_and_choose<T: Sample>(stream: &Stream) -> Outcome {
+    if lacks::<T>(stream) {
+        return Ok(());
+    }
     let kernel = Portable::new("reverse", |k, (a, filler): (BufMut<T>, Val<T>)| {
         let (i, l, tile, own) = (k.global_id(0), k.local_id(0), k.local::<T>(8), k.private::<T>(2));
         let (kept, mine) = (k.var(filler), a.get(i));
@@ -204,6 +207,9 @@ fn a_group_loops_over_its_own_row_with_barriers() {
 }
 
 fn atomics<T: Atomic + Sample>(stream: &Stream) -> Outcome {
+    if lacks::<T>(stream) || (size_of::<T>() == 8 && !has_wide_atomics(stream)) {
+        return Ok(());
+    }
     let kernel = Portable::new("atomics", |k, (results, tickets, values): (BufMut<T>, BufMut<T>, Buf<T>)| {
         let (i, ours, mine) = (k.global_id(0), k.local::<T>(3), k.private::<T>(1));
         k.when(k.local_id(0).equal(0), || ours.set(1, T::small(999)));

@@ -8,7 +8,7 @@ use offload_array::prelude::*;
 
 use super::interpreter::{Memory, interpret};
 use super::syntax::*;
-use crate::support::{Outcome, each_device};
+use crate::support::{Outcome, each_device, has_wide_atomics};
 
 type Parameters = (BufMut<i64>, BufMut<i64>, BufMut<i64>, Buf<i64>, Val<i64>, Val<i64>);
 
@@ -178,8 +178,13 @@ fn random_kernels_agree_with_the_interpreter() {
         for seed in seeds(if is_cpu { 2000 } else { 4 }) {
             let kernel = random_kernel(seed, if is_cpu { 30 } else { 5 });
             let portable = traced(&kernel).map_err(|error| format!("seed {seed}: {error}"))?;
-            let expected = interpret(&kernel);
-            assert_eq!(outcome(stream, &portable)?, expected, "seed {seed}: {kernel:#?}\n{}", portable.schedule());
+            let (found, expected) = (outcome(stream, &portable), interpret(&kernel));
+            if !has_wide_atomics(stream)
+                && found.as_ref().is_err_and(|error| error.to_string().contains("32-bit atomics"))
+            {
+                continue;
+            }
+            assert_eq!(found?, expected, "seed {seed}: {kernel:#?}\n{}", portable.schedule());
             if is_cpu {
                 assert_eq!(outcome(stream, &portable.checking_races())?, expected, "seed {seed}");
             }
