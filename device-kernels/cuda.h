@@ -18,6 +18,7 @@ typedef double2 c64;
 #define CROWDED_KERNEL(items, groups) extern "C" __global__ __launch_bounds__(items, groups) void
 #define FUNCTION static __device__ __forceinline__
 #define exp64(x) exp(x)
+#define fma32(a, b, c) fmaf(a, b, c)
 #define GLOBAL
 #define LOCAL __shared__
 #define RESTRICT __restrict__

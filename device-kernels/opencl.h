@@ -33,6 +33,12 @@ typedef double2 c64;
 #else
 #define exp64(x) exp(x)
 #endif
+#ifdef EMULATED_FMA
+// Mesa's emulation gives -0 for -0 + 0.
+#define fma32(a, b, c) ((a) == 0 || (b) == 0 ? (a) * (b) + (c) : fma(a, b, c))
+#else
+#define fma32(a, b, c) fma(a, b, c)
+#endif
 #define high_product(a, b) mul_hi(a, b)
 #define ZERO(type) (type)(0)
 #define funnel(low, high, bits) ((u32)(upsample(high, low) >> (bits)))

@@ -101,7 +101,8 @@ impl<T: Inexact> OffloadArray<T> {
         self.handle.lane().check_device(name, right.handle.lane())?;
         let right = right.to_stream(&self.stream())?;
         match *right.shape() {
-            [0] | [0, _] if len == 0 => Ok(right),
+            // The matrix has no elements, but may have a failure to pass on.
+            [0] | [0, _] if len == 0 => Ok(self.sum() * right),
             [rows] if rows == len => solve(&right.insert_axis(Axis(1)))?.reshape(len),
             [rows, _] if rows == len => solve(&right),
             _ => Err(Error::mismatch(

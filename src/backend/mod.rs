@@ -13,7 +13,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use vendor::{Direction, Matrices, Product, Transform, Vendor, VendorPlan};
+pub(crate) use vendor::{Direction, Matrices, Product, Transform, Vendor, VendorPlan, rough_part};
 
 use crate::dtype::DType;
 use crate::error::{Error, Result};

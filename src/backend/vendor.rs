@@ -41,18 +41,16 @@ pub(crate) struct Transform {
     pub direction: Direction,
 }
 
-impl Transform {
-    /// The points along the axes whose lengths have a prime factor above `limit`. Libraries transform those by a
-    /// convolution, whose plan is large.
-    pub fn convolved_points(&self, limit: usize) -> usize {
-        let without = |mut len: usize, factor: usize| {
-            while len.is_multiple_of(factor) {
-                len /= factor;
-            }
-            len
-        };
-        self.lens.iter().filter(|&&len| (2..=limit).fold(len, without) > 1).sum()
-    }
+/// What is left of a length without its prime factors up to `limit`. A library has no butterflies for that, and transforms
+/// it by a convolution, whose plan is large.
+pub(crate) fn rough_part(len: usize, limit: usize) -> usize {
+    let without = |mut len: usize, factor: usize| {
+        while len.is_multiple_of(factor) {
+            len /= factor;
+        }
+        len
+    };
+    (2..=limit).fold(len, without)
 }
 
 /// A queue's access to those routines. Memory is given by its raw handle, the output first.

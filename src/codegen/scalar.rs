@@ -94,6 +94,7 @@ impl Dialect {
             _ if !from.is_float() => integer_operation(op, a, b, from),
             (Op::Neg, _) => format!("-{a}"),
             (Op::Exp, _) if from == DType::F64 => format!("exp64({a})"),
+            (Op::MulAdd, _) if from == DType::F32 => format!("fma32({a}, {b}, {c})"),
             (Op::Pow, _) if from == DType::F64 => format!("power({a}, {b})"),
             (Op::Minimum | Op::Maximum, _) => {
                 let (beats, sign) = if op == Op::Minimum { ("<", "<") } else { (">", ">=") };

@@ -7,7 +7,7 @@ use num_complex::{Complex, Complex64};
 use rustfft::{FftDirection, FftNum, FftPlanner};
 
 use super::Workshop;
-use crate::backend::{Backend, Direction, Transform, VendorPlan};
+use crate::backend::{Backend, Direction, Transform, VendorPlan, rough_part};
 use crate::dtype::{DType, Scalar};
 use crate::error::Result;
 use crate::host::threads::{self, parallel, tasks_for};
@@ -25,8 +25,8 @@ const ROW_TILE: usize = 1024;
 const MIN_WIDTH: usize = 8;
 /// `rustfft` has butterflies for the primes up to this one.
 const HOST_PRIME: usize = 11;
-/// Bounds on the elements a point that its plan holds, and that it takes while it is made: for a length of such primes
-/// alone, and for any other. They were measured on version 6.4, with its planners for AVX, for SSE and for neither.
+/// Bounds on the elements a point that its plan holds, and that it takes while it is made: for a length, and for its
+/// part with larger factors. They were measured on version 6.4, with its planners for AVX, for SSE and for neither.
 const SMOOTH_PLAN: [usize; 2] = [2, 5];
 const CONVOLVED_PLAN: [usize; 2] = [7, 15];
 
@@ -168,14 +168,19 @@ impl Workshop<'_> {
     ) -> Result<Allocation> {
         let (&Transform { dtype, batch, direction, .. }, len) = (transform, transform.lens[0]);
         let (output, work) = (self.buffer(batch * len, dtype)?, batch * len * (4 + len.ilog2() as usize));
-        let factors = if transform.convolved_points(HOST_PRIME) > 0 { CONVOLVED_PLAN } else { SMOOTH_PLAN };
-        let [held, peak] = factors.map(|factor| (len * dtype.size()).saturating_mul(factor));
+        let rough = rough_part(len, HOST_PRIME);
+        let smooth = if rough < len { len } else { 0 };
+        let elements =
+            |k: usize| smooth.saturating_mul(SMOOTH_PLAN[k]).saturating_add(rough.saturating_mul(CONVOLVED_PLAN[k]));
+        let [held, peak] = [0, 1].map(|k| elements(k).saturating_mul(dtype.size()));
         let counted = self.runtime.plan((dtype, len, direction), held, || {
             // The planner would abort the process for a lack of memory.
             self.runtime.check_room(peak)?;
             let sign = if direction == Direction::Inverse { FftDirection::Inverse } else { FftDirection::Forward };
             Ok(FftPlanner::<F>::new().plan_fft(len, sign))
         })?;
+        // The job holds the plan without its charge, as it holds blocks that are back in the pool. So whether a later
+        // allocation succeeds does not depend on how far the queue has come.
         let (plan, shares) = (counted.plan.clone(), tasks_for(work).min(batch));
         let (workers, scratch_len) = (shares.min(threads::count()), plan.get_immutable_scratch_len());
         // No two workers share a cache line.

@@ -27,6 +27,7 @@ const MIN_ITEMS: usize = 32;
 /// What a kernel may declare on CUDA, and the least that it needs for each work-item.
 const MAX_LOCAL_BYTES: usize = 48 << 10;
 const MIN_ITEM_BYTES: usize = 128;
+const MIN_LOCAL_BYTES: usize = MIN_ITEMS * MIN_ITEM_BYTES;
 
 const ARITHMETIC: &str = include_str!("../../device-kernels/arithmetic.h");
 
@@ -74,7 +75,7 @@ impl Workshop<'_> {
     }
 
     fn local_bytes(&self) -> usize {
-        self.runtime.specs.local_bytes.clamp(MIN_ITEMS * MIN_ITEM_BYTES, MAX_LOCAL_BYTES)
+        self.runtime.specs.local_bytes.clamp(MIN_LOCAL_BYTES, MAX_LOCAL_BYTES)
     }
 
     /// Whether kernels may use the instructions that came with this architecture of NVIDIA's.

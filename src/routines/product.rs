@@ -3,7 +3,7 @@
 use num_complex::{Complex32, Complex64};
 use num_traits::{One, Zero};
 
-use super::Workshop;
+use super::{MIN_ITEMS, MIN_LOCAL_BYTES, Workshop};
 use crate::backend::{Backend, Matrices, Product};
 use crate::dtype::DType;
 use crate::error::Result;
@@ -36,7 +36,7 @@ impl Multiplier {
             _ if is_inexact && timeline.queue.vendor().is_some_and(|vendor| vendor.has_products()) => {
                 Some(Self::Vendor)
             }
-            _ => Some(Self::Tiles),
+            _ => (specs.max_items >= MIN_ITEMS && specs.local_bytes >= MIN_LOCAL_BYTES).then_some(Self::Tiles),
         }
     }
 }

@@ -95,10 +95,7 @@ impl Trace {
     /// Ties a device's clock to the host's, on a timeline that has no work yet.
     pub fn origin(&self, timeline: &Timeline) -> Option<Arc<Origin>> {
         let signal = timeline.queue.record_time().ok()?;
-        let time = signal.wait().map(|()| self.start.elapsed());
-        let time = time.and_then(|time| signal.time_since(&*signal).map(|_| time));
-        let time = time.inspect_err(|error| warn(&format!("the trace will lack the device's work: {error}"))).ok()?;
-        Some(Arc::new(Origin { signal, time }))
+        signal.wait().ok().map(|()| Arc::new(Origin { signal, time: self.start.elapsed() }))
     }
 
     pub fn add_host_span(&self, title: &str, detail: &str, start: Instant) {

@@ -56,7 +56,6 @@ impl Event {
     }
 
     /// Waits for both events, and gives the time between them by their device's clock; 0 if `earlier` is later.
-    /// It is an error where the driver has no clock, as Mesa 22's has none.
     pub fn duration_since(&self, earlier: &Self) -> Result<Duration> {
         self.engine.check_same("compare events", earlier.engine)?;
         earlier.wait()?;

@@ -120,6 +120,11 @@ impl Driver for &'static Bench {
     unsafe fn load(&self, _: &[u8]) -> Result<Box<dyn Module>> {
         Err(self.specs().build_error("each kernel must pass through `compile`"))
     }
+
+    #[cfg(feature = "gl")]
+    fn graphics(&self) -> Option<&dyn crate::backend::graphics::Graphics> {
+        Some(self)
+    }
 }
 
 /// A module that stays out of the disk cache, and the most work-items that its kernels allow.

@@ -3,6 +3,8 @@
 mod borrowing;
 mod faults;
 mod faulty;
+#[cfg(feature = "gl")]
+mod gl;
 #[cfg(feature = "cuda")]
 mod nvrtc;
 mod ranges;

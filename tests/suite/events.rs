@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use offload_array::Error;
 use offload_array::prelude::*;
 
-use crate::support::{assert_refused, cpu_alone, each_device, foreign_stream, has_a_clock};
+use crate::support::{cpu_alone, each_device, foreign_stream};
 
 /// Queues enough work that it outlasts the next few calls.
 fn keep_busy(x: &mut OffloadArray<f32>) -> offload_array::Result<()> {
@@ -73,10 +73,6 @@ fn times_between_events_add_up_and_fit_the_hosts_clock() {
         let middle = stream.record()?;
         keep_busy(&mut x)?;
         let end = stream.record()?;
-        if !has_a_clock(&stream.device()) {
-            assert_refused(end.duration_since(&start), &["no clock"]);
-            return Ok(());
-        }
         let (whole, pause, work) =
             (end.duration_since(&start)?, middle.duration_since(&start)?, end.duration_since(&middle)?);
         assert!(pause >= Duration::from_millis(19) && work > Duration::ZERO, "{pause:?}, then {work:?}");

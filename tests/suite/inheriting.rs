@@ -9,7 +9,7 @@ type Array = OffloadArray<f32>;
 /// It takes an operand of shape `[4]`, and a sound array of that shape.
 type Operation = fn(&Array, &Array) -> Outcome<Array>;
 
-const OPERATIONS: [(&str, Operation); 13] = [
+const OPERATIONS: [(&str, Operation); 14] = [
     ("an empty view", |x, _| Ok(none(x))),
     ("a sum of none", |x, _| Ok((none(x) + 1.0).sum())),
     ("a broadcast to none", |x, sound| Ok(x * none(sound).reshape([0, 1])?)),
@@ -20,6 +20,7 @@ const OPERATIONS: [(&str, Operation); 13] = [
     ("no indices", |x, _| Ok(x.select(Axis(0), &[0; 0]))),
     ("no indices of its own", |x, sound| Ok(sound.select(Axis(0), none(x).cast::<i64>()))),
     ("a product over nothing", |x, _| Ok(none(x).reshape([2, 0])?.dot(none(x).reshape([0, 2])?))),
+    ("no equations", |x, sound| Ok(none(x).reshape([0, 0])?.solve(none(sound))?)),
     ("a sort of none", |x, _| Ok(none(x).sort(Axis(0)))),
     ("a search among none", |x, sound| Ok(none(x).searchsorted(sound, Side::Left).cast())),
     ("a filter that keeps none", |x, _| Ok(x.filter(&[false; 4])?)),

@@ -10,7 +10,7 @@ use tracing::{Event, Metadata, Subscriber, field, span};
 use crate::invoke::kernel;
 use crate::process::{Scratch, is_child, isolated, rerun};
 use crate::samples::assert_bits;
-use crate::support::{Outcome, assert_mentions, cost_of, device_names, each_device, each_device_alone, has_a_clock};
+use crate::support::{Outcome, assert_mentions, cost_of, device_names, each_device, each_device_alone};
 
 #[test]
 fn a_device_describes_itself() {
@@ -185,11 +185,7 @@ fn a_trace_shows_a_streams_work_in_order() -> Outcome {
     let path = scratch.0.join("trace.json");
     for device in device_names() {
         let clock = std::time::Instant::now();
-        let printed = stderr_with(&device, "OFFLOAD_TRACE", &path)?;
-        if !has_a_clock(&Device::open(&device)?) {
-            assert_mentions(&printed, &["the trace will lack", "no clock"]);
-            continue;
-        }
+        stderr_with(&device, "OFFLOAD_TRACE", &path)?;
         let (events, lifetime): (Vec<Value>, _) = (serde_json::from_slice(&std::fs::read(&path)?)?, clock.elapsed());
         let (host, stream): (Vec<_>, Vec<_>) =
             events.iter().filter(|event| event["ph"] == "X").partition(|event| event["pid"] == 0);

@@ -69,11 +69,6 @@ pub fn has_wide_atomics(stream: &Stream) -> bool {
     info.backend != Backend::OpenCl || info.extensions.iter().any(|name| name == "cl_khr_int64_base_atomics")
 }
 
-/// Whether the device's driver times its events. Mesa 22's does not.
-pub fn has_a_clock(device: &Device) -> bool {
-    !(device.info().vendor.starts_with("Mesa") && device.info().driver_version.starts_with("22."))
-}
-
 /// Like [`each_device`], for the devices that compile kernels' texts.
 pub fn each_compiler(test: impl Fn(&Stream) -> Outcome) {
     each_device(|stream| if stream.device().backend() == Backend::Cpu { Ok(()) } else { test(stream) });

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::Context;
 use super::library::{Component, Status, call_in};
-use crate::backend::{Direction, Matrices, Product, Transform, Vendor, VendorPlan};
+use crate::backend::{Direction, Matrices, Product, Transform, Vendor, VendorPlan, rough_part};
 use crate::dtype::{DType, Scalar};
 use crate::error::{Error, Result};
 use crate::settings;
@@ -177,8 +177,8 @@ impl Vendor for Libraries {
     }
 
     fn plan_bytes(&self, transform: &Transform) -> Option<usize> {
-        let bytes =
-            || (transform.convolved_points(LARGEST_PRIME) * transform.dtype.size()).saturating_mul(CONVOLVED_PLAN);
+        let convolved = transform.lens.iter().filter(|&&len| rough_part(len, LARGEST_PRIME) > 1);
+        let bytes = || (convolved.sum::<usize>() * transform.dtype.size()).saturating_mul(CONVOLVED_PLAN);
         (transform.lens.len() <= 3 && self.toolkit.fft().is_some()).then(bytes)
     }
 

@@ -66,6 +66,10 @@ struct OpenCl {
     device: Device,
     /// Whether `f32` division and square roots can be asked to round correctly.
     rounds_correctly: bool,
+    /// Whether its `fma` of `f32` is the hardware's.
+    has_fma: bool,
+    /// Whether its events tell their time. Those of Mesa 22 do not.
+    has_clock: bool,
     context: OnceLock<Arc<Context>>,
 }
 
@@ -115,7 +119,9 @@ impl OpenCl {
             ptx: nvidia_architecture(&device),
         };
         let rounds_correctly = device.single_fp_config()? & device::CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT != 0;
-        Ok(Some(Self { specs, device, rounds_correctly, context: OnceLock::new() }))
+        let has_fma = device.single_fp_config()? & device::CL_FP_FMA != 0;
+        let has_clock = device.profiling_timer_resolution()? != 0;
+        Ok(Some(Self { specs, device, rounds_correctly, has_fma, has_clock, context: OnceLock::new() }))
     }
 
     fn shared(&self) -> Result<&Arc<Context>> {
@@ -249,7 +255,7 @@ impl Driver for OpenCl {
 
     fn new_queue(&self) -> Result<Box<dyn Queue>> {
         let context = self.shared()?.clone();
-        Ok(Box::new(queue::ClQueue { queue: self.command_queue(&context.object)?, context }))
+        Ok(Box::new(queue::ClQueue { queue: self.command_queue(&context.object)?, context, has_clock: self.has_clock }))
     }
 
     fn compile(&self, source: &str, author: Author<'_>) -> Result<Box<dyn Module>> {

@@ -54,7 +54,8 @@ impl OpenCl {
                 let rounding = if self.rounds_correctly { " -cl-fp32-correctly-rounded-divide-sqrt" } else { "" };
                 // PoCL 3.1 gives wrong results for some loops with barriers, once its front end has rearranged them.
                 let is_delicate = has_nested_barriers && self.is_pocl();
-                format!("-w{rounding}{}", if is_delicate { " -cl-opt-disable" } else { "" })
+                let fma = if self.has_fma { "" } else { " -DEMULATED_FMA" };
+                format!("-w{rounding}{fma}{}", if is_delicate { " -cl-opt-disable" } else { "" })
             }
             Author::User(build) => {
                 let options = build.include_dirs.iter().map(quoted).chain(build.options.iter().cloned());

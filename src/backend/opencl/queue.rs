@@ -2,8 +2,8 @@
 
 use std::ffi::c_void;
 use std::ptr::{null, null_mut};
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
 use cl3::{command_queue, error_codes, event, kernel};
 
@@ -11,14 +11,22 @@ use super::context::Context;
 use super::program::ClFunction;
 use super::{Object, failure};
 use crate::backend::{Arg, Function, Grid, Memory, Queue, Signal, own};
-use crate::error::{Error, Result};
+use crate::error::Result;
 
 pub(super) struct ClQueue {
     pub queue: Object,
     pub context: Arc<Context>,
+    pub has_clock: bool,
 }
 
 impl ClQueue {
+    fn marker(&self) -> Result<Marker> {
+        // SAFETY: the wait list is empty.
+        let marker = unsafe { command_queue::enqueue_marker_with_wait_list(self.queue.raw, 0, null()) };
+        let marker = self.context.watch(marker.map(event).map_err(failure("clEnqueueMarkerWithWaitList")))?;
+        Ok(Marker { marker, context: self.context.clone(), host_time: None })
+    }
+
     fn note_copy(&self, call: &'static str, result: Result<*mut c_void, i32>) -> Result<()> {
         result
             .map(|raw| self.context.note_copy(&self.queue, event(raw)))
@@ -93,11 +101,21 @@ impl Queue for ClQueue {
     }
 
     fn record(&self) -> Result<Box<dyn Signal>> {
-        // SAFETY: the wait list is empty.
-        let marker = unsafe { command_queue::enqueue_marker_with_wait_list(self.queue.raw, 0, null()) };
-        let marker = self.context.watch(marker.map(event).map_err(failure("clEnqueueMarkerWithWaitList")))?;
+        let marker = self.marker()?;
         self.submit()?;
-        Ok(Box::new(Marker { marker, context: self.context.clone() }))
+        Ok(Box::new(marker))
+    }
+
+    fn record_time(&self) -> Result<Box<dyn Signal>> {
+        if self.has_clock {
+            return self.record();
+        }
+        let (marker, time) = (self.marker()?, Arc::new(OnceLock::new()));
+        let shared = Arc::into_raw(time.clone()).cast_mut().cast();
+        event::set_event_callback(marker.marker.raw, event::CL_COMPLETE, note_time, shared)
+            .map_err(failure("clSetEventCallback"))?;
+        self.submit()?;
+        Ok(Box::new(Marker { host_time: Some(time), ..marker }))
     }
 
     fn finish(&self) -> Result<()> {
@@ -119,6 +137,13 @@ impl Queue for ClQueue {
 struct Marker {
     marker: Object,
     context: Arc<Context>,
+    /// When it fired, where the driver has no clock.
+    host_time: Option<Arc<OnceLock<Instant>>>,
+}
+
+extern "C" fn note_time(_: *mut c_void, _: i32, time: *mut c_void) {
+    // SAFETY: `record_time` has given this callback one reference, and the driver calls it once.
+    unsafe { Arc::from_raw(time.cast::<OnceLock<Instant>>()) }.get_or_init(Instant::now);
 }
 
 impl Signal for Marker {
@@ -132,15 +157,12 @@ impl Signal for Marker {
     }
 
     fn time_since(&self, earlier: &dyn Signal) -> Result<Duration> {
+        if let (Some(later), Some(earlier)) = (&self.host_time, &own::<Self>(earlier).host_time) {
+            return Ok(later.wait().duration_since(*earlier.wait()));
+        }
         let end = |signal: &Self| event::get_event_profiling_info(signal.marker.raw, event::CL_PROFILING_COMMAND_END);
         let end = |signal| end(signal).map(|time| time.to_ulong()).map_err(failure("clGetEventProfilingInfo"));
-        match (end(self)?, end(own(earlier))?) {
-            // Mesa 22 gives every event the same small number.
-            (..1000, ..1000) => {
-                Err(Error::Driver { call: "timing an event", message: "the driver has no clock".into() })
-            }
-            (later, earlier) => Ok(duration(later.saturating_sub(earlier))),
-        }
+        Ok(duration(end(self)?.saturating_sub(end(own(earlier))?)))
     }
 }
 
