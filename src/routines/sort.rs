@@ -89,9 +89,9 @@ impl Workshop<'_> {
         Ok(positions.or(keys).expect("a key has bytes"))
     }
 
-    /// The keys that a group sorts by comparison.
+    /// The keys that a group sorts by comparison. A driver may take a few bytes of local memory for itself.
     fn slots(&self, key: DType) -> usize {
-        SLOTS.min(1 << (self.local_bytes() / (key.size() + size_of::<u16>())).ilog2())
+        SLOTS.min(1 << ((self.local_bytes() - 64) / (key.size() + size_of::<u16>())).ilog2())
     }
 
     fn ranks_by_warps(&self) -> bool {

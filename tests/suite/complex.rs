@@ -4,7 +4,7 @@ use offload_array::Float;
 use offload_array::prelude::*;
 
 use crate::samples::{Random, Sample, assert_bits, assert_each, assert_near};
-use crate::support::{Outcome, each_device, lacks};
+use crate::support::{Outcome, each_device, each_of, flushes_subnormals, lacks};
 
 type Exact<F> = (&'static str, OffloadArray<Complex<F>>, fn(Complex<F>, Complex<F>) -> Complex<F>);
 type Close<F> = (&'static str, OffloadArray<Complex<F>>, fn(Complex64, Complex64) -> Complex64);
@@ -197,6 +197,11 @@ fn check_every_size<F: Float + Sample>(stream: &Stream) -> Outcome {
 
 #[test]
 fn the_smaller_part_counts_at_every_size() {
+    if std::env::var("POCL_EXTRA_BUILD_FLAGS").is_ok_and(|flags| flags.contains("denorms-are-zero")) {
+        each_of(Backend::OpenCl, |stream| {
+            if flushes_subnormals(stream)? { Ok(()) } else { Err("the flag has no effect".into()) }
+        });
+    }
     each_device(check_every_size::<f32>);
     each_device(check_every_size::<f64>);
 }
