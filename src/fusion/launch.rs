@@ -114,7 +114,7 @@ impl<N: Copy> Step<N> {
         let mut may_have_run = false;
         let mut enqueue = |records: Option<&Arc<dyn Memory>>, first_record: usize| {
             (may_have_run, words[header::RECORD]) = (true, first_record as u64);
-            self.enqueue(lane, (&buffers, [tickets, records]), &mut words, &arguments)
+            self.enqueue(lane, &buffers, [tickets, records], &mut words, &arguments)
         };
         let queued = if self.checks.is_empty() {
             enqueue(None, 0)
@@ -190,7 +190,8 @@ impl<N: Copy> Step<N> {
     fn enqueue(
         &self,
         lane: &Lane,
-        (buffers, [tickets, records]): (&[Arc<Allocation>], [Option<&Arc<dyn Memory>>; 2]),
+        buffers: &[Arc<Allocation>],
+        [tickets, records]: [Option<&Arc<dyn Memory>>; 2],
         words: &mut [u64],
         arguments: &dyn Fn() -> String,
     ) -> Result<()> {
