@@ -93,7 +93,7 @@ impl NpzWriter {
         let options = SimpleFileOptions::default().compression_method(self.method).large_file(true);
         let started = self.archive.start_file(format!("{name}.npy"), options).map_err(io::Error::from);
         started.and_then(|()| write(&mut self.archive)).map_err(|error| file_error(&self.path, error))?;
-        match self.archive.get_ref().map(|sink| &sink.file) {
+        match self.archive.get_ref().map(|sink| &*sink.file) {
             Some(Err(error)) => Err(file_error(&self.path, error)),
             _ => Ok(self),
         }
@@ -101,7 +101,7 @@ impl NpzWriter {
 
     /// Ends the archive, and puts it in place.
     pub fn finish(self) -> Result<()> {
-        let file = self.archive.finish().map_err(io::Error::from).and_then(|sink| sink.file);
+        let file = self.archive.finish().map_err(io::Error::from).and_then(|sink| sink.file.0);
         file.and_then(|file| self.replacement.finish(file)).map_err(|error| file_error(&self.path, error))
     }
 }

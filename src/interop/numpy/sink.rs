@@ -3,10 +3,12 @@
 
 use std::fs::File;
 use std::io::{self, Seek, SeekFrom, Write};
+use std::panic::AssertUnwindSafe;
 
 /// After its first failure it keeps that, discards what it is given, and only counts.
 pub(super) struct Sink {
-    pub file: io::Result<File>,
+    /// An `io::Error` alone would cost `NpzWriter` its unwind safety.
+    pub file: AssertUnwindSafe<io::Result<File>>,
     position: u64,
     len: u64,
 }
@@ -14,12 +16,12 @@ pub(super) struct Sink {
 impl Sink {
     /// The file must be empty.
     pub fn new(file: File) -> Self {
-        Self { file: Ok(file), position: 0, len: 0 }
+        Self { file: AssertUnwindSafe(Ok(file)), position: 0, len: 0 }
     }
 
     fn pass_on(&mut self, call: impl FnOnce(&mut File) -> io::Result<()>) {
         if let Ok(Err(error)) = self.file.as_mut().map(call) {
-            self.file = Err(error);
+            *self.file = Err(error);
         }
     }
 }
