@@ -70,26 +70,28 @@
 #[cfg(target_endian = "big")]
 compile_error!("offload-array needs a little-endian host");
 
-mod algorithms;
 mod array;
 mod backend;
 mod codegen;
 mod dtype;
 mod error;
-mod fusion;
+mod exec;
+mod failure;
+mod graph;
+mod handle;
 mod host;
 mod interop;
 mod ir;
 mod kernel;
 mod layout;
-mod routines;
+mod ops;
+mod plan;
 mod runtime;
 mod settings;
 mod stream;
 #[cfg(test)]
 mod tests;
 
-pub use algorithms::{Side, Triangle};
 pub use array::{
     Bits, Element, Factor, Float, HostData, HostDataMut, Indices, Inexact, Integer, IntoShape, IntoSlice, Mirror,
     Number, OffloadArray, Operand, Pad, PinnedBuffer, Random, Real, ViewMut, concatenate, stack,
@@ -97,7 +99,7 @@ pub use array::{
 pub use backend::Backend;
 pub use dtype::DType;
 pub use error::{Error, Result};
-pub use fusion::{Explanation, PlannedKernel};
+pub use exec::{Explanation, PlannedKernel};
 #[cfg(feature = "gl")]
 pub use interop::gl;
 #[cfg(feature = "mpi")]
@@ -115,6 +117,7 @@ pub use ndarray::{self, Axis, NewAxis, s};
 pub use num_complex::{self, Complex, Complex32, Complex64};
 #[doc(no_inline)]
 pub use num_traits::{self, Pow};
+pub use ops::{Side, Triangle};
 pub use runtime::Stats;
 pub use stream::{Device, DeviceInfo, Event, Stream};
 

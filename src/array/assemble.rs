@@ -46,7 +46,7 @@ pub fn concatenate<T: Element>(axis: Axis, arrays: &[impl AsRef<OffloadArray<T>>
         }
     }
     let pieces: Vec<_> = arrays.iter().map(|array| array.as_ref().handle.clone()).collect();
-    first.handle.lane().joined("concatenate", &pieces, axis.0).map(OffloadArray::new)
+    first.handle.stream().joined("concatenate", &pieces, axis.0).map(OffloadArray::new)
 }
 
 /// Arrays of one shape side by side, along a new axis. There must be at least one.
@@ -133,7 +133,7 @@ impl<T: Element> OffloadArray<T> {
             }
             _ if self.is_empty() => {
                 let zero = Scalar::integer(T::DTYPE, 0);
-                return Ok(Self::new(self.handle.lane().filled_after([&self.handle], &resized(total), zero)));
+                return Ok(Self::new(self.handle.stream().filled_after([&self.handle], &resized(total), zero)));
             }
             _ if len == 1 => return self.broadcast(resized(total)),
             Pad::Edge => [
@@ -202,7 +202,7 @@ impl<T: Element> OffloadArray<T> {
     /// Each element's column less its row.
     #[track_caller]
     fn distances(&self, rows: usize, columns: usize) -> OffloadArray<i64> {
-        let indices = |len| OffloadArray::<i64>::new(self.handle.lane().indices(len).or_panic());
+        let indices = |len| OffloadArray::<i64>::new(self.handle.stream().indices(len).or_panic());
         checked_len("number the elements of", &[rows, columns], DType::I64).or_panic();
         indices(columns) - indices(rows).insert_axis(Axis(1))
     }

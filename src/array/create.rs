@@ -45,7 +45,7 @@ impl Stream {
     /// # Ok::<(), offload_array::Error>(())
     /// ```
     pub fn array<T: Element>(&self, host: &(impl HostData<T> + ?Sized)) -> Result<OffloadArray<T>> {
-        upload(&self.lane, host.elements()).map(OffloadArray::new)
+        upload(&self.state, host.elements()).map(OffloadArray::new)
     }
 
     /// An array with `value` in every element.
@@ -69,7 +69,7 @@ impl Stream {
     /// An array of unspecified but valid values, for a kernel to fill. Its memory is allocated at once.
     pub fn empty<T: Element>(&self, shape: impl IntoShape) -> Result<OffloadArray<T>> {
         let (shape, order) = lengths_and_order(shape);
-        self.lane.uninitialised(&shape, &order, T::DTYPE).map(OffloadArray::new)
+        self.state.uninitialised(&shape, &order, T::DTYPE).map(OffloadArray::new)
     }
 
     /// [`full`](Self::full), with the shape and memory order of `model`.
@@ -89,7 +89,7 @@ impl Stream {
 
     /// [`empty`](Self::empty), with the shape and memory order of `model`.
     pub fn empty_like<T: Element>(&self, model: &OffloadArray<T>) -> Result<OffloadArray<T>> {
-        self.lane.uninitialised(model.shape(), &model.handle.layout().axis_order(), T::DTYPE).map(OffloadArray::new)
+        self.state.uninitialised(model.shape(), &model.handle.layout().axis_order(), T::DTYPE).map(OffloadArray::new)
     }
 
     /// The `n` × `n` identity matrix.
@@ -136,12 +136,12 @@ impl Stream {
     }
 
     fn constant<T: Element>(&self, shape: &[usize], order: &[usize], value: Scalar) -> Result<OffloadArray<T>> {
-        self.lane.constant(shape, order, value).map(OffloadArray::new)
+        self.state.constant(shape, order, value).map(OffloadArray::new)
     }
 
     /// `0..n`, on the way to an array of `T`.
     fn indices<T: Element>(&self, n: usize) -> Result<OffloadArray<i64>> {
-        self.lane.engine().runtime.check_type(T::DTYPE)?;
-        self.lane.indices(n).map(OffloadArray::new)
+        self.state.engine().runtime.check_type(T::DTYPE)?;
+        self.state.indices(n).map(OffloadArray::new)
     }
 }

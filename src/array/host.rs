@@ -5,7 +5,7 @@ use ndarray::{ArrayBase, ArrayD, ArrayRef, ArrayViewD, ArrayViewMutD, Data, Data
 use super::element::{as_bytes, zeroed};
 use super::{Element, OffloadArray, PinnedBuffer};
 use crate::error::{Error, Result};
-use crate::fusion::{Handle, Lane};
+use crate::handle::{Handle, StreamState};
 use crate::layout::{Layout, Shape, Strides, c_order, checked_len};
 use crate::runtime::fresh_host_memory;
 
@@ -63,14 +63,14 @@ fn layout_of<T>(view: &ArrayRef<T, ndarray::IxDyn>) -> Layout {
 }
 
 /// Copies host data to the device, in the order that it lies in if it has no gaps.
-pub(crate) fn upload<T: Element>(lane: &Lane, host: ArrayViewD<'_, T>) -> Result<Handle> {
+pub(crate) fn upload<T: Element>(state: &StreamState, host: ArrayViewD<'_, T>) -> Result<Handle> {
     let len = checked_len("upload", host.shape(), T::DTYPE)?;
     if let Some(elements) = host.as_slice_memory_order() {
-        return lane.upload(as_bytes(elements), layout_of(&host), T::DTYPE);
+        return state.upload(as_bytes(elements), layout_of(&host), T::DTYPE);
     }
     let mut packed = fresh_host_memory(len)?;
     packed.extend(host.iter().copied());
-    lane.upload(as_bytes::<T>(&packed), Layout::dense(host.shape()), T::DTYPE)
+    state.upload(as_bytes::<T>(&packed), Layout::dense(host.shape()), T::DTYPE)
 }
 
 impl<T: Element> OffloadArray<T> {

@@ -64,7 +64,7 @@ impl<T: Element, H: HostDataMut<T> + ?Sized> Mirror<'_, T, H> {
     }
 
     fn check(&self, operation: &'static str) -> Result<()> {
-        self.stream.lane.check_device(operation, self.array.handle.lane())?;
+        self.stream.state.check_device(operation, self.array.handle.stream())?;
         match self.host.elements().shape() {
             shape if shape == self.array.shape() => Ok(()),
             shape => Err(Error::mismatch("mirror", self.array.shape(), shape, "the device's and the host's differ")),

@@ -42,7 +42,8 @@ pub use write::ViewMut;
 
 use crate::dtype::{DType, Scalar};
 use crate::error::{OrPanic, Result};
-use crate::fusion::{Explanation, Handle, Input};
+use crate::exec::Explanation;
+use crate::handle::{Handle, Input};
 use crate::ir::Op;
 use crate::layout::check_axis;
 use crate::stream::{Device, Stream};
@@ -122,7 +123,7 @@ impl<T: Element> OffloadArray<T> {
 
     /// The stream that operations on this array run on.
     pub fn stream(&self) -> Stream {
-        Stream { lane: self.handle.lane().clone() }
+        Stream { state: self.handle.stream().clone() }
     }
 
     /// The device that it lives on.
@@ -151,7 +152,7 @@ impl<T: Element> OffloadArray<T> {
     /// The same values on another stream: O(1) on one device, and a copy through the host between two.
     pub fn to_stream(&self, stream: &Stream) -> Result<Self> {
         if stream.device() == self.device() {
-            return Ok(Self::new(self.handle.moved_to(&stream.lane)));
+            return Ok(Self::new(self.handle.moved_to(&stream.state)));
         }
         stream.array(&self.to_ndarray()?)
     }
@@ -170,7 +171,7 @@ impl<T: Element> OffloadArray<T> {
         op: Op,
         inputs: &[Input<'_>],
     ) -> Result<OffloadArray<U>> {
-        self.handle.lane().map(name, op, inputs, U::DTYPE).map(OffloadArray::new)
+        self.handle.stream().map(name, op, inputs, U::DTYPE).map(OffloadArray::new)
     }
 
     #[track_caller]
@@ -181,7 +182,7 @@ impl<T: Element> OffloadArray<T> {
     /// `op operand`, on this array's stream.
     #[track_caller]
     fn unary_of(&self, name: &'static str, op: Op, operand: impl Operand<T>) -> Self {
-        operand.to_input(self.handle.lane()).and_then(|operand| self.apply(name, op, &[operand])).or_panic()
+        operand.to_input(self.handle.stream()).and_then(|operand| self.apply(name, op, &[operand])).or_panic()
     }
 
     #[track_caller]
@@ -192,13 +193,13 @@ impl<T: Element> OffloadArray<T> {
         second: impl Operand<U>,
         third: impl Operand<U>,
     ) -> OffloadArray<U> {
-        let lane = self.handle.lane();
-        self.apply(name, op, &[self.input(), second.to_input(lane).or_panic(), third.to_input(lane).or_panic()])
+        let state = self.handle.stream();
+        self.apply(name, op, &[self.input(), second.to_input(state).or_panic(), third.to_input(state).or_panic()])
             .or_panic()
     }
 
     fn try_binary<U: Element>(&self, name: &'static str, op: Op, right: &impl Factor<T>) -> Result<OffloadArray<U>> {
-        self.combined(name, op, right.to_input(self.handle.lane())?)
+        self.combined(name, op, right.to_input(self.handle.stream())?)
     }
 
     pub(crate) fn combined<U: Element>(&self, name: &'static str, op: Op, right: Input<'_>) -> Result<OffloadArray<U>> {
@@ -218,7 +219,7 @@ impl<T: Element> OffloadArray<T> {
     /// `left op self`, on this array's stream.
     #[track_caller]
     fn reflected<U: Element>(&self, name: &'static str, op: Op, left: impl Factor<T>) -> OffloadArray<U> {
-        match left.to_input(self.handle.lane()).or_panic() {
+        match left.to_input(self.handle.stream()).or_panic() {
             // The same bits, in fewer instructions.
             Input::Scalar(one) if op == Op::Div && T::DTYPE.is_float() && one.parts() == Some([1.0, 0.0]) => {
                 self.unary(name, Op::Recip)

@@ -10,12 +10,12 @@ use super::host::sealed::Read;
 use super::host::upload;
 use super::{Element, Float, Mirror, OffloadArray, PinnedBuffer, ViewMut};
 use crate::error::{OrPanic, Result};
-use crate::fusion::{Input, Lane};
+use crate::handle::{Input, StreamState};
 
 pub(super) mod sealed {
     pub(crate) trait ToInput<T> {
-        /// Host data is copied to the device of `lane`.
-        fn to_input(&self, lane: &super::Lane) -> super::Result<super::Input<'_>>;
+        /// Host data is copied to the stream's device.
+        fn to_input(&self, state: &super::StreamState) -> super::Result<super::Input<'_>>;
     }
 }
 
@@ -35,39 +35,39 @@ pub trait Operand<T>: Factor<T> {}
 pub trait Factor<T>: sealed::ToInput<T> {}
 
 impl<T: Element> OffloadArray<T> {
-    /// An operand as an array. Host data is copied to the device of `lane`.
-    pub(crate) fn operand(lane: &Lane, operand: impl Operand<T>) -> Result<Self> {
-        match operand.to_input(lane)? {
+    /// An operand as an array. Host data is copied to the stream's device.
+    pub(crate) fn operand(state: &StreamState, operand: impl Operand<T>) -> Result<Self> {
+        match operand.to_input(state)? {
             Input::Array(handle) => Ok(Self::new(handle.into_owned())),
-            Input::Scalar(scalar) => lane.constant(&[], &[], scalar).map(Self::new),
+            Input::Scalar(scalar) => state.constant(&[], &[], scalar).map(Self::new),
         }
     }
 
     #[track_caller]
     pub(crate) fn beside(&self, operand: impl Operand<T>) -> Self {
-        Self::operand(self.handle.lane(), operand).or_panic()
+        Self::operand(self.handle.stream(), operand).or_panic()
     }
 }
 
-fn host_input<T: Element>(lane: &Lane, host: ArrayViewD<'_, T>) -> Result<Input<'static>> {
+fn host_input<T: Element>(state: &StreamState, host: ArrayViewD<'_, T>) -> Result<Input<'static>> {
     // Like any other failure of the device, a failed copy is reported by the read.
-    let handle = upload(lane, host.view()).or_else(|error| {
-        lane.report(&error);
-        lane.failed(host.shape(), T::DTYPE, error)
+    let handle = upload(state, host.view()).or_else(|error| {
+        state.report(&error);
+        state.failed(host.shape(), T::DTYPE, error)
     })?;
     Ok(Input::Array(Cow::Owned(handle)))
 }
 
 macro_rules! operands {
-    ($([$($generics:tt)*] $type:ty, |$operand:ident, $lane:pat_param| $input:expr;)*) => {$(
+    ($([$($generics:tt)*] $type:ty, |$operand:ident, $state:pat_param| $input:expr;)*) => {$(
         impl<T: Element, $($generics)*> Operand<T> for $type {}
-        operands!(@factor [T: Element, $($generics)*] T, $type, $operand, $lane, $input);
-        operands!(@factor [T: Float, $($generics)*] Complex<T>, $type, $operand, $lane, $input);
+        operands!(@factor [T: Element, $($generics)*] T, $type, $operand, $state, $input);
+        operands!(@factor [T: Float, $($generics)*] Complex<T>, $type, $operand, $state, $input);
     )*};
-    (@factor [$($generics:tt)*] $element:ty, $type:ty, $operand:ident, $lane:pat_param, $input:expr) => {
+    (@factor [$($generics:tt)*] $element:ty, $type:ty, $operand:ident, $state:pat_param, $input:expr) => {
         impl<$($generics)*> Factor<$element> for $type {}
         impl<$($generics)*> sealed::ToInput<$element> for $type {
-            fn to_input(&self, $lane: &Lane) -> Result<Input<'_>> {
+            fn to_input(&self, $state: &StreamState) -> Result<Input<'_>> {
                 let $operand = self;
                 $input
             }
@@ -81,11 +81,11 @@ operands! {
     [] &mut OffloadArray<T>, |array, _| Ok(array.input());
     [H: ?Sized] &Mirror<'_, T, H>, |mirror, _| Ok(mirror.input());
     [] &ViewMut<'_, T>, |view, _| Ok(Input::Array(Cow::Owned(view.view().handle)));
-    [] &[T], |host, lane| host_input(lane, host.elements());
-    [const N: usize] &[T; N], |host, lane| host_input(lane, host.elements());
-    [] &Vec<T>, |host, lane| host_input(lane, host.elements());
-    [] &PinnedBuffer<T>, |host, lane| host_input(lane, host.elements());
-    [D: Dimension] &ArrayRef<T, D>, |host, lane| host_input(lane, host.elements());
-    [S: Data<Elem = T>, D: Dimension] &ArrayBase<S, D, T>, |host, lane| host_input(lane, host.elements());
-    [S: Data<Elem = T>, D: Dimension] ArrayBase<S, D, T>, |host, lane| host_input(lane, host.elements());
+    [] &[T], |host, state| host_input(state, host.elements());
+    [const N: usize] &[T; N], |host, state| host_input(state, host.elements());
+    [] &Vec<T>, |host, state| host_input(state, host.elements());
+    [] &PinnedBuffer<T>, |host, state| host_input(state, host.elements());
+    [D: Dimension] &ArrayRef<T, D>, |host, state| host_input(state, host.elements());
+    [S: Data<Elem = T>, D: Dimension] &ArrayBase<S, D, T>, |host, state| host_input(state, host.elements());
+    [S: Data<Elem = T>, D: Dimension] ArrayBase<S, D, T>, |host, state| host_input(state, host.elements());
 }

@@ -52,8 +52,8 @@ impl Random {
     /// The lower and the upper half of each element's block.
     fn draw(&mut self, shape: impl IntoShape, dtype: DType) -> Result<[Bits; 2]> {
         let (stream, (shape, order)) = (&self.stream, lengths_and_order(shape));
-        stream.lane.engine().runtime.check_type(dtype)?;
-        let numbers = OffloadArray::<i64>::new(stream.lane.indices(checked_len("make", &shape, dtype)?)?);
+        stream.state.engine().runtime.check_type(dtype)?;
+        let numbers = OffloadArray::<i64>::new(stream.state.indices(checked_len("make", &shape, dtype)?)?);
         if !order.is_sorted() {
             return Err(Error::shape("draw", &shape, "random arrays are in C order; transpose one for Fortran's"));
         }

@@ -5,7 +5,7 @@ use ndarray::Axis;
 use super::{Element, Inexact, Number, OffloadArray, Real};
 use crate::dtype::Scalar;
 use crate::error::{Error, OrPanic};
-use crate::fusion::Input;
+use crate::handle::Input;
 use crate::ir::{Op, Reducer};
 use crate::layout::check_axis;
 

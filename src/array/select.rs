@@ -4,14 +4,14 @@ use ndarray::Axis;
 
 use super::{Element, Integer, Mirror, OffloadArray};
 use crate::error::{Error, OrPanic, Result};
-use crate::fusion::{Handle, Lane};
+use crate::handle::{Handle, StreamState};
 use crate::layout::{Layout, check_axis};
 use crate::runtime::fresh_host_memory;
 
 pub(crate) mod sealed {
     pub(crate) trait ToIndices {
-        /// As `i64`. Host data is copied to the device of `lane`.
-        fn to_indices(&self, lane: &super::Lane) -> super::Result<super::Handle>;
+        /// As `i64`. Host data is copied to the stream's device.
+        fn to_indices(&self, state: &super::StreamState) -> super::Result<super::Handle>;
     }
 }
 
@@ -21,17 +21,17 @@ pub(crate) mod sealed {
 /// [`Error::OutOfRange`](crate::Error::OutOfRange), which its read and the stream's next `sync` return.
 pub trait Indices: sealed::ToIndices {}
 
-fn from_host(indices: &[usize], lane: &Lane) -> Result<Handle> {
+fn from_host(indices: &[usize], state: &StreamState) -> Result<Handle> {
     let mut wide = fresh_host_memory(indices.len())?;
     wide.extend(indices.iter().map(|&index| index as i64));
-    OffloadArray::<i64>::operand(lane, &wide).map(|array| array.handle)
+    OffloadArray::<i64>::operand(state, &wide).map(|array| array.handle)
 }
 
 macro_rules! indices {
-    ($([$($generics:tt)*] $type:ty, |$indices:ident, $lane:pat_param| $handle:expr;)*) => {$(
+    ($([$($generics:tt)*] $type:ty, |$indices:ident, $state:pat_param| $handle:expr;)*) => {$(
         impl<$($generics)*> Indices for $type {}
         impl<$($generics)*> sealed::ToIndices for $type {
-            fn to_indices(&self, $lane: &Lane) -> Result<Handle> {
+            fn to_indices(&self, $state: &StreamState) -> Result<Handle> {
                 let $indices = self;
                 $handle
             }
@@ -44,20 +44,20 @@ indices! {
     [I: Integer] &OffloadArray<I>, |array, _| Ok(array.cast::<i64>().handle);
     [I: Integer] &mut OffloadArray<I>, |array, _| Ok(array.cast::<i64>().handle);
     [I: Integer, H: ?Sized] &Mirror<'_, I, H>, |mirror, _| Ok(mirror.cast::<i64>().handle);
-    [] &[usize], |host, lane| from_host(host, lane);
-    [const N: usize] &[usize; N], |host, lane| from_host(*host, lane);
-    [] &Vec<usize>, |host, lane| from_host(host, lane);
+    [] &[usize], |host, state| from_host(host, state);
+    [const N: usize] &[usize; N], |host, state| from_host(*host, state);
+    [] &Vec<usize>, |host, state| from_host(host, state);
 }
 
 impl<T: Element> OffloadArray<T> {
     /// Indices that are in range for an axis, or else have failed.
     #[track_caller]
     pub(crate) fn checked_indices(&self, name: &'static str, axis: Axis, indices: impl Indices) -> OffloadArray<i64> {
-        let (lane, place) = (self.handle.lane(), std::panic::Location::caller());
+        let (state, place) = (self.handle.stream(), std::panic::Location::caller());
         check_axis(name, self.shape(), axis.0).or_panic();
-        let indices = indices.to_indices(lane).or_panic();
-        lane.check_device(name, indices.lane()).or_panic();
-        OffloadArray::new(indices.checked(lane, self.shape()[axis.0], (axis.0, place)))
+        let indices = indices.to_indices(state).or_panic();
+        state.check_device(name, indices.stream()).or_panic();
+        OffloadArray::new(indices.checked(state, self.shape()[axis.0], (axis.0, place)))
     }
 
     /// The elements at some [`Indices`] of an axis, whose place the indices' own axes take: NumPy's `take`.
@@ -100,7 +100,7 @@ impl<T: Element> OffloadArray<T> {
         let strides = Layout::dense(shape).strides;
         let numbers =
             (0..self.ndim()).filter(|&own| own != axis.0).fold(indices * strides[axis.0] as i64, |numbers, own| {
-                let steps = OffloadArray::<i64>::new(self.handle.lane().indices(shape[own]).or_panic());
+                let steps = OffloadArray::<i64>::new(self.handle.stream().indices(shape[own]).or_panic());
                 numbers + steps.along(own, self.ndim()) * strides[own] as i64
             });
         self.flatten().pick(0, &numbers)

@@ -6,7 +6,7 @@ use num_traits::{ToPrimitive, Zero};
 use super::{Inexact, OffloadArray, Operand};
 use crate::dtype::Scalar;
 use crate::error::{Error, OrPanic, Result};
-use crate::fusion::Input;
+use crate::handle::Input;
 use crate::ir::Op;
 use crate::layout::{broadcast_shapes, check_axis};
 
@@ -90,7 +90,7 @@ impl<T: Inexact> OffloadArray<T> {
     #[doc(alias("allclose"))]
     pub fn all_close(&self, other: impl Operand<T>, relative: T::Magnitude, absolute: T::Magnitude) -> Result<bool> {
         let other = self.beside(other);
-        self.handle.lane().check_device("compare", other.handle.lane())?;
+        self.handle.stream().check_device("compare", other.handle.stream())?;
         broadcast_shapes("compare", self.shape(), other.shape())?;
         let is_near = self.try_sub(&other)?.abs().less_equal(other.abs() * relative + absolute);
         (is_near & other.is_finite() | self.equal(&other)).all().item()

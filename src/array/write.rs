@@ -8,7 +8,7 @@ use super::views::check_index;
 use super::{Element, Factor, IntoSlice, OffloadArray, Operand};
 use crate::dtype::Scalar;
 use crate::error::{OrPanic, Result};
-use crate::fusion::Input;
+use crate::handle::Input;
 use crate::ir::Op;
 use crate::layout::{Layout, check_broadcast, compose};
 
@@ -103,8 +103,8 @@ impl<T: Element> OffloadArray<T> {
     #[track_caller]
     #[doc(alias = "putmask", alias = "copyto")]
     pub fn assign_where(&mut self, mask: impl Operand<bool>, source: impl Operand<T>) {
-        let (lane, name) = (self.handle.lane(), "assign");
-        let inputs = [mask.to_input(lane).or_panic(), source.to_input(lane).or_panic(), self.input()];
+        let (state, name) = (self.handle.stream(), "assign");
+        let inputs = [mask.to_input(state).or_panic(), source.to_input(state).or_panic(), self.input()];
         for input in &inputs {
             check_broadcast(name, self.shape(), input.shape()).or_panic();
         }
@@ -115,7 +115,7 @@ impl<T: Element> OffloadArray<T> {
 
     /// `self op right`, where `right` must broadcast to this array's shape.
     pub(super) fn changed(&self, name: &'static str, op: Op, right: &impl Factor<T>) -> Result<Self> {
-        let right = right.to_input(self.handle.lane())?;
+        let right = right.to_input(self.handle.stream())?;
         check_broadcast(name, self.shape(), right.shape())?;
         self.combined(name, op, right)
     }
@@ -192,7 +192,7 @@ impl<T: Element> ViewMut<'_, T> {
 
     /// [`assign`](Self::assign), with an error in place of a panic.
     pub fn try_assign(&mut self, source: impl Operand<T>) -> Result<()> {
-        let source = source.to_input(self.parent.handle.lane())?;
+        let source = source.to_input(self.parent.handle.stream())?;
         self.write(&source)
     }
 

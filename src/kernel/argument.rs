@@ -12,7 +12,7 @@ use crate::array::{Element, HostData, HostDataMut, Mirror, OffloadArray, PinnedB
 use crate::backend::{Backend, Foreign};
 use crate::dtype::{DType, Scalar};
 use crate::error::Result;
-use crate::fusion::{Handle, Lane};
+use crate::handle::{Handle, StreamState};
 use crate::layout::c_order;
 
 /// An argument whose type has been erased.
@@ -137,9 +137,9 @@ pub trait Argument: sealed::Bind {}
 )]
 pub trait Arguments: sealed::BindAll {}
 
-/// Brings arguments to a lane's device. It must be dropped after them, and after their kernel has been queued.
+/// Brings arguments to a stream's device. It must be dropped after them, and after their kernel has been queued.
 pub(crate) struct Binder<'a> {
-    lane: &'a Lane,
+    state: &'a StreamState,
     /// Whether it may be used where it lies, and whether some has been.
     can_lend: bool,
     has_lent: bool,
@@ -149,9 +149,9 @@ pub(crate) struct Binder<'a> {
 }
 
 impl<'a> Binder<'a> {
-    pub(super) fn copying(lane: &'a Lane) -> Self {
+    pub(super) fn copying(state: &'a StreamState) -> Self {
         Self {
-            lane,
+            state,
             can_lend: false,
             has_lent: false,
             #[cfg(feature = "gl")]
@@ -160,16 +160,16 @@ impl<'a> Binder<'a> {
     }
 
     /// On the CPU device it lends dense host data. It must be dropped before the arguments' borrow ends.
-    pub(super) fn lending(lane: &'a Lane) -> Self {
-        let runtime = &lane.engine().runtime;
-        let mut binder = Self::copying(lane);
+    pub(super) fn lending(state: &'a StreamState) -> Self {
+        let runtime = &state.engine().runtime;
+        let mut binder = Self::copying(state);
         binder.can_lend = runtime.specs.backend == Backend::Cpu && runtime.check_can_wait().is_ok();
         binder
     }
 
     #[cfg(feature = "gl")]
-    pub(crate) fn lane(&self) -> &Lane {
-        self.lane
+    pub(crate) fn stream(&self) -> &StreamState {
+        self.state
     }
 
     #[cfg(feature = "gl")]
@@ -183,7 +183,7 @@ impl<'a> Binder<'a> {
         (self.can_lend && is_fit).then(|| {
             self.has_lent = true;
             // SAFETY: this is the CPU device. The array is dropped with the arguments, and `drop` waits for the work on it.
-            unsafe { self.lane.borrow(Arc::new(Foreign(start as usize)), view.shape(), T::DTYPE) }
+            unsafe { self.state.borrow(Arc::new(Foreign(start as usize)), view.shape(), T::DTYPE) }
         })
     }
 }
@@ -192,14 +192,14 @@ impl Drop for Binder<'_> {
     fn drop(&mut self) {
         if self.has_lent {
             // A queue that is broken has still run its jobs.
-            let _ = self.lane.timeline().queue.finish();
+            let _ = self.state.timeline().queue.finish();
         }
     }
 }
 
 fn copied_in<'a, T: Element>(binder: &mut Binder<'_>, host: &(impl HostData<T> + ?Sized)) -> Result<Bound<'a>> {
     let view = host.elements();
-    let handle = binder.lend(view.as_ptr(), &view).map_or_else(|| upload(binder.lane, view), Ok)?;
+    let handle = binder.lend(view.as_ptr(), &view).map_or_else(|| upload(binder.state, view), Ok)?;
     Ok(Bound::Shared(Cow::Owned(handle), Contents::Elements))
 }
 
@@ -209,17 +209,17 @@ fn copied_in_and_out<'a, T: Element>(
 ) -> Result<Bound<'a>> {
     let mut view = host.elements_mut();
     if let Some(lent) = binder.lend(view.as_mut_ptr(), &view) {
-        return Ok(Bound::Staged(lent, Box::new(|written| written.doubts().wait())));
+        return Ok(Bound::Staged(lent, Box::new(|written| written.checks().wait())));
     }
-    let copy = upload(binder.lane, host.elements())?;
+    let copy = upload(binder.state, host.elements())?;
     Ok(Bound::Staged(copy, Box::new(|written| OffloadArray::<T>::new(written).copy_to(host))))
 }
 
 macro_rules! arguments {
-    ($([$($generics:tt)*] $type:ty, |$argument:pat_param, $lane:pat_param| $bound:expr;)*) => {$(
+    ($([$($generics:tt)*] $type:ty, |$argument:pat_param, $state:pat_param| $bound:expr;)*) => {$(
         impl<$($generics)*> Argument for $type {}
         impl<$($generics)*> sealed::Bind for $type {
-            fn bind<'a>(self, $lane: &mut Binder<'_>) -> Result<Bound<'a>>
+            fn bind<'a>(self, $state: &mut Binder<'_>) -> Result<Bound<'a>>
             where
                 Self: 'a,
             {

@@ -21,7 +21,7 @@ impl Stream {
                 format!("`{name}` has {bytes} bytes, and {} values of {} have {}", values.len(), T::DTYPE, given.len());
             return Err(Error::argument("write a global", reason));
         }
-        let (runtime, timeline) = (&self.lane.engine().runtime, self.lane.timeline());
+        let (runtime, timeline) = (&self.state.engine().runtime, self.state.timeline());
         // SAFETY: the values have the variable's size.
         timeline.enqueue(std::iter::empty(), |_| unsafe { runtime.send(timeline, &memory, 0, given) })
     }
@@ -36,14 +36,20 @@ impl Stream {
         let mut values = fresh_host_memory::<T>(bytes / size_of::<T>())?;
         // SAFETY: the vector has room for the variable, and any bytes are a number.
         unsafe {
-            self.lane.engine().runtime.receive(self.lane.timeline(), &memory, 0, values.as_mut_ptr().cast(), bytes)?;
+            self.state.engine().runtime.receive(
+                self.state.timeline(),
+                &memory,
+                0,
+                values.as_mut_ptr().cast(),
+                bytes,
+            )?;
             values.set_len(bytes / size_of::<T>());
         }
         Ok(values)
     }
 
     fn global(&self, library: &Library, name: &str) -> Result<(Arc<dyn Memory>, usize)> {
-        self.lane.engine().check_same("reach a global", library.device.engine)?;
+        self.state.engine().check_same("reach a global", library.device.engine)?;
         match &library.contents {
             Contents::Compiled(module) => module.global(name),
             Contents::Host { .. } => Err(no_globals(name)),

@@ -11,7 +11,7 @@ use super::{Arguments, Kernel, Launch};
 use crate::backend::cpu::CpuQueue;
 use crate::backend::{Arg, Backend, Passing, Queue};
 use crate::error::Result;
-use crate::fusion::{Doubts, Venue};
+use crate::failure::{PendingChecks, RunsOn};
 use crate::runtime::Activity;
 use crate::stream::Stream;
 
@@ -54,8 +54,8 @@ impl Stream {
     /// The arguments must be of the types that the kernel declares. It must stay inside their elements, and write
     /// only those that are borrowed with `&mut`.
     pub unsafe fn invoke(&self, kernel: &Kernel, launch: Launch, arguments: impl Arguments) -> Result<()> {
-        self.lane.engine().check_same("invoke a kernel", kernel.0.device.engine)?;
-        let (mut binder, mut bound) = (Binder::lending(&self.lane), BoundList::new());
+        self.state.engine().check_same("invoke a kernel", kernel.0.device.engine)?;
+        let (mut binder, mut bound) = (Binder::lending(&self.state), BoundList::new());
         arguments.bind_all(&mut binder, &mut bound)?;
         // SAFETY: the caller vouches for the kernel.
         unsafe { self.invoke_bound(kernel, &launch, &mut bound) }
@@ -64,9 +64,9 @@ impl Stream {
     /// # Safety
     /// As for [`invoke`](Self::invoke).
     unsafe fn invoke_bound(&self, kernel: &Kernel, launch: &Launch, bound: &mut BoundList<'_>) -> Result<()> {
-        let (runtime, timeline, profile) = (&self.lane.engine().runtime, self.lane.timeline(), kernel.profile());
+        let (runtime, timeline, profile) = (&self.state.engine().runtime, self.state.timeline(), kernel.profile());
         let mut handles = bound.iter().filter_map(Bound::handle);
-        handles.try_for_each(|handle| self.lane.check_device("invoke a kernel", handle.lane()))?;
+        handles.try_for_each(|handle| self.state.check_device("invoke a kernel", handle.stream()))?;
         let mut shared_bytes = launch.dynamic_bytes();
         if runtime.specs.backend == Backend::OpenCl && shared_bytes > 0 {
             place_local_memory(kernel, std::mem::take(&mut shared_bytes), bound)?;
@@ -79,7 +79,7 @@ impl Stream {
         }
         grid.local_bytes = shared_bytes;
 
-        let (loans, mut doubts) = (Loans::take(bound)?, Loans::doubts(bound));
+        let (loans, mut checks) = (Loans::take(bound)?, Loans::checks(bound));
         let arguments = || bound.iter().map(Bound::to_string).collect::<Vec<_>>().join(", ");
         let has_grid = matches!(kernel.0.code, Code::Compiled(_));
         let activity = Activity::Launch { name: &profile.name, grid: has_grid.then_some(&grid), arguments: &arguments };
@@ -92,30 +92,30 @@ impl Stream {
                     unsafe { queue.launch(function, &grid, &args) }
                 }
                 Code::Host { function, .. } => {
-                    self.queue_on_host(queue, kernel, function, loans.for_host(bound), &mut doubts)
+                    self.queue_on_host(queue, kernel, function, loans.for_host(bound), &mut checks)
                 }
             })
         })?;
         kernel.note_launch(&grid, local_bytes);
         runtime.submit(timeline);
-        loans.give_back(bound, &doubts, matches!(kernel.0.code, Code::Host { is_rust: true, .. }))
+        loans.give_back(bound, &checks, matches!(kernel.0.code, Code::Host { is_rust: true, .. }))
     }
 
-    /// The kernel runs only if its arguments' `doubts` are cleared, which then become its own verdict.
+    /// The kernel runs only if its arguments' pending `checks` pass. If one fails, the kernel's own result has that failure.
     fn queue_on_host(
         &self,
         queue: &dyn Queue,
         kernel: &Kernel,
         function: &HostFunction,
         passed: Vec<Passed>,
-        doubts: &mut Doubts,
+        checks: &mut PendingChecks,
     ) -> Result<()> {
-        let (kernel, function, verdict) = (kernel.clone(), function.clone(), self.lane.verdict());
-        let inherited = std::mem::replace(doubts, verdict.doubts()).requested();
-        verdict.start(Venue::Host);
+        let (kernel, function, check) = (kernel.clone(), function.clone(), self.state.new_check());
+        let inherited = std::mem::replace(checks, check.checks()).requested();
+        check.start(RunsOn::Host);
         CpuQueue::of(queue).push(move || match inherited.wait() {
-            Ok(()) => host::run(kernel.name(), &function, &passed).unwrap_or_else(|error| verdict.fail(error)),
-            Err(error) => verdict.inherit(error),
+            Ok(()) => host::run(kernel.name(), &function, &passed).unwrap_or_else(|error| check.fail(error)),
+            Err(error) => check.inherit(error),
         })
     }
 }

@@ -9,7 +9,7 @@ use super::host::Passed;
 use crate::backend::Arg;
 use crate::dtype::DType;
 use crate::error::Result;
-use crate::fusion::Doubts;
+use crate::failure::PendingChecks;
 use crate::layout::Layout;
 use crate::runtime::Allocation;
 
@@ -32,10 +32,10 @@ impl Loans {
         Ok(Self(loans))
     }
 
-    pub fn doubts(bound: &[Bound<'_>]) -> Doubts {
-        let mut doubts = Doubts::default();
-        bound.iter().filter_map(Bound::handle).for_each(|handle| doubts.add(handle.doubts()));
-        doubts
+    pub fn checks(bound: &[Bound<'_>]) -> PendingChecks {
+        let mut checks = PendingChecks::default();
+        bound.iter().filter_map(Bound::handle).for_each(|handle| checks.add(handle.checks()));
+        checks
     }
 
     /// The memory of the argument with a number, if it has elements.
@@ -70,11 +70,11 @@ impl Loans {
         passed.collect()
     }
 
-    /// Gives what was written its doubts, mends its `bool`s unless safe code wrote them, and ends all staging.
-    pub fn give_back(self, bound: &mut BoundList<'_>, doubts: &Doubts, is_safe: bool) -> Result<()> {
+    /// Gives what was written its pending checks, mends its `bool`s unless safe code wrote them, and ends all staging.
+    pub fn give_back(self, bound: &mut BoundList<'_>, checks: &PendingChecks, is_safe: bool) -> Result<()> {
         drop(self);
         for handle in bound.iter_mut().filter_map(Bound::written) {
-            handle.set_doubts(doubts);
+            handle.set_checks(checks);
             if handle.dtype() == DType::Bool && !is_safe && handle.len() > 0 {
                 *handle = handle.reinterpreted(DType::Bool, Layout::dense(handle.shape()))?;
             }

@@ -8,7 +8,7 @@ use super::argument::{Binder, Bound, BoundList};
 use super::loan::Loans;
 use crate::backend::Backend;
 use crate::error::{Error, Result};
-use crate::fusion::Doubts;
+use crate::failure::PendingChecks;
 use crate::stream::Stream;
 
 /// The driver's handles for a stream and some arrays, inside [`Stream::with_native`].
@@ -58,18 +58,18 @@ impl Stream {
         arrays: impl Arguments,
         work: impl FnOnce(NativeHandles<'_>) -> R,
     ) -> Result<R> {
-        let (runtime, timeline) = (&self.lane.engine().runtime, self.lane.timeline());
-        let (mut binder, mut bound) = (Binder::copying(&self.lane), BoundList::new());
+        let (runtime, timeline) = (&self.state.engine().runtime, self.state.timeline());
+        let (mut binder, mut bound) = (Binder::copying(&self.state), BoundList::new());
         arrays.bind_all(&mut binder, &mut bound)?;
         for (number, argument) in (1..).zip(&bound) {
             if let Bound::Scalar(_) | Bound::Local(_) = argument {
                 return Err(Error::argument("lend memory", format!("argument {number} is {argument}, which has none")));
             }
-            argument.handle().map_or(Ok(()), |handle| self.lane.check_device("lend memory", handle.lane()))?;
+            argument.handle().map_or(Ok(()), |handle| self.state.check_device("lend memory", handle.stream()))?;
         }
         runtime.check_can_wait()?;
         let loans = Loans::take(&mut bound)?;
-        Loans::doubts(&bound).wait()?;
+        Loans::checks(&bound).wait()?;
         let (buffers, mut outcome): (Vec<_>, _) =
             (loans.for_driver(&bound).map(|arg| arg.raw() as *mut c_void).collect(), None);
         timeline.enqueue(loans.uses(), |queue| {
@@ -83,7 +83,7 @@ impl Stream {
             Ok(())
         })?;
         runtime.submit(timeline);
-        let returned = loans.give_back(&mut bound, &Doubts::default(), false);
+        let returned = loans.give_back(&mut bound, &PendingChecks::default(), false);
         let result = outcome.expect("the work has been called").unwrap_or_else(|panic| resume_unwind(panic));
         returned.map(|()| result)
     }

@@ -7,7 +7,7 @@ use ndarray::s;
 
 use crate::array::{Element, IntoShape, Number, OffloadArray, as_bytes, lengths_and_order};
 use crate::error::{Error, Result};
-use crate::fusion::Doubts;
+use crate::failure::PendingChecks;
 use crate::layout::{Layout, checked_len};
 use crate::stream::Stream;
 
@@ -54,18 +54,18 @@ impl RawBuffer {
     /// Copies host values to the bytes from `offset` on. The host's memory is free again when this returns.
     pub fn write<T: Element>(&mut self, offset: usize, from: &[T]) -> Result<()> {
         self.range("write raw memory", offset, size_of_val(from))?;
-        let lane = self.bytes.handle.lane().clone();
-        lane.engine().runtime.check_can_wait()?;
+        let state = self.bytes.handle.stream().clone();
+        state.engine().runtime.check_can_wait()?;
         if size_of_val(from) == self.len() {
             // As for an array, that clears a failure.
             self.bytes = match self.bytes.eval() {
-                Ok(()) => OffloadArray::new(self.bytes.handle.reissued(&lane, Doubts::default())),
+                Ok(()) => OffloadArray::new(self.bytes.handle.reissued(&state, PendingChecks::default())),
                 Err(_) => self.stream().empty(self.len())?,
             };
         }
         match self.bytes.handle.lend_mut()? {
             Some(allocation) if !from.is_empty() => {
-                lane.engine().runtime.upload(lane.timeline(), &allocation, offset, as_bytes(from))
+                state.engine().runtime.upload(state.timeline(), &allocation, offset, as_bytes(from))
             }
             _ => Ok(()),
         }
@@ -98,7 +98,7 @@ impl RawBuffer {
             let reason = format!("as {} it has {bytes} bytes, and the raw memory has {}", T::DTYPE, self.len());
             return Err(Error::shape("make", &shape, reason));
         }
-        stream.lane.engine().runtime.check_type(T::DTYPE)?;
+        stream.state.engine().runtime.check_type(T::DTYPE)?;
         match self.bytes.handle.lend_mut()? {
             Some(_) => {
                 self.bytes.handle.reinterpreted(T::DTYPE, Layout::dense_in(&shape, &order)).map(OffloadArray::new)

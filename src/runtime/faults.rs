@@ -15,15 +15,15 @@ const RECORDS: usize = 256;
 const PAGE_BYTES: usize = RECORDS * size_of::<Fault>();
 
 /// Is told of a launch's fault, or that its record is lost. It is dropped once the record has been read.
-pub(crate) trait Judge: Send + Sync {
-    fn hear(&self, fault: Result<&Fault>);
+pub(crate) trait FaultHandler: Send + Sync {
+    fn handle(&self, fault: Result<&Fault>);
 }
 
 struct Page {
     on_device: Arc<dyn Memory>,
     on_host: Arc<dyn Memory>,
     /// One for each record in use.
-    judges: Vec<Option<Arc<dyn Judge>>>,
+    handlers: Vec<Option<Arc<dyn FaultHandler>>>,
     /// Whether the device's copy is known to be all zeros.
     is_clean: bool,
 }
@@ -46,7 +46,7 @@ impl Ledger {
 
     fn close(&mut self, timeline: &Timeline) {
         let Some(page) = self.open.take() else { return };
-        let (queue, bytes) = (&timeline.queue, page.judges.len() * size_of::<Fault>());
+        let (queue, bytes) = (&timeline.queue, page.handlers.len() * size_of::<Fault>());
         // SAFETY: both copies of the page hold its records, and the host's is not touched before the signal.
         let copied = unsafe { queue.download(&page.on_device, 0, page.on_host.raw() as _, bytes) };
         // Without a signal the page is freed unread, so its copy must have ended.
@@ -64,14 +64,16 @@ impl Ledger {
             let (mut page, _) = self.closed.pop_front().expect("there is a first page");
             self.read += 1;
             if let Err(error) = arrival {
-                page.judges.iter().flatten().for_each(|judge| judge.hear(Err(error.clone())));
+                page.handlers.iter().flatten().for_each(|handler| handler.handle(Err(error.clone())));
                 continue;
             }
             // SAFETY: the memory is aligned, and so many records have arrived in it.
-            let records = unsafe { std::slice::from_raw_parts(page.on_host.raw() as *const Fault, page.judges.len()) };
-            for (record, judge) in records.iter().zip(page.judges.drain(..)).filter(|(record, _)| record.site != 0) {
+            let records =
+                unsafe { std::slice::from_raw_parts(page.on_host.raw() as *const Fault, page.handlers.len()) };
+            for (record, handler) in records.iter().zip(page.handlers.drain(..)).filter(|(record, _)| record.site != 0)
+            {
                 page.is_clean = false;
-                judge.inspect(|judge| judge.hear(Ok(record)));
+                handler.inspect(|handler| handler.handle(Ok(record)));
             }
             self.spare.push(page);
         }
@@ -98,13 +100,13 @@ impl Receipt {
         self.timeline.id == other.timeline.id
     }
 
-    /// Lets their judges hear them if they have arrived, and else asks for them.
+    /// Gives them to their handlers if they have arrived, and else asks for them.
     pub fn poll(self) {
         self.request();
         self.timeline.ledger.lock().harvest();
     }
 
-    /// Waits until their judges have heard them.
+    /// Waits until their handlers have had them.
     pub fn settle(self) {
         self.request();
         let ledger = self.timeline.ledger.lock();
@@ -124,24 +126,24 @@ impl Timeline {
 }
 
 impl Runtime {
-    /// Calls `launch` with a page, and with the first of as many records in it as there are judges: 1 to 256.
+    /// Calls `launch` with a page, and with the first of as many records in it as there are handlers: 1 to 256.
     pub fn with_fault_records(
         &self,
         timeline: &'static Timeline,
-        judges: impl ExactSizeIterator<Item = Option<Arc<dyn Judge>>>,
+        handlers: impl ExactSizeIterator<Item = Option<Arc<dyn FaultHandler>>>,
         launch: impl FnOnce(&Arc<dyn Memory>, usize) -> Result<()>,
     ) -> Result<Receipt> {
-        assert!((1..=RECORDS).contains(&judges.len()));
+        assert!((1..=RECORDS).contains(&handlers.len()));
         let mut ledger = timeline.ledger.lock();
-        if ledger.open.as_ref().is_some_and(|page| page.judges.len() + judges.len() > RECORDS) {
+        if ledger.open.as_ref().is_some_and(|page| page.handlers.len() + handlers.len() > RECORDS) {
             ledger.close(timeline);
             ledger.harvest();
         }
         let (number, page) = (ledger.open_number(), ledger.open.take());
         let page = page.map_or_else(|| self.clean_page(timeline, ledger.spare.pop()), Ok)?;
         let page = ledger.open.insert(page);
-        let first = page.judges.len();
-        page.judges.extend(judges);
+        let first = page.handlers.len();
+        page.handlers.extend(handlers);
         launch(&page.on_device, first).map(|()| Receipt { timeline, page: number })
     }
 
@@ -151,7 +153,7 @@ impl Runtime {
             None => Page {
                 on_device: self.driver.allocate(PAGE_BYTES)?,
                 on_host: self.driver.allocate_pinned(PAGE_BYTES)?,
-                judges: Vec::with_capacity(RECORDS),
+                handlers: Vec::with_capacity(RECORDS),
                 is_clean: false,
             },
         };

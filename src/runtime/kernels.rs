@@ -55,7 +55,7 @@ impl Buildable for Kernel {
     }
 
     fn for_cpu(&self) -> CpuFunction {
-        cpu::Program::compile(self)
+        cpu::BlockProgram::compile(self)
     }
 
     fn shelf(kernels: &mut Kernels) -> &mut Functions<Self> {

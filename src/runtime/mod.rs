@@ -16,7 +16,7 @@ mod transfer;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
-pub(crate) use faults::{Judge, Receipt};
+pub(crate) use faults::{FaultHandler, Receipt};
 pub(crate) use kernels::{Buildable, dialect};
 pub(crate) use observe::Activity;
 use parking_lot::Mutex;
@@ -54,6 +54,8 @@ pub struct Stats {
 struct Counters {
     launches: AtomicU64,
     compiles: AtomicU64,
+    plans: AtomicU64,
+    reused_plans: AtomicU64,
     bytes_up: AtomicU64,
     bytes_down: AtomicU64,
 }
@@ -100,6 +102,12 @@ impl Runtime {
             bytes_in_use: pool.in_use as u64,
             peak_bytes: pool.peak as u64,
         }
+    }
+
+    /// How often pending work has been planned, and how often it has had the launches of an earlier plan.
+    #[cfg(test)]
+    pub fn plans(&self) -> [u64; 2] {
+        [&self.counters.plans, &self.counters.reused_plans].map(|counter| counter.load(Relaxed))
     }
 
     pub fn check_type(&self, dtype: DType) -> Result<()> {

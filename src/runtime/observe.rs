@@ -27,6 +27,11 @@ pub(crate) enum Activity<'a> {
         source: &'a str,
         is_cached: bool,
     },
+    /// So many nodes of pending work have been planned, or have had the launches of an earlier plan.
+    Plan {
+        nodes: usize,
+        is_reused: bool,
+    },
     Upload(usize),
     Download(usize),
     /// A kernel on the CPU has no grid.
@@ -42,6 +47,7 @@ impl Activity<'_> {
         match self {
             Self::Allocate { .. } => "allocate",
             Self::Compile { .. } => "compile",
+            Self::Plan { .. } => "plan",
             Self::Upload(_) => "upload",
             Self::Download(_) => "download",
             Self::Launch { .. } => "launch",
@@ -71,6 +77,9 @@ impl fmt::Display for Activity<'_> {
             }
             Self::Compile { name, is_cached, .. } => {
                 write!(f, "{name}{}", if is_cached { " from the disk cache" } else { "" })
+            }
+            Self::Plan { nodes, is_reused } => {
+                write!(f, "{nodes} nodes {}", if is_reused { "as before" } else { "anew" })
             }
             Self::Upload(bytes) | Self::Download(bytes) => write!(f, "{bytes} bytes"),
             Self::Launch { name, grid: None, .. } => write!(f, "{name}"),
@@ -125,6 +134,8 @@ impl Runtime {
         let (counter, amount) = match activity {
             Activity::Allocate { .. } => return,
             Activity::Compile { .. } => (&self.counters.compiles, 1),
+            Activity::Plan { is_reused: false, .. } => (&self.counters.plans, 1),
+            Activity::Plan { is_reused: true, .. } => (&self.counters.reused_plans, 1),
             Activity::Upload(bytes) => (&self.counters.bytes_up, bytes),
             Activity::Download(bytes) => (&self.counters.bytes_down, bytes),
             Activity::Launch { .. } => (&self.counters.launches, 1),
@@ -137,6 +148,7 @@ impl Runtime {
         let (device, kind) = (tracing::field::display(&self.specs), activity.kind());
         let (kernel, bytes) = match activity {
             Activity::Compile { name, .. } | Activity::Launch { name, .. } => (Some(name), None),
+            Activity::Plan { .. } => (None, None),
             Activity::Allocate { bytes, .. } | Activity::Upload(bytes) | Activity::Download(bytes) => {
                 (None, Some(bytes))
             }

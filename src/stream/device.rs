@@ -7,7 +7,7 @@ use super::{Stream, registry};
 use crate::backend::Backend;
 use crate::dtype::DType;
 use crate::error::{Error, Result};
-use crate::fusion::{Engine, Lane};
+use crate::handle::{Engine, StreamState};
 use crate::runtime::Stats;
 use crate::settings;
 
@@ -90,7 +90,7 @@ impl Device {
 
     /// A new queue of work.
     pub fn new_stream(&self) -> Result<Stream> {
-        Lane::new(self.engine).map(|lane| Stream { lane })
+        StreamState::new(self.engine).map(|state| Stream { state })
     }
 
     /// Its counters, over all its streams.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::Stream;
 use crate::error::Result;
-use crate::fusion::Engine;
+use crate::handle::Engine;
 use crate::runtime::Checkpoint;
 
 /// A point in a stream's work. Made by [`Stream::record`].
@@ -29,17 +29,17 @@ pub struct Event {
 impl Stream {
     /// Flushes, and marks the end of the work so far.
     pub fn record(&self) -> Result<Event> {
-        self.lane.flush();
-        Ok(Event { checkpoint: Arc::new(self.lane.timeline().timed_checkpoint()?), engine: self.lane.engine() })
+        self.state.flush();
+        Ok(Event { checkpoint: Arc::new(self.state.timeline().timed_checkpoint()?), engine: self.state.engine() })
     }
 
     /// Flushes, and holds back the stream's later work until an event of the same device. The host does not wait.
     ///
     /// Arrays need none of this: the library orders the streams that share one.
     pub fn wait_for(&self, event: &Event) -> Result<()> {
-        self.lane.engine().check_same("wait for an event", event.engine)?;
-        self.lane.flush();
-        self.lane.timeline().wait_for(&event.checkpoint)
+        self.state.engine().check_same("wait for an event", event.engine)?;
+        self.state.flush();
+        self.state.timeline().wait_for(&event.checkpoint)
     }
 }
 

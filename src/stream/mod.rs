@@ -12,7 +12,7 @@ pub use event::Event;
 pub use info::DeviceInfo;
 
 use crate::error::Result;
-use crate::fusion::Lane;
+use crate::handle::StreamState;
 
 /// A queue of work on a [`Device`]. Clones are the same queue.
 ///
@@ -31,30 +31,30 @@ use crate::fusion::Lane;
 /// ```
 #[derive(Clone, PartialEq, Eq)]
 pub struct Stream {
-    pub(crate) lane: Lane,
+    pub(crate) state: StreamState,
 }
 
 impl Stream {
     /// The device that it runs on.
     pub fn device(&self) -> Device {
-        Device { engine: self.lane.engine() }
+        Device { engine: self.state.engine() }
     }
 
     /// Starts computing each array of this stream that no other pending array depends on, without waiting.
     /// Failures are returned by the arrays' reads, and by [`sync`](Self::sync).
     pub fn flush(&self) -> Result<()> {
-        self.lane.flush();
+        self.state.flush();
         Ok(())
     }
 
     /// Flushes, and waits for all the stream's work. Returns its first failure since the last `sync`.
     pub fn sync(&self) -> Result<()> {
-        self.lane.sync()
+        self.state.sync()
     }
 }
 
 impl fmt::Debug for Stream {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Stream {} on {}", self.lane.timeline().id, self.device())
+        write!(f, "Stream {} on {}", self.state.timeline().id, self.device())
     }
 }

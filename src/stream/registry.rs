@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use crate::backend::{Backend, Specs};
 use crate::dtype::DType;
 use crate::error::Error;
-use crate::fusion::Engine;
+use crate::handle::Engine;
 
 type Found = Result<Vec<&'static Engine>, String>;
 

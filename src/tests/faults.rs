@@ -117,7 +117,7 @@ fn assert_noticed(bench: &'static Bench, call: Option<Call>, first: usize) -> Re
 fn fail_each(bench: &'static Bench, call: Call) -> Result<usize> {
     let trial = |numbers| trial(bench, Fault { call: Some(call), numbers });
     let (_, calls) = trial(0..0)?;
-    // One copy brings home the verdicts of the three branches that check indices.
+    // One copy brings home the fault records of the three branches that check indices.
     let most = if call == Call::Copy { 3 } else { 1 };
     for first in 0..calls {
         assert!(trial(first..first + 1)?.0 <= most, "{call:?} {first} failed other branches");

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use crate::backend::{Arg, Author, Driver, Function, Grid, Memory, Module, Profile, Queue, Signal, Specs, Vendor};
 use crate::error::{Error, Result};
-use crate::fusion::Engine;
+use crate::handle::Engine;
 use crate::stream::Device;
 
 /// Every injected error says this.

@@ -5,7 +5,9 @@ mod faults;
 mod faulty;
 #[cfg(feature = "gl")]
 mod gl;
+mod layers;
 #[cfg(feature = "cuda")]
 mod nvrtc;
+mod plans;
 mod ranges;
 mod weak;

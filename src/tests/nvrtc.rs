@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use crate::backend::cuda::nvrtc::Nvrtc;
 use crate::backend::{Arg, Author, Driver, Function, Grid, Memory, Module, Profile, Queue, Signal, Specs};
-use crate::fusion::Engine;
+use crate::handle::Engine;
 use crate::portable::{Atomic, BufMut, Portable};
 use crate::prelude::*;
 use crate::{Element, Float, Integer, Number, Real, Result};

@@ -5,7 +5,7 @@ use std::ops::Range;
 use smallvec::{SmallVec, smallvec};
 
 use super::fold::Along;
-use super::routines::with_bits;
+use super::loops::with_bits;
 use super::simd::vectorised;
 use crate::host::memory::prefetch;
 use crate::ir::{Guard, Kernel, Nest};

@@ -5,7 +5,7 @@ use bytemuck::Pod;
 use pulp::Simd;
 use smallvec::SmallVec;
 
-use super::routines::{GROUP, Source};
+use super::loops::{GROUP, Source};
 use crate::dtype::DType;
 use crate::host::memory::prefetch;
 use crate::ir::{Expr, Kernel, Op, Value};
@@ -51,7 +51,7 @@ fn arithmetic(kernel: &Kernel, value: Value) -> Option<(Op, Value, Value)> {
 
 impl Chain {
     /// The longest chain that ends in `last`, through values that need no register of their own.
-    /// One operation is no chain: its own routine has less to set up.
+    /// One operation is no chain: its own loop has less to set up.
     pub fn ending_in(kernel: &Kernel, last: Value, is_transient: impl Fn(Value) -> bool) -> Option<Self> {
         let inner = |value: Value| arithmetic(kernel, value).filter(|_| is_transient(value));
         let factors = |value: Value| inner(value).filter(|own| own.0 == Op::Mul).map(|(_, x, y)| [Some(x), Some(y)]);

@@ -10,8 +10,8 @@ use smallvec::{SmallVec, smallvec};
 use super::Task;
 use super::block::Blocks;
 use super::fold::{Folder, folder};
-use super::program::{Action, Pass, Program};
-use super::routines::{GROUP, Source};
+use super::loops::{GROUP, Source};
+use super::program::{Action, BlockProgram, Pass};
 use super::scratch::Scratch;
 use crate::host::memory::end_streaming;
 use crate::host::threads::{in_shares, parallel, tasks_for};
@@ -30,7 +30,7 @@ const STREAMED_BYTES: usize = 32 << 20;
 const PREFETCHED_BYTES: usize = 8 << 20;
 pub(super) const MAX_STREAMS: usize = 8;
 
-impl Task for Program {
+impl Task for BlockProgram {
     fn work(&self, words: &[u64]) -> usize {
         (words[header::KEPT].saturating_mul(words[header::REDUCED]) as usize).saturating_mul(self.cost)
     }
@@ -67,9 +67,9 @@ impl Task for Program {
     }
 }
 
-/// One thread's state. It exists only inside [`Program::run`], whose caller vouches for every access of the kernel.
+/// One thread's state. It exists only inside [`BlockProgram::run`], whose caller vouches for every access of the kernel.
 pub(super) struct Evaluator<'a> {
-    pub program: &'a Program,
+    pub program: &'a BlockProgram,
     pub buffers: &'a [usize],
     pub words: &'a [u64],
     pub blocks: Blocks<'a>,
@@ -94,7 +94,7 @@ impl Drop for Evaluator<'_> {
 
 impl<'a> Evaluator<'a> {
     #[inline(always)]
-    fn new(program: &'a Program, buffers: &'a [usize], words: &'a [u64], blocks: Blocks<'a>) -> Self {
+    fn new(program: &'a BlockProgram, buffers: &'a [usize], words: &'a [u64], blocks: Blocks<'a>) -> Self {
         let (kernel, registers) = (&program.kernel, program.registers + program.reductions.len());
         let scratch = Scratch::new(registers * program.register_bytes + program.constants.len() * CONSTANT_BYTES);
         let sources = smallvec![Source { start: scratch.start, mask: 0 }; kernel.insts.len()];
@@ -108,10 +108,10 @@ impl<'a> Evaluator<'a> {
         for step in &program.constants {
             let register = evaluator.register(registers).wrapping_add(step.register * CONSTANT_BYTES);
             evaluator.sources[step.value] = match step.action {
-                Action::Apply(routine, operands) => {
+                Action::Apply(apply, operands) => {
                     // SAFETY: the operands and the register hold one group.
                     unsafe {
-                        routine(GROUP, &operands.map(|operand| evaluator.sources[operand]), register, std::ptr::null())
+                        apply(GROUP, &operands.map(|operand| evaluator.sources[operand]), register, std::ptr::null())
                     };
                     Source { start: register, mask: 0 }
                 }

@@ -5,7 +5,7 @@ use std::any::Any;
 use num_complex::{Complex32, Complex64};
 use smallvec::SmallVec;
 
-use super::routines::{Source, with_bits, with_real};
+use super::loops::{Source, with_bits, with_real};
 use super::simd::vectorised;
 use crate::dtype::DType;
 use crate::host::memory::prefetch;

@@ -5,11 +5,11 @@ mod chain;
 mod evaluate;
 mod fold;
 mod lockstep;
+mod loops;
 mod maths;
 mod memory;
 mod program;
 mod queue;
-mod routines;
 mod scratch;
 mod simd;
 mod steps;
@@ -17,11 +17,11 @@ mod steps;
 use std::sync::Arc;
 
 pub(crate) use lockstep::Lockstep;
-pub(crate) use program::Program;
-pub(crate) use queue::CpuQueue;
-pub(crate) use routines::{apply, with_bits};
+pub(crate) use loops::{apply, with_bits};
 #[cfg(feature = "mpi")]
-pub(crate) use routines::{maximum, minimum, with_real};
+pub(crate) use loops::{maximum, minimum, with_real};
+pub(crate) use program::BlockProgram;
+pub(crate) use queue::CpuQueue;
 
 use super::{Author, Backend, Driver, Function, Memory, Module, Profile, Queue, Specs};
 use crate::error::Result;

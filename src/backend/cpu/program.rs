@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use super::CpuFunction;
 use super::chain::Chain;
-use super::routines::{Routine, routine};
+use super::loops::{Loop, loop_for};
 use crate::ir::{Expr, Kernel, Level, Nest, Op, Store, Stride, Value};
 
 /// The registers of a pass should fit the first-level cache.
@@ -18,7 +18,7 @@ const SKEW: usize = 320;
 
 pub(super) enum Action {
     Chain(Chain),
-    Apply(Routine, [Value; 3]),
+    Apply(Loop, [Value; 3]),
     /// The first value inside a window, and the second outside it.
     Patch(usize, [Value; 2]),
     /// Whatever else its instruction says.
@@ -40,7 +40,7 @@ pub(super) struct Step {
 #[derive(Default)]
 pub(super) struct Pass {
     pub steps: Vec<Step>,
-    /// Each reduction's number in [`Program::reductions`].
+    /// Each reduction's number in [`BlockProgram::reductions`].
     pub folds: Vec<usize>,
     /// Those that no step makes.
     pub stores: Vec<Store>,
@@ -48,7 +48,7 @@ pub(super) struct Pass {
     checks: Vec<Value>,
 }
 
-pub(crate) struct Program {
+pub(crate) struct BlockProgram {
     pub(super) kernel: Kernel,
     pub(super) reductions: Vec<Value>,
     /// The values that are the same throughout a launch. Each has a small register of its own.
@@ -72,7 +72,7 @@ fn action(kernel: &Kernel, value: Value) -> Action {
             Expr::Inside(window) if op == Op::Select => Action::Patch(window, [second, third]),
             _ => {
                 let operands = [0, 1, 2].map(|k| [first, second, third][k.min(op.arity() - 1)]);
-                Action::Apply(routine(op, kernel.insts[first].dtype, inst.dtype), operands)
+                Action::Apply(loop_for(op, kernel.insts[first].dtype, inst.dtype), operands)
             }
         },
         _ => Action::Other,
@@ -105,7 +105,7 @@ fn is_read_in_place(kernel: &Kernel, value: Value) -> bool {
         && matches!(kernel.strides_of(access)[kernel.lane_axis()], Stride::Zero | Stride::Forward)
 }
 
-impl Program {
+impl BlockProgram {
     pub fn compile(kernel: &Kernel) -> CpuFunction {
         let (name, kernel) = (kernel.name(), kernel.expanded_for_host());
         let stages = kernel.stages();

@@ -6,9 +6,9 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use super::block::{Walk, copy};
 use super::evaluate::{Evaluator, MAX_STREAMS};
+use super::loops::{GROUP, Source, splat, with_bits};
 use super::memory::stream_copies;
 use super::program::{Action, Pass, Step};
-use super::routines::{GROUP, Source, splat, with_bits};
 use crate::host::memory::{prefetch, stream};
 use crate::ir::{Expr, Fault, Guard, Value, header};
 
@@ -39,12 +39,12 @@ impl Evaluator<'_> {
                     // SAFETY: see `produce`.
                     self.produce(step, mask, len, |len, output| unsafe { chain.run(len, &self.sources, output, ahead) })
                 }
-                Action::Apply(routine, operands) => {
+                Action::Apply(apply, operands) => {
                     let operands = operands.map(|operand| self.sources[operand]);
                     let mask = operands[0].mask | operands[1].mask | operands[2].mask;
                     let ahead = ahead.split_off_first().map_or(std::ptr::null(), |&start| start);
                     // SAFETY: see `produce`.
-                    self.produce(step, mask, len, |len, output| unsafe { routine(len, &operands, output, ahead) })
+                    self.produce(step, mask, len, |len, output| unsafe { apply(len, &operands, output, ahead) })
                 }
                 Action::Patch(window, operands) => self.patch(step, *window, operands.map(|own| self.sources[own])),
                 Action::Other => self.compute(step, self.register(step.register)),

@@ -13,7 +13,8 @@ use super::context::{Binding, COPY_READ, COPY_WRITE, Context, OwnBuffer};
 use super::sharing::Shared;
 use crate::array::{IntoShape, Number, OffloadArray, Operand, PinnedBuffer, as_bytes, lengths_and_order};
 use crate::error::{Error, Result};
-use crate::fusion::{Doubts, Handle};
+use crate::failure::PendingChecks;
+use crate::handle::Handle;
 use crate::kernel::portable::{self, Buf, BufMut, Fills, Portable};
 use crate::kernel::{Argument, Bind, Binder, Bound, Contents, Launch};
 use crate::layout::{Shape, check_broadcast, checked_len};
@@ -29,7 +30,7 @@ pub struct Buffer<T: Number> {
     shape: Shape,
     route: Route<T>,
     /// What may yet turn out to have gone wrong in its latest writes.
-    doubts: Doubts,
+    checks: PendingChecks,
 }
 
 enum Route<T: Number> {
@@ -101,7 +102,7 @@ impl Gl {
             },
         };
         let (context, stream) = (self.context.clone(), stream.clone());
-        Ok(Buffer { context, name, stream, shape, route, doubts: Doubts::default() })
+        Ok(Buffer { context, name, stream, shape, route, checks: PendingChecks::default() })
     }
 }
 
@@ -144,18 +145,18 @@ impl<T: Number> Buffer<T> {
     /// the stream's next `sync` return it, the first until the next `write`.
     pub fn write(&mut self, source: impl Operand<T>) -> Result<()> {
         self.context.check_current()?;
-        let lane = &self.stream.lane;
-        let source = OffloadArray::operand(lane, source)?;
-        lane.check_device("write an OpenGL buffer", source.handle.lane())?;
+        let state = &self.stream.state;
+        let source = OffloadArray::operand(state, source)?;
+        state.check_device("write an OpenGL buffer", source.handle.stream())?;
         check_broadcast("assign", &self.shape, source.shape())?;
         let source = source.broadcast(self.shape())?;
         match &mut self.route {
             Route::Shared(shared, _) => {
-                source.handle.doubts().known()?;
-                let turn = shared.take_turn(lane)?;
+                source.handle.checks().known()?;
+                let turn = shared.take_turn(state)?;
                 // SAFETY: the memory has this shape, and the turn outlasts the call.
-                unsafe { lane.store_into(turn.memory.clone(), &source.handle) }?;
-                self.doubts.clone_from(source.handle.doubts());
+                unsafe { state.store_into(turn.memory.clone(), &source.handle) }?;
+                self.checks.clone_from(source.handle.checks());
                 drop(turn);
                 shared.check_released()?;
             }
@@ -179,14 +180,14 @@ impl<T: Number> Buffer<T> {
 
     /// The elements for a kernel: the shared memory until the binder is dropped, or else a copy.
     fn lend(&self, binder: &mut Binder<'_>) -> Result<Handle> {
-        let lane = binder.lane().clone();
-        lane.check_device("launch a kernel", &self.stream.lane)?;
+        let state = binder.stream().clone();
+        state.check_device("launch a kernel", &self.stream.state)?;
         let Route::Shared(shared, _) = &self.route else { return self.read().map(|array| array.handle) };
-        let turn = shared.take_turn(&lane)?;
+        let turn = shared.take_turn(&state)?;
         // SAFETY: the memory has this shape, and is aligned. The array is dense and has no clone, so no fused kernel copies
         // it. It is dropped with the arguments, which the binder outlives.
-        let mut handle = unsafe { lane.borrow(turn.memory.clone(), &self.shape, T::DTYPE) };
-        handle.set_doubts(&self.doubts);
+        let mut handle = unsafe { state.borrow(turn.memory.clone(), &self.shape, T::DTYPE) };
+        handle.set_checks(&self.checks);
         binder.keep(turn);
         Ok(handle)
     }
@@ -215,7 +216,7 @@ impl<T: Number> Bind for &mut Buffer<T> {
         let lent = self.lend(binder)?;
         let take_back = move |written: Handle| match self.route {
             Route::Shared(..) => {
-                self.doubts.clone_from(written.doubts());
+                self.checks.clone_from(written.checks());
                 Ok(())
             }
             Route::Copied { .. } => self.write(OffloadArray::<T>::new(written)),

@@ -34,7 +34,7 @@ pub use texture::Texture;
 
 use crate::backend::graphics::Graphics;
 use crate::error::Result;
-use crate::fusion::Engine;
+use crate::handle::Engine;
 use crate::settings;
 use crate::stream::Device;
 

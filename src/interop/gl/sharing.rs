@@ -11,7 +11,7 @@ use super::context::Context;
 use crate::backend::Memory;
 use crate::backend::graphics::GlMemory;
 use crate::error::Result;
-use crate::fusion::Lane;
+use crate::handle::StreamState;
 use crate::runtime::Timeline;
 
 pub(super) struct Shared {
@@ -27,7 +27,7 @@ pub(super) struct Shared {
 
 pub(super) struct Turn {
     shared: Rc<Shared>,
-    lane: Lane,
+    state: StreamState,
     pub memory: Arc<dyn Memory>,
 }
 
@@ -50,12 +50,12 @@ impl Shared {
         self.released.borrow().clone()
     }
 
-    /// Gives the memory to a lane's queue. A launch that names a buffer twice has one turn.
-    pub fn take_turn(self: &Rc<Self>, lane: &Lane) -> Result<Rc<Turn>> {
+    /// Gives the memory to a stream's queue. A launch that names a buffer twice has one turn.
+    pub fn take_turn(self: &Rc<Self>, state: &StreamState) -> Result<Rc<Turn>> {
         if let Some(turn) = self.turn.borrow().upgrade() {
             return Ok(turn);
         }
-        let (gl, timeline) = (self.context.settled()?, lane.timeline());
+        let (gl, timeline) = (self.context.settled()?, state.timeline());
         if let Some(earlier) = self.latest.get().filter(|earlier| earlier.id != timeline.id) {
             timeline.wait_for(&earlier.checkpoint()?)?;
         }
@@ -67,7 +67,7 @@ impl Shared {
         let turn = Rc::new(Turn {
             memory: self.memory().acquire(&*timeline.queue)?,
             shared: self.clone(),
-            lane: lane.clone(),
+            state: state.clone(),
         });
         self.turn.replace(Rc::downgrade(&turn));
         Ok(turn)
@@ -76,9 +76,9 @@ impl Shared {
 
 impl Drop for Turn {
     fn drop(&mut self) {
-        let (memory, queue) = (self.shared.memory(), &*self.lane.timeline().queue);
+        let (memory, queue) = (self.shared.memory(), &*self.state.timeline().queue);
         let released = memory.release(queue).and_then(|()| if memory.needs_waits() { queue.finish() } else { Ok(()) });
-        *self.shared.released.borrow_mut() = released.inspect_err(|error| self.lane.report(error));
+        *self.shared.released.borrow_mut() = released.inspect_err(|error| self.state.report(error));
     }
 }
 

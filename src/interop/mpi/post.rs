@@ -12,7 +12,7 @@ use mpi::traits::{Communicator, CommunicatorCollectives, Destination, Source};
 
 use crate::array::{Element, OffloadArray};
 use crate::error::{Error, Result};
-use crate::fusion::Engine;
+use crate::handle::Engine;
 use crate::layout::{Layout, checked_len};
 use crate::runtime::Pinned;
 use crate::stream::Stream;
@@ -64,7 +64,7 @@ impl Parcel {
 
     /// Its bytes must be elements of `T` that some rank has downloaded.
     pub fn upload<T: Element>(&self, stream: &Stream, layout: Layout) -> Result<OffloadArray<T>> {
-        stream.lane.upload(self.bytes(), layout, T::DTYPE).map(OffloadArray::new)
+        stream.state.upload(self.bytes(), layout, T::DTYPE).map(OffloadArray::new)
     }
 }
 
@@ -111,7 +111,7 @@ impl Post {
 
     /// Room for an array of a stream's device.
     pub fn parcel<T: Element>(&self, stream: &Stream, shape: &[usize]) -> Result<Parcel> {
-        let (engine, len) = (stream.lane.engine(), checked_len("stage", shape, T::DTYPE)? * size_of::<T>());
+        let (engine, len) = (stream.state.engine(), checked_len("stage", shape, T::DTYPE)? * size_of::<T>());
         // Sizes that differ by little share their blocks.
         let bytes = len.max(SMALLEST_BLOCK).next_multiple_of(1 << (len.max(SMALLEST_BLOCK).ilog2() - 3));
         if !(SHORT_OUTBOX..self.swept_len.get() * 5 / 4).contains(&self.outbox.borrow().len()) {

@@ -77,13 +77,13 @@ impl Npy {
         if T::DTYPE != self.dtype() {
             return Err(self.error(format!("it holds {}, not {}; `Npy::load_as` converts", self.dtype(), T::DTYPE)));
         }
-        stream.lane.upload(&self.elements()?, self.header.layout(), T::DTYPE).map(OffloadArray::new)
+        stream.state.upload(&self.elements()?, self.header.layout(), T::DTYPE).map(OffloadArray::new)
     }
 
     /// Copies the array to a device, and converts it there as [`cast`](OffloadArray::cast) does.
     /// A stored type that the device lacks is converted on the CPU.
     pub fn load_as<T: Element>(&self, stream: &Stream) -> Result<OffloadArray<T>> {
-        stream.lane.engine().runtime.check_type(T::DTYPE)?;
+        stream.state.engine().runtime.check_type(T::DTYPE)?;
         if !stream.device().supports(self.dtype()) {
             return self.load_as::<T>(&Device::cpu().new_stream()?)?.to_stream(stream);
         }

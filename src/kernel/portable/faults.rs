@@ -5,15 +5,15 @@ use std::sync::Arc;
 use super::Plan;
 use super::trace::{Extent, TracedSite};
 use crate::error::{Error, Result};
-use crate::fusion::Verdict;
+use crate::failure::CheckResult;
 use crate::ir::Fault;
 use crate::ir::procedure::{Site, Space};
 use crate::layout::Shape;
-use crate::runtime::Judge;
+use crate::runtime::FaultHandler;
 
 /// One run of a kernel, until all its sub-kernels' records have been read.
-pub(super) struct Hearing {
-    pub verdict: Verdict,
+pub(super) struct LaunchFaults {
+    pub check: CheckResult,
     pub plan: Arc<Plan>,
     /// By argument.
     pub shapes: Vec<Shape>,
@@ -22,9 +22,9 @@ pub(super) struct Hearing {
     pub rank: usize,
 }
 
-impl Judge for Hearing {
-    fn hear(&self, fault: Result<&Fault>) {
-        self.verdict.fail(match fault {
+impl FaultHandler for LaunchFaults {
+    fn handle(&self, fault: Result<&Fault>) {
+        self.check.fail(match fault {
             Ok(fault) if fault.other_site == 0 => self.stray_index(fault),
             Ok(fault) => self.race(fault),
             Err(error) => error,
@@ -32,7 +32,7 @@ impl Judge for Hearing {
     }
 }
 
-impl Hearing {
+impl LaunchFaults {
     fn site(&self, site: Site) -> &TracedSite {
         &self.plan.trace.sites[site as usize - 1]
     }

@@ -4,20 +4,21 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::faults::Hearing;
+use super::faults::LaunchFaults;
 use super::lower::{Memory, Part};
 use super::split::Stage;
 use super::variants::{Variant, Variants};
 use crate::backend::{Arg, Function, Grid, cpu};
 use crate::dtype::{DType, Scalar};
 use crate::error::{Error, Result};
-use crate::fusion::{Lane, Venue};
+use crate::failure::RunsOn;
+use crate::handle::StreamState;
 use crate::ir::Value;
 use crate::ir::procedure::{Formula, Id, Statement, preamble};
 use crate::kernel::Launch;
 use crate::kernel::argument::Bound;
 use crate::kernel::loan::Loans;
-use crate::runtime::{Activity, Allocation, Judge, dialect};
+use crate::runtime::{Activity, Allocation, FaultHandler, dialect};
 
 /// A host loop hands its launches to the device, and lets that catch up, after so many.
 const BATCH: usize = 64;
@@ -27,8 +28,8 @@ pub(super) fn index(number: usize) -> Scalar {
 }
 
 pub(super) struct Host<'a, 'b> {
-    pub lane: &'a Lane,
-    pub hearing: Arc<Hearing>,
+    pub state: &'a StreamState,
+    pub faults: Arc<LaunchFaults>,
     pub launch: Launch,
     pub grid: Grid,
     pub variants: &'a Variants,
@@ -90,11 +91,11 @@ impl Host<'_, '_> {
     fn evaluate(&self, formula: Formula, value: Value) -> Scalar {
         match formula {
             Formula::Apply(op, operands) => {
-                cpu::apply(op, operands.map(|operand| self.values[operand]), self.hearing.plan.trace.types[value])
+                cpu::apply(op, operands.map(|operand| self.values[operand]), self.faults.plan.trace.types[value])
             }
             Formula::Literal(scalar) => scalar,
             Formula::Copy(original) => self.values[original],
-            Formula::Id(Id::GlobalSize, axis) => index(self.hearing.global[axis]),
+            Formula::Id(Id::GlobalSize, axis) => index(self.faults.global[axis]),
             Formula::Id(Id::LocalSize, axis) => index(self.grid.items[axis]),
             Formula::Id(Id::GroupCount, axis) => index(self.grid.groups[axis]),
             _ => unreachable!("the host keeps only what it can compute"),
@@ -104,7 +105,7 @@ impl Host<'_, '_> {
     /// A sub-kernel that can be launched with these words. Where it allows fewer work-items than the library has put in
     /// a group, and cannot tell the difference, the groups shrink.
     fn function(&mut self, number: usize, words: &[u64]) -> Result<Arc<dyn Function>> {
-        let (runtime, plan) = (&self.lane.engine().runtime, &self.hearing.plan);
+        let (runtime, plan) = (&self.state.engine().runtime, &self.faults.plan);
         loop {
             let function = self.fitted[number].function(runtime, words)?;
             match function.profile().check_group(self.grid.items.iter().product()) {
@@ -119,15 +120,15 @@ impl Host<'_, '_> {
     }
 
     fn launch(&mut self, number: usize) -> Result<()> {
-        let (runtime, timeline) = (&self.lane.engine().runtime, self.lane.timeline());
+        let (runtime, timeline) = (&self.state.engine().runtime, self.state.timeline());
         let mut words: SmallVec<[u64; 24]> = SmallVec::new();
-        [0].iter().chain(&self.hearing.global).for_each(|&size| words.push(size as u64));
-        self.hearing.plan.parts[number]
+        [0].iter().chain(&self.faults.global).for_each(|&size| words.push(size as u64));
+        self.faults.plan.parts[number]
             .passed
             .iter()
             .for_each(|&value| words.extend_from_slice(self.values[value].words()));
         let function = self.function(number, &words)?;
-        let Part { procedure, buffers, .. } = &self.hearing.plan.parts[number];
+        let Part { procedure, buffers, .. } = &self.faults.plan.parts[number];
         let allocation = |memory: Memory| match memory {
             Memory::Parameter(number) => self.loans.of(number),
             Memory::Shelf(shelf) => Some(&self.shelves[shelf]),
@@ -139,8 +140,8 @@ impl Host<'_, '_> {
         let activity = Activity::Launch { name: &procedure.name, grid: Some(&grid), arguments: &arguments };
         let uses = buffers.iter().filter_map(|&(memory, written)| Some((allocation(memory)?, written)));
         timeline.enqueue(uses, |queue| {
-            let judge = [Some(self.hearing.clone() as Arc<dyn Judge>)].into_iter();
-            let receipt = runtime.with_fault_records(timeline, judge, |page, record| {
+            let handler = [Some(self.faults.clone() as Arc<dyn FaultHandler>)].into_iter();
+            let receipt = runtime.with_fault_records(timeline, handler, |page, record| {
                 words[preamble::RECORD] = record as u64;
                 let mut args: SmallVec<[Arg<'_>; 10]> = SmallVec::new();
                 for &(memory, _) in buffers {
@@ -152,7 +153,7 @@ impl Host<'_, '_> {
                 // that it is passed, and the shelves have a slot for each work-item or group.
                 runtime.observe(timeline, activity, || unsafe { queue.launch(&function, &grid, &args) })
             })?;
-            self.hearing.verdict.start(Venue::Device(receipt));
+            self.faults.check.start(RunsOn::Device(receipt));
             Ok(())
         })?;
         self.launches += 1;

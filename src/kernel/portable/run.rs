@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::faults::Hearing;
+use super::faults::LaunchFaults;
 use super::host::{Host, index};
 use super::lower::Part;
 use super::trace::{Extent, Given};
@@ -11,7 +11,7 @@ use super::{Arguments, Plan, Portable};
 use crate::backend::{Backend, Grid, Profile, Specs};
 use crate::dtype::{DType, Scalar};
 use crate::error::{Error, Result};
-use crate::fusion::Lane;
+use crate::handle::StreamState;
 use crate::ir::procedure::{Formula, Space, Statement, contains};
 use crate::kernel::Launch;
 use crate::kernel::argument::{Binder, Bound, BoundList};
@@ -38,9 +38,9 @@ impl Stream {
     /// [`Error::DeviceMismatch`] for an array of another device, and the failure of an argument if that is known
     /// already.
     pub fn run<P>(&self, kernel: &Portable<P>, launch: Launch, arguments: impl Arguments<P>) -> Result<()> {
-        let (mut binder, mut bound) = (Binder::copying(&self.lane), BoundList::new());
+        let (mut binder, mut bound) = (Binder::copying(&self.state), BoundList::new());
         arguments.bind_all(&mut binder, &mut bound)?;
-        run(&self.lane, &kernel.plan, &kernel.variants, launch, &mut bound)
+        run(&self.state, &kernel.plan, &kernel.variants, launch, &mut bound)
     }
 }
 
@@ -102,9 +102,19 @@ impl Plan {
     }
 }
 
-fn run(lane: &Lane, plan: &Arc<Plan>, variants: &Variants, launch: Launch, bound: &mut BoundList<'_>) -> Result<()> {
-    let (specs, refusal) = (&lane.engine().runtime.specs, |reason| Error::Launch { kernel: plan.name.clone(), reason });
-    bound.iter().filter_map(Bound::handle).try_for_each(|handle| lane.check_device("run a kernel", handle.lane()))?;
+fn run(
+    state: &StreamState,
+    plan: &Arc<Plan>,
+    variants: &Variants,
+    launch: Launch,
+    bound: &mut BoundList<'_>,
+) -> Result<()> {
+    let (specs, refusal) =
+        (&state.engine().runtime.specs, |reason| Error::Launch { kernel: plan.name.clone(), reason });
+    bound
+        .iter()
+        .filter_map(Bound::handle)
+        .try_for_each(|handle| state.check_device("run a kernel", handle.stream()))?;
     if variants.finds_races && specs.backend != Backend::Cpu {
         return Err(refusal(format!("only the CPU device checks for races, and not {specs}")));
     }
@@ -116,12 +126,12 @@ fn run(lane: &Lane, plan: &Arc<Plan>, variants: &Variants, launch: Launch, bound
     if global.contains(&0) {
         return Ok(());
     }
-    let fitted = variants.of(&plan.parts, (&lane.engine().runtime, grid.items))?;
+    let fitted = variants.of(&plan.parts, (&state.engine().runtime, grid.items))?;
 
     let loans = Loans::take(bound)?;
     let shelves = plan.saving.shelves.iter().map(|shelf| {
         let owners = if shelf.per_group { grid.groups } else { global }.iter().product();
-        lane.allocate(checked_len("save", &[owners, shelf.slots], shelf.dtype)? * shelf.dtype.size())
+        state.allocate(checked_len("save", &[owners, shelf.slots], shelf.dtype)? * shelf.dtype.size())
     });
     let shelves = shelves.collect::<Result<Vec<_>>>()?;
     let mut values = vec![Scalar::integer(DType::Bool, 0); plan.trace.types.len()];
@@ -132,19 +142,20 @@ fn run(lane: &Lane, plan: &Arc<Plan>, variants: &Variants, launch: Launch, bound
             Given::AxisLen(number, axis) => index(shapes[number][axis]),
         };
     }
-    let (mut doubts, verdict) = (Loans::doubts(bound), lane.verdict());
-    doubts.add(&verdict.doubts());
-    let hearing = Arc::new(Hearing { verdict, plan: plan.clone(), shapes, global, local: grid.items, rank: grid.rank });
+    let (mut checks, check) = (Loans::checks(bound), state.new_check());
+    checks.add(&check.checks());
+    let faults =
+        Arc::new(LaunchFaults { check, plan: plan.clone(), shapes, global, local: grid.items, rank: grid.rank });
     let mut host =
-        Host { lane, hearing, launch, grid, variants, fitted, bound, loans: &loans, shelves, values, launches: 0 };
+        Host { state, faults, launch, grid, variants, fitted, bound, loans: &loans, shelves, values, launches: 0 };
     let queued = host.follow(&plan.stages);
     match &queued {
         Err(Error::Launch { .. }) if host.launches == 0 => return queued,
         // The sub-kernels before one that cannot be built or launched have run.
-        Err(error) => host.hearing.verdict.inherit(error.clone()),
+        Err(error) => host.faults.check.inherit(error.clone()),
         Ok(()) => (),
     }
     drop(host);
-    lane.engine().runtime.submit(lane.timeline());
-    queued.and(loans.give_back(bound, &doubts, true))
+    state.engine().runtime.submit(state.timeline());
+    queued.and(loans.give_back(bound, &checks, true))
 }

@@ -8,7 +8,7 @@ use bytemuck::{Pod, cast};
 
 use super::affine::Affine;
 use super::runner::Runner;
-use crate::backend::cpu::routines::{GROUP, Source, maximum, minimum, with_bits};
+use crate::backend::cpu::loops::{GROUP, Source, maximum, minimum, with_bits};
 use crate::dtype::DType;
 use crate::ir::procedure::{Element, Space};
 use crate::ir::{Op, Value};

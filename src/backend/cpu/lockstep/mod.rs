@@ -9,7 +9,7 @@ mod runner;
 
 use std::sync::OnceLock;
 
-use super::routines::GROUP;
+use super::loops::GROUP;
 use super::{CpuFunction, Task};
 use crate::host::threads::{in_shares, tasks_for};
 use crate::ir::procedure::{Formula, Space, Statement, preamble, visit};
@@ -24,7 +24,7 @@ const MAX_LANES: usize = 1024;
 pub(crate) struct Lockstep {
     procedure: Procedure,
     registers: Registers,
-    /// The most lanes in a block, in whole groups of the routines, and the size of the widest value.
+    /// The most lanes in a block, in whole groups of the loops, and the size of the widest value.
     capacity: usize,
     element_bytes: usize,
     /// Roughly how many additions a work-item is worth; `None` if it loops.

@@ -4,7 +4,7 @@
 use super::affine::{Affine, Known};
 use super::races::Races;
 use super::{Lockstep, global};
-use crate::backend::cpu::routines::{GROUP, Source, routine, splat};
+use crate::backend::cpu::loops::{GROUP, Source, loop_for, splat};
 use crate::backend::cpu::scratch::Scratch;
 use crate::dtype::DType;
 use crate::ir::procedure::{Formula, Id, Site, Space, Statement};
@@ -269,9 +269,9 @@ impl<'a> Runner<'a> {
         }
         let sources: [Source; 3] = std::array::from_fn(|k| self.source(operands[k.min(op.arity() - 1)]));
         let (mask, register) = (sources.iter().fold(0, |mask, source| mask | source.mask), self.register(value));
-        let routine = routine(op, self.dtype(operands[0]), self.dtype(value));
+        let apply = loop_for(op, self.dtype(operands[0]), self.dtype(value));
         // SAFETY: every source and the register hold the lanes, rounded up to whole groups.
-        unsafe { routine(if mask == 0 { GROUP } else { self.lanes }, &sources, register, std::ptr::null()) };
+        unsafe { apply(if mask == 0 { GROUP } else { self.lanes }, &sources, register, std::ptr::null()) };
         self.set(value, Source { start: register, mask });
     }
 
@@ -326,7 +326,7 @@ impl<'a> Runner<'a> {
         }
         let mask = Source { start: self.mask.as_ptr(), mask: usize::MAX };
         // SAFETY: all hold the lanes, rounded up to whole groups, and the register overlaps an operand only as a whole.
-        unsafe { routine(Op::Select, DType::Bool, dtype)(self.lanes, &[mask, new, old], register, std::ptr::null()) };
+        unsafe { loop_for(Op::Select, DType::Bool, dtype)(self.lanes, &[mask, new, old], register, std::ptr::null()) };
         self.set(variable, Source { start: register, mask: usize::MAX });
     }
 

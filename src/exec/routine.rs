@@ -1,0 +1,135 @@
+//! Launches the routines that no fused kernel can stand for. Most have device text, and a twin for the host.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use crate::backend::cpu::{CpuFunction, Task};
+use crate::backend::{Arg, Backend, Function, Grid, Memory, Queue};
+use crate::codegen::memory_type;
+use crate::dtype::DType;
+use crate::error::Result;
+use crate::runtime::{Activity, Allocation, Runtime, Template, Timeline};
+
+/// A group has so many work-items if the device allows, and never fewer than `MIN_ITEMS`.
+pub(crate) const ITEMS: usize = 256;
+pub(crate) const MIN_ITEMS: usize = 32;
+/// What a kernel may declare on CUDA, and the least that it needs for each work-item.
+const MAX_LOCAL_BYTES: usize = 48 << 10;
+const MIN_ITEM_BYTES: usize = 128;
+pub(crate) const MIN_LOCAL_BYTES: usize = MIN_ITEMS * MIN_ITEM_BYTES;
+
+const ARITHMETIC: &str = include_str!("../../device-kernels/arithmetic.h");
+
+/// A buffer of a launch, and whether it is written.
+pub(crate) type Use<'a> = (&'a Allocation, bool);
+
+/// Where a routine runs: a device, one of its queues, and how to get memory.
+pub(crate) struct LaunchContext<'a> {
+    pub runtime: &'static Runtime,
+    pub timeline: &'static Timeline,
+    pub allocate: &'a dyn Fn(usize) -> Result<Allocation>,
+    /// The largest group to ask for.
+    pub max_items: usize,
+}
+
+/// A closure on the buffers' addresses, and how many additions it is worth.
+struct Twin<F>(F, usize);
+
+impl<F: Fn(&[usize]) + Send + Sync + 'static> Task for Twin<F> {
+    fn work(&self, _: &[u64]) -> usize {
+        self.1
+    }
+
+    unsafe fn run(&self, buffers: &[usize], _: &[u64]) {
+        self.0(buffers);
+    }
+}
+
+impl Template {
+    /// Defines what `arithmetic.h` needs. Integers wrap, so their sign does not matter.
+    pub fn of_element(self, dtype: DType) -> Self {
+        let element = if dtype.is_integer() { format!("u{}", dtype.bits()) } else { memory_type(dtype) };
+        let template = self.define("T", element).define("REAL", dtype.real()).using(dtype);
+        template.flag("IS_COMPLEX", dtype.is_complex()).flag("IS_FLOAT", dtype.is_float()).include(ARITHMETIC)
+    }
+}
+
+impl LaunchContext<'_> {
+    pub fn is_host(&self) -> bool {
+        self.runtime.specs.backend == Backend::Cpu
+    }
+
+    pub fn items(&self) -> usize {
+        1 << self.max_items.min(self.local_bytes() / MIN_ITEM_BYTES).max(MIN_ITEMS).ilog2()
+    }
+
+    pub fn local_bytes(&self) -> usize {
+        self.runtime.specs.local_bytes.clamp(MIN_LOCAL_BYTES, MAX_LOCAL_BYTES)
+    }
+
+    /// Whether kernels may use the instructions that came with this architecture of NVIDIA's.
+    pub fn has_ptx(&self, architecture: u32) -> bool {
+        self.runtime.specs.ptx.is_some_and(|own| own >= architecture)
+    }
+
+    pub fn buffer(&self, len: usize, dtype: DType) -> Result<Allocation> {
+        (self.allocate)(len.saturating_mul(dtype.size()).min(isize::MAX as usize))
+    }
+
+    /// Queues work on some buffers, as one launch.
+    pub fn queue(
+        &self,
+        name: &str,
+        grid: Option<&Grid>,
+        uses: &[Use<'_>],
+        work: impl FnOnce(&dyn Queue) -> Result<()>,
+    ) -> Result<()> {
+        let describe =
+            |(buffer, written): &Use<'_>| format!("&{}{} bytes", if *written { "mut " } else { "" }, buffer.bytes);
+        let arguments = || uses.iter().map(describe).collect::<Vec<_>>().join(", ");
+        let activity = Activity::Launch { name, grid, arguments: &arguments };
+        self.timeline
+            .enqueue(uses.iter().copied(), |queue| self.runtime.observe(self.timeline, activity, || work(queue)))
+    }
+
+    /// Launches device text. Its parameters are the buffers, the table if there is one, and `Args` with these fields.
+    ///
+    /// # Safety
+    /// With these arguments the kernel must stay inside its buffers.
+    pub unsafe fn launch(
+        &self,
+        mut template: Template,
+        groups: usize,
+        (uses, table): (&[Use<'_>], Option<&Arc<dyn Memory>>),
+        fields: &[(&'static str, usize)],
+    ) -> Result<()> {
+        template.fields = fields.iter().map(|field| field.0).collect();
+        let grid = Grid { groups: [groups, 1, 1], items: [template.items, 1, 1], rank: 1, local_bytes: 0 };
+        let words: SmallVec<[u64; 12]> = fields.iter().map(|field| field.1 as u64).collect();
+        let function = self.runtime.function(&template)?;
+        function.profile().check_group(template.items)?;
+        let memories = uses.iter().map(|(buffer, _)| &buffer.memory).chain(table);
+        let args: SmallVec<[_; 6]> =
+            memories.map(Arg::Buffer).chain([Arg::Bytes(bytemuck::cast_slice(&words))]).collect();
+        // SAFETY: the caller vouches for the kernel.
+        self.queue(&template.name, Some(&grid), uses, |queue| unsafe { queue.launch(&function, &grid, &args) })
+    }
+
+    /// Calls `twin` with the buffers' addresses, in its turn on the CPU device. It is worth `work` additions.
+    pub fn on_host(
+        &self,
+        name: &str,
+        work: usize,
+        uses: &[Use<'_>],
+        twin: impl Fn(&[usize]) + Send + Sync + 'static,
+    ) -> Result<()> {
+        let function: Arc<dyn Function> = Arc::new(CpuFunction::new(name.into(), Twin(twin, work)));
+        let words = Arg::Bytes(bytemuck::cast_slice::<u64, u8>(&[]));
+        let args: SmallVec<[_; 6]> =
+            uses.iter().map(|(buffer, _)| Arg::Buffer(&buffer.memory)).chain([words]).collect();
+        let grid = Grid { groups: [0; 3], items: [0; 3], rank: 1, local_bytes: 0 };
+        // SAFETY: a twin answers for its own accesses.
+        self.queue(name, None, uses, |queue| unsafe { queue.launch(&function, &grid, &args) })
+    }
+}

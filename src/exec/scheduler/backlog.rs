@@ -1,0 +1,45 @@
+//! Starts all of a stream's pending work: at a flush, and when there is too much of it.
+
+use super::Scheduler;
+use crate::graph::{Stamp, StreamRef};
+use crate::plan::Cause;
+
+impl Scheduler {
+    /// Starts a stream's arrays that no pending node depends on.
+    pub fn flush(&mut self, stream: &StreamRef) {
+        self.graph.backlog(stream).forget_history();
+        self.start_backlog(stream.timeline().id, Cause::Flush);
+    }
+
+    /// Starts pending work if there is too much to add a node. `operation` tells kinds of nodes apart.
+    pub fn make_room(&mut self, stream: &StreamRef, operation: u8) {
+        self.bound_memory(stream.runtime());
+        if self.graph.backlog(stream).is_due(operation) {
+            self.start_backlog(stream.timeline().id, Cause::Cut);
+        } else {
+            let (backlog, is_pending) = self.graph.backlog_at(stream.timeline().id);
+            backlog.tidy(is_pending);
+        }
+    }
+
+    pub(super) fn start_backlog(&mut self, id: usize, cause: Cause) {
+        if self.graph.backlogs[id].is_empty() {
+            return;
+        }
+        let guests = {
+            let (backlog, is_pending) = self.graph.backlog_at(id);
+            backlog.begin(cause == Cause::Cut, is_pending)
+        };
+        self.evaluate(cause, |graph, targets| {
+            // A node that only another stream depends on is started too: that stream's flush may never come.
+            let is_last = |stamp: &&Stamp| {
+                let mut consumers = graph[stamp.node].views.iter().filter_map(|&view| graph[view].consumer);
+                consumers.all(|consumer| graph.recipe(consumer).stream.timeline().id != id)
+            };
+            let is_wanted = |stamp: &&Stamp| graph[stamp.node].names > 0 || cause != Cause::Flush;
+            targets.extend(graph.backlogs[id].stamps().iter().chain(&guests).filter(is_wanted).filter(is_last));
+        });
+        let (backlog, is_pending) = self.graph.backlog_at(id);
+        backlog.end(cause == Cause::Cut, is_pending);
+    }
+}

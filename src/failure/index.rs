@@ -1,0 +1,55 @@
+//! Turns the record of an index that a fused kernel has found out of range into an error.
+
+use std::panic::Location;
+use std::sync::{Arc, OnceLock};
+
+use super::checks::{CheckResult, RunsOn};
+use super::stream::StreamFailures;
+use crate::error::{Error, Result};
+use crate::ir::Fault;
+use crate::runtime::{FaultHandler, Receipt};
+
+/// The check of one call's indices against the length of an axis.
+pub(crate) struct IndexCheck {
+    result: CheckResult,
+    axis: usize,
+    len: usize,
+    /// The user's call.
+    place: &'static Location<'static>,
+    /// The stream that runs the check, if another one has recorded it. A stray index fails the next sync of both.
+    runner: OnceLock<Arc<StreamFailures>>,
+}
+
+impl IndexCheck {
+    pub fn new(result: CheckResult, (axis, len): (usize, usize), place: &'static Location<'static>) -> Self {
+        Self { result, axis, len, place, runner: OnceLock::new() }
+    }
+
+    /// Notes the stream that is about to launch it.
+    pub fn assign_to(&self, runner: &Arc<StreamFailures>) {
+        if !Arc::ptr_eq(runner, self.result.stream()) {
+            self.runner.get_or_init(|| runner.clone());
+        }
+    }
+
+    /// Notes that it has been launched, and where its record will be.
+    pub fn start(&self, receipt: Receipt) {
+        self.result.start(RunsOn::Device(receipt));
+        if self.runner.get().is_some() {
+            self.result.stream().expect_from(receipt);
+        }
+    }
+}
+
+impl FaultHandler for IndexCheck {
+    fn handle(&self, fault: Result<&Fault>) {
+        let stray = |fault: &Fault| Error::OutOfRange {
+            target: format!("axis {} at {}", self.axis, self.place),
+            index: fault.index,
+            len: self.len,
+        };
+        let error = fault.map_or_else(|error| error, stray);
+        self.runner.get().inspect(|runner| runner.report(&error));
+        self.result.fail(error);
+    }
+}

@@ -1,0 +1,20 @@
+//! The names of nodes and views. A place is reused once its node or view is gone.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct NodeId(pub(super) u32);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct ViewId(pub(super) u32);
+
+impl NodeId {
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// Names a node even after its place has gone to another. Sorts from the oldest to the youngest.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Stamp {
+    pub birth: u64,
+    pub node: NodeId,
+}

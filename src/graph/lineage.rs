@@ -1,0 +1,28 @@
+//! Searches what a node is computed from.
+
+use rustc_hash::FxHashSet;
+
+use super::id::NodeId;
+use super::node::{Kind, State};
+use super::store::Graph;
+
+/// The wanted ones among a node and all that it depends on. It does not look below those.
+pub(crate) fn find_below(graph: &Graph, node: NodeId, is_wanted: impl Fn(NodeId) -> bool) -> Vec<NodeId> {
+    let (mut found, mut seen, mut stack) = (Vec::new(), FxHashSet::default(), vec![node]);
+    while let Some(node) = stack.pop() {
+        if is_wanted(node) {
+            found.push(node);
+        } else if let Some(recipe) = graph[node].recipe() {
+            stack.extend(recipe.views().map(|view| graph[view].node).filter(|&node| seen.insert(node)));
+        }
+    }
+    found
+}
+
+/// The failed nodes and the pending checks among a node and all that it depends on.
+pub(crate) fn risks(graph: &Graph, node: NodeId) -> Vec<NodeId> {
+    find_below(graph, node, |node| match &graph[node].state {
+        State::Pending(recipe) => matches!(recipe.kind, Kind::Check(_)),
+        state => matches!(state, State::Failed(_)),
+    })
+}

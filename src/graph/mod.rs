@@ -1,0 +1,18 @@
+//! The values of one device: pending ones with their operands, and stored ones with their memory.
+//! It knows nothing of kernels. An operation only adds a node here.
+
+mod backlog;
+mod id;
+mod lineage;
+mod node;
+mod spans;
+mod store;
+mod stream;
+mod write;
+
+pub(crate) use id::{NodeId, Stamp, ViewId};
+pub(crate) use lineage::{find_below, risks};
+pub(crate) use node::{AxisSet, Fold, Join, Kind, Operand, Recipe, State, View};
+pub(crate) use store::{FEW_VIEWS, Graph, Source, long_axes};
+pub(crate) use stream::StreamRef;
+pub(crate) use write::{base_of_narrow_update, is_wide, may_be_overwritten};

@@ -1,0 +1,294 @@
+//! Holds the nodes and views of one device, and removes a node with its last view.
+//! Invariants: a node lives exactly as long as it has a view; a pending node is younger than its pending operands;
+//! no two nodes share an allocation.
+
+use std::ops::{Index, IndexMut};
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::backlog::Backlog;
+use super::id::{NodeId, Stamp, ViewId};
+use super::node::{Kind, Node, Operand, Recipe, State, View};
+use super::spans::Spans;
+use super::stream::StreamRef;
+use crate::dtype::{DType, Scalar};
+use crate::ir::Op;
+use crate::layout::{AxisOrder, Layout, Shape};
+use crate::runtime::Allocation;
+
+/// So many views of a node can be searched one by one.
+pub(crate) const FEW_VIEWS: usize = 16;
+
+/// An operand of a node that is still to be added.
+pub(crate) enum Source {
+    View(NodeId, Layout),
+    Scalar(Scalar),
+}
+
+/// The axes of `order` that a pending node keeps: those whose length is not 1.
+pub(crate) fn long_axes(shape: &[usize], order: &[usize]) -> AxisOrder {
+    order.iter().copied().filter(|&axis| shape[axis] != 1).collect()
+}
+
+#[derive(Default)]
+pub(crate) struct Graph {
+    nodes: Vec<Node>,
+    views: Vec<View>,
+    free_nodes: Vec<NodeId>,
+    free_views: Vec<ViewId>,
+    /// Views that are about to be removed.
+    doomed: Vec<ViewId>,
+    births: u64,
+    /// By the number of a stream's timeline.
+    pub backlogs: Vec<Backlog>,
+    /// The memory of *orphans*, the stored nodes that only pending work keeps alive. Then the largest orphan since there
+    /// was last none.
+    pub orphaned_bytes: usize,
+    pub largest_orphan: usize,
+    /// While work is scheduled, a node that must be stored in memory which its caller brings.
+    pub destination: Option<(NodeId, Arc<Allocation>)>,
+}
+
+impl Index<NodeId> for Graph {
+    type Output = Node;
+
+    fn index(&self, id: NodeId) -> &Node {
+        &self.nodes[id.index()]
+    }
+}
+
+impl IndexMut<NodeId> for Graph {
+    fn index_mut(&mut self, id: NodeId) -> &mut Node {
+        &mut self.nodes[id.index()]
+    }
+}
+
+impl Index<ViewId> for Graph {
+    type Output = View;
+
+    fn index(&self, id: ViewId) -> &View {
+        &self.views[id.0 as usize]
+    }
+}
+
+fn last_place<T>(items: &[T]) -> u32 {
+    u32::try_from(items.len() - 1).expect("host memory ends before 2³² arrays")
+}
+
+fn is_pending(nodes: &[Node], stamp: Stamp) -> bool {
+    let node = &nodes[stamp.node.index()];
+    node.birth == stamp.birth && node.recipe().is_some()
+}
+
+impl Graph {
+    /// Every node's index is below this.
+    pub fn places(&self) -> usize {
+        self.nodes.len()
+    }
+
+    pub fn stamp(&self, node: NodeId) -> Stamp {
+        Stamp { birth: self[node].birth, node }
+    }
+
+    pub fn is_pending(&self, stamp: Stamp) -> bool {
+        is_pending(&self.nodes, stamp)
+    }
+
+    pub fn destination_of(&self, node: NodeId) -> Option<&Arc<Allocation>> {
+        self.destination.as_ref().filter(|(own, _)| *own == node).map(|(_, allocation)| allocation)
+    }
+
+    /// The recipe of a node that is known to be pending.
+    pub fn recipe(&self, node: NodeId) -> &Recipe {
+        self[node].recipe().expect("the node is pending")
+    }
+
+    pub fn backlog(&mut self, stream: &StreamRef) -> &mut Backlog {
+        let id = stream.timeline().id;
+        if self.backlogs.len() <= id {
+            self.backlogs.resize_with(id + 1, Backlog::default);
+        }
+        &mut self.backlogs[id]
+    }
+
+    /// A backlog by its number, with what tells whether a node of it is still pending.
+    pub fn backlog_at(&mut self, id: usize) -> (&mut Backlog, impl Fn(Stamp) -> bool + Copy) {
+        let nodes = &self.nodes[..];
+        (&mut self.backlogs[id], move |stamp| is_pending(nodes, stamp))
+    }
+
+    /// Lets a stream's flush start a pending node of another stream, whose array has moved to it.
+    pub fn invite(&mut self, stream: &StreamRef, node: NodeId) {
+        if self[node].recipe().is_some_and(|recipe| recipe.stream != *stream) {
+            let (stamp, id) = (self.stamp(node), stream.timeline().id);
+            self.backlog(stream);
+            let (backlog, is_pending) = self.backlog_at(id);
+            backlog.add_guest(stamp, is_pending);
+        }
+    }
+
+    /// Notes that a kernel has computed a node without storing it.
+    pub fn note_computed(&mut self, id: NodeId) {
+        self[id].computed = self[id].computed.saturating_add(1);
+    }
+
+    /// A dense copy of some of a node's elements. The layout has no axis of length 1.
+    pub fn add_copy(&mut self, stream: &StreamRef, node: NodeId, layout: &Layout) -> NodeId {
+        let source = |_: &Self, k: usize| (k == 0).then(|| Source::View(node, layout.clone()));
+        self.add_pending(stream, (layout.shape.clone(), self[node].dtype), Kind::Map(Op::Cast), source)
+    }
+
+    /// Adds a node, which the caller must give a view. `sources` gives each operand by its number, and then `None`.
+    pub fn add_pending(
+        &mut self,
+        stream: &StreamRef,
+        (shape, dtype): (Shape, DType),
+        kind: Kind,
+        mut sources: impl FnMut(&Self, usize) -> Option<Source>,
+    ) -> NodeId {
+        debug_assert!(!shape.contains(&0) && !shape.contains(&1), "a pending node has only long axes");
+        let node = self.add_node(shape, dtype);
+        let mut operands = SmallVec::new();
+        while let Some(source) = sources(self, operands.len()) {
+            operands.push(match source {
+                Source::View(operand, layout) => Operand::View(self.add_view(operand, layout, Some(node))),
+                Source::Scalar(scalar) => Operand::Scalar(scalar),
+            });
+        }
+        self.set_state(node, State::Pending(Recipe { kind, operands, stream: stream.clone() }));
+        node
+    }
+
+    /// Adds an empty node, which the caller must give a view.
+    pub fn add_node(&mut self, shape: Shape, dtype: DType) -> NodeId {
+        self.births += 1;
+        let birth = self.births;
+        if let Some(id) = self.free_nodes.pop() {
+            let node = &mut self[id];
+            (node.shape, node.dtype, node.birth, node.computed) = (shape, dtype, birth, 0);
+            return id;
+        }
+        self.nodes.push(Node {
+            shape,
+            dtype,
+            birth,
+            state: State::Empty,
+            views: SmallVec::new(),
+            spans: None,
+            names: 0,
+            computed: 0,
+        });
+        NodeId(last_place(&self.nodes))
+    }
+
+    pub fn add_view(&mut self, node: NodeId, layout: Layout, consumer: Option<NodeId>) -> ViewId {
+        debug_assert!(
+            consumer.is_none_or(|consumer| self[node].recipe().is_none() || self[node].birth < self[consumer].birth),
+            "a pending node is younger than its pending operands"
+        );
+        let view = View { node, layout, consumer, place: 0 };
+        let id = if let Some(id) = self.free_views.pop() {
+            self.views[id.0 as usize] = view;
+            id
+        } else {
+            self.views.push(view);
+            ViewId(last_place(&self.views))
+        };
+        self.attach(id, node);
+        id
+    }
+
+    /// Gives a node another state. The operands of a pending one are let go.
+    pub fn set_state(&mut self, id: NodeId, state: State) {
+        self.replace_state(id, state);
+        self.remove_views(|_| ());
+    }
+
+    /// Points a view at the same elements in another node.
+    pub fn move_view(&mut self, view: ViewId, node: NodeId, layout: Option<Layout>) {
+        self.detach(view);
+        if let Some(layout) = layout {
+            self.views[view.0 as usize].layout = layout;
+        }
+        self.attach(view, node);
+        self.remove_views(|_| ());
+    }
+
+    /// A node's views, without most of those that lie apart from `target`.
+    pub fn views_near(&mut self, id: NodeId, target: &Layout) -> SmallVec<[ViewId; 4]> {
+        let len = self[id].len();
+        let Node { views, spans, .. } = &mut self.nodes[id.index()];
+        if spans.is_none() && views.len() > FEW_VIEWS {
+            let spans = spans.insert(Box::new(Spans::new(len)));
+            views.iter().for_each(|&view| spans.insert(view, &self.views[view.0 as usize].layout));
+        }
+        spans.as_ref().map_or_else(|| views.clone(), |spans| spans.near(target))
+    }
+
+    /// Removes the views that `choose` lists, and all that only they kept alive.
+    pub fn remove_views(&mut self, choose: impl FnOnce(&mut Vec<ViewId>)) {
+        choose(&mut self.doomed);
+        while let Some(view) = self.doomed.pop() {
+            self.detach(view);
+            self.free_views.push(view);
+        }
+    }
+
+    fn replace_state(&mut self, id: NodeId, state: State) {
+        if let State::Pending(recipe) = &state {
+            let stamp = self.stamp(id);
+            self.backlog(&recipe.stream).add(stamp);
+        }
+        if let State::Pending(recipe) = &self.nodes[id.index()].state {
+            self.backlogs[recipe.stream.timeline().id].forget_one();
+            recipe.views().for_each(|view| self.doomed.push(view));
+        }
+        self.change(id, |node| node.state = state);
+    }
+
+    fn attach(&mut self, id: ViewId, node: NodeId) {
+        let place = self[node].views.len();
+        let view = &mut self.views[id.0 as usize];
+        (view.node, view.place) = (node, place);
+        let named = u32::from(view.consumer.is_none());
+        if let Some(spans) = &mut self.nodes[node.index()].spans {
+            spans.insert(id, &view.layout);
+        }
+        self.change(node, |node| {
+            node.views.push(id);
+            node.names += named;
+        });
+    }
+
+    fn detach(&mut self, id: ViewId) {
+        let View { node, consumer, place, .. } = self[id];
+        debug_assert_eq!(self[node].views[place], id, "a view is removed once");
+        if let Some(spans) = &mut self.nodes[node.index()].spans {
+            spans.remove(id, &self.views[id.0 as usize].layout);
+        }
+        self.change(node, |node| {
+            node.views.swap_remove(place);
+            node.names -= u32::from(consumer.is_none());
+        });
+        if let Some(&moved) = self[node].views.get(place) {
+            self.views[moved.0 as usize].place = place;
+        } else if place == 0 {
+            self.replace_state(node, State::Empty);
+            self[node].spans = None;
+            self.free_nodes.push(node);
+        }
+    }
+
+    /// Changes a node, and keeps the count of orphaned memory.
+    #[inline]
+    fn change(&mut self, id: NodeId, change: impl FnOnce(&mut Node)) {
+        let node = &mut self.nodes[id.index()];
+        self.orphaned_bytes -= node.orphaned_bytes();
+        change(node);
+        if let bytes @ 1.. = node.orphaned_bytes() {
+            self.largest_orphan = if self.orphaned_bytes == 0 { bytes } else { self.largest_orphan.max(bytes) };
+            self.orphaned_bytes += bytes;
+        }
+    }
+}

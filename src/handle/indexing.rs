@@ -1,0 +1,123 @@
+//! Records the nodes that move elements: joins, gathers, and the checks of their indices.
+
+use std::panic::Location;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::array::{Handle, Input};
+use super::record::operand;
+use super::stream::StreamState;
+use crate::dtype::{DType, Scalar};
+use crate::error::Result;
+use crate::failure::{IndexCheck, PendingChecks};
+use crate::graph::{Join, Kind, Source, long_axes};
+use crate::layout::{Layout, Shape, c_order, checked_len, permute};
+
+/// Each point of a join tests all its pieces, so more than this are joined in stages.
+const MAX_PIECES: usize = 8;
+
+/// The codes that tell these operations apart in a backlog's history.
+const JOIN: u8 = 0xf2;
+const CHECK: u8 = 0xf3;
+const GATHER: u8 = 0xf4;
+
+impl StreamState {
+    /// Pieces end to end along an axis. They agree on their other axes, and there is at least one.
+    pub(crate) fn joined(&self, name: &'static str, pieces: &[Handle], axis: usize) -> Result<Handle> {
+        let (mut shape, mut checks) = (Shape::from_slice(pieces[0].shape()), PendingChecks::default());
+        shape[axis] = pieces.iter().fold(0, |len: usize, piece| len.saturating_add(piece.shape()[axis]));
+        checked_len(name, &shape, pieces[0].dtype())?;
+        for piece in pieces {
+            self.check_device(name, piece.stream())?;
+            checks.add(piece.checks());
+        }
+        let (mut filled, empty): (Vec<_>, Vec<_>) = pieces.iter().cloned().partition(|piece| piece.len() > 0);
+        if filled.is_empty() {
+            return Ok(self.filled_after(pieces, &shape, Scalar::integer(pieces[0].dtype(), 0)));
+        }
+        while filled.len() > MAX_PIECES {
+            filled = filled.chunks(MAX_PIECES).map(|pieces| self.join(pieces, axis, true)).collect();
+        }
+        Ok(self
+            .descended(&empty, (&shape, pieces[0].dtype()), || self.join(&filled, axis, false).reissued(self, checks)))
+    }
+
+    /// The caller gives the result its pieces' pending checks.
+    fn join(&self, pieces: &[Handle], axis: usize, is_stored: bool) -> Handle {
+        if let [only] = pieces {
+            return only.clone();
+        }
+        let mut shape = Shape::from_slice(pieces[0].shape());
+        shape[axis] = pieces.iter().map(|piece| piece.shape()[axis]).sum();
+        self.engine().with(|scheduler| {
+            scheduler.make_room(self, JOIN);
+            let graph = &mut scheduler.graph;
+            let largest = pieces.iter().max_by_key(|piece| piece.len()).expect("there are pieces");
+            let order = long_axes(&shape, &graph[largest.id()].layout.axis_order());
+            let kind = Kind::Join(Join { axis: order.iter().take_while(|&&own| own != axis).count(), is_stored });
+            let node = graph.add_pending(self, (permute(&shape, &order), largest.dtype()), kind, |graph, k| {
+                let view = &graph[pieces.get(k)?.id()];
+                Some(Source::View(view.node, view.layout.permuted(&order)))
+            });
+            Handle::new(graph, self, node, Layout::dense_in(&shape, &order), PendingChecks::default())
+        })
+    }
+}
+
+impl Handle {
+    /// These `i64` indices, on a stream of their device. If one is not in `0..len` it becomes 0, and the result fails
+    /// with an error that names the axis and the call.
+    pub(crate) fn checked(
+        &self,
+        stream: &StreamState,
+        len: usize,
+        (axis, place): (usize, &'static Location<'static>),
+    ) -> Self {
+        if self.len() == 0 {
+            return self.clone();
+        }
+        let (result, mut checks) = (stream.new_check(), self.checks().clone());
+        checks.add(&result.checks());
+        let check = IndexCheck::new(result, (axis, len), place);
+        let (inputs, shape) = ([self.input(), Input::Scalar(Scalar::integer(DType::I64, len as i128))], self.shape());
+        self.with(|scheduler| {
+            scheduler.make_room(stream, CHECK);
+            let (graph, order) = (&mut scheduler.graph, long_axes(shape, &c_order(shape.len())));
+            let kind = Kind::Check(Arc::new(Mutex::new(Some(Arc::new(check)))));
+            let node = graph.add_pending(stream, (permute(shape, &order), DType::I64), kind, |graph, k| {
+                Some(operand(graph, inputs.get(k)?, shape, |layout| layout.permuted(&order)))
+            });
+            Self::new(graph, stream, node, Layout::dense(shape), checks)
+        })
+    }
+
+    /// The elements at some `i64` indices of an axis, whose place the indices' axes take. They should be in range.
+    pub(crate) fn gathered(&self, name: &'static str, axis: usize, indices: &Self) -> Result<Self> {
+        let (stream, (before, after)) = (self.stream(), (&self.shape()[..axis], &self.shape()[axis + 1..]));
+        let (shape, mut checks) = ([before, indices.shape(), after].concat(), self.checks().clone());
+        checks.add(indices.checks());
+        if checked_len(name, &shape, self.dtype())? == 0 || self.len() == 0 {
+            return Ok(stream.filled_after([self, indices], &shape, Scalar::integer(self.dtype(), 0)));
+        }
+        Ok(self.with(|scheduler| {
+            scheduler.make_room(stream, GATHER);
+            let (graph, order) = (&mut scheduler.graph, long_axes(&shape, &c_order(shape.len())));
+            let node = graph.add_pending(stream, (permute(&shape, &order), self.dtype()), Kind::Gather, |graph, k| {
+                let view = &graph[[indices, self].get(k)?.id()];
+                let mut layout = view.layout.clone();
+                if k == 0 {
+                    after.iter().for_each(|_| layout.insert_axis(layout.rank()));
+                    return Some(Source::View(view.node, layout.broadcast(&shape).permuted(&order)));
+                }
+                layout.index_axis(axis, 0);
+                indices.shape().iter().for_each(|_| layout.insert_axis(axis));
+                let mut layout = layout.permuted(&order);
+                layout.shape.push(view.layout.shape[axis]);
+                layout.strides.push(view.layout.strides[axis]);
+                Some(Source::View(view.node, layout))
+            });
+            Self::new(graph, stream, node, Layout::dense(&shape), checks)
+        }))
+    }
+}

@@ -1,0 +1,19 @@
+//! Arrays without an element type, and streams without a public face. Every operation is recorded here, under the lock
+//! of its device's [`Engine`], and every read starts its work from here.
+
+mod access;
+mod array;
+mod create;
+mod engine;
+#[cfg(feature = "gl")]
+mod foreign;
+mod indexing;
+mod inherit;
+mod produce;
+mod record;
+mod stream;
+
+pub(crate) use access::Held;
+pub(crate) use array::{Handle, Input};
+pub(crate) use engine::Engine;
+pub(crate) use stream::StreamState;

@@ -1,0 +1,189 @@
+//! Fourier transforms, with NumPy's sign and scale: the forward ones have e^(−2πi·jk/n), and the inverse ones divide by n.
+
+mod routine;
+
+use ndarray::Axis;
+use num_complex::Complex;
+
+use crate::array::{Element, Float, OffloadArray, Pad, concatenate};
+use crate::backend::{Direction, Transform};
+use crate::error::{Error, OrPanic, Result};
+use crate::layout::{Shape, check_axis, checked_len};
+use crate::stream::Stream;
+
+impl<T: Element> OffloadArray<T> {
+    #[track_caller]
+    fn transformed_len(&self, name: &'static str, Axis(axis): Axis) -> usize {
+        check_axis(name, self.shape(), axis).or_panic();
+        if self.shape()[axis] == 0 {
+            panic!("{}", Error::shape(name, self.shape(), format!("axis {axis} has no elements")));
+        }
+        self.shape()[axis]
+    }
+
+    /// A transform of some axes with these lengths, if the device has a routine for it. The last gets `last_len` results.
+    fn offered<U: Element, F: Float>(
+        &self,
+        axes: &[usize],
+        lens: &[usize],
+        direction: Direction,
+        last_len: usize,
+    ) -> Option<OffloadArray<U>> {
+        let (state, mut shape) = (self.handle.stream(), self.shape().to_vec());
+        let batch = self.len() / axes.iter().map(|&axis| shape[axis]).product::<usize>();
+        shape[axes[axes.len() - 1]] = last_len;
+        let transform = Transform { dtype: Complex::<F>::DTYPE, batch, lens: Shape::from_slice(lens), direction };
+        (batch == 0 || transform.is_offered(&state.engine().runtime, state.timeline())).then(|| {
+            let order = self.order_ending_in(axes);
+            OffloadArray::new(
+                self.routine(&order, (&shape, U::DTYPE), |context, input| context.transform(&transform, input)),
+            )
+        })
+    }
+
+    /// Rolls every axis so that frequency 0 lies in its middle.
+    pub fn fftshift(&self) -> Self {
+        (0..self.ndim()).fold(self.clone(), |array, axis| array.roll(Axis(axis), self.shape()[axis] as isize / 2))
+    }
+
+    /// Undoes [`fftshift`](Self::fftshift).
+    pub fn ifftshift(&self) -> Self {
+        (0..self.ndim()).fold(self.clone(), |array, axis| array.roll(Axis(axis), -(self.shape()[axis] as isize / 2)))
+    }
+}
+
+impl<F: Float> OffloadArray<F> {
+    /// The first `n / 2 + 1` frequencies of the transform along an axis. The others are their conjugates.
+    #[track_caller]
+    pub fn rfft(&self, axis: Axis) -> OffloadArray<Complex<F>> {
+        let len = self.transformed_len("apply `rfft` to", axis);
+        let halved =
+            (len > 1).then(|| self.offered::<_, F>(&[axis.0], &[len], Direction::FromReal, len / 2 + 1)).flatten();
+        halved.unwrap_or_else(|| {
+            self.cast::<Complex<F>>().fft(axis).span(axis.0, 0, len / 2 + 1).with_real_ends(axis, len)
+        })
+    }
+}
+
+impl<F: Float> OffloadArray<Complex<F>> {
+    /// The discrete Fourier transform along an axis of any length, with NumPy's sign and no scaling.
+    ///
+    /// ```
+    /// # use offload_array::prelude::*;
+    /// let z = Device::best()?.new_stream()?.array(&[0.0_f32, 1.0, 0.0, 0.0])?.to_complex(0.0);
+    /// assert_eq!(z.fft(Axis(0)).im().to_vec()?, [0.0, -1.0, 0.0, 1.0]);
+    /// assert!(z.fft(Axis(0)).ifft(Axis(0)).all_close(&z, 0.0, 1e-7)?);
+    /// # Ok::<(), offload_array::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn fft(&self, axis: Axis) -> Self {
+        self.transformed_len("apply `fft` to", axis);
+        self.unscaled(axis.0, Direction::Forward)
+    }
+
+    /// Undoes [`fft`](Self::fft). It divides by the axis's length.
+    #[track_caller]
+    pub fn ifft(&self, axis: Axis) -> Self {
+        let len = self.transformed_len("apply `ifft` to", axis);
+        self.unscaled(axis.0, Direction::Inverse) * F::of(1.0 / len as f64)
+    }
+
+    /// [`fft`](Self::fft) along every axis.
+    #[track_caller]
+    pub fn fftn(&self) -> Self {
+        self.unscaled_on_all("apply `fftn` to", Direction::Forward)
+    }
+
+    /// [`ifft`](Self::ifft) along every axis.
+    #[track_caller]
+    pub fn ifftn(&self) -> Self {
+        self.unscaled_on_all("apply `ifftn` to", Direction::Inverse) * F::of(1.0 / self.len() as f64)
+    }
+
+    /// The `len` real values whose [`rfft`](OffloadArray::rfft) this is. As in NumPy, frequencies beyond `len / 2` are
+    /// dropped, missing ones are 0, and the imaginary parts that a real signal cannot have are ignored.
+    #[track_caller]
+    pub fn irfft(&self, axis: Axis, len: usize) -> OffloadArray<F> {
+        let (name, half) = ("apply `irfft` to", len / 2 + 1);
+        let (given, mut widths) = (self.transformed_len(name, axis), vec![(0, 0); self.ndim()]);
+        if len == 0 {
+            panic!("{}", Error::shape(name, self.shape(), "the result's length is 0"));
+        }
+        widths[axis.0].1 = half.saturating_sub(given);
+        let spectrum =
+            self.span(axis.0, 0, half.min(given)).pad(&widths, Pad::Constant(Complex::new(F::zero(), F::zero())));
+        // This is a new array, so the routine may overwrite it.
+        let spectrum = spectrum.with_real_ends(axis, len) * F::of(1.0 / len as f64);
+        let halved = (len > 1).then(|| spectrum.offered::<_, F>(&[axis.0], &[len], Direction::ToReal, len)).flatten();
+        halved.unwrap_or_else(|| {
+            let mirrored = spectrum.span(axis.0, 1, len - half + 1).flip(axis).conj();
+            concatenate(axis, &[spectrum, mirrored]).or_panic().unscaled(axis.0, Direction::Inverse).re()
+        })
+    }
+
+    /// Half the spectrum of `len` real values, without the imaginary parts that its ends cannot have.
+    fn with_real_ends(&self, Axis(axis): Axis, len: usize) -> Self {
+        let frequencies = self.stream().arange(0, self.shape()[axis] as i64, 1).or_panic().along(axis, self.ndim());
+        let is_real = frequencies.equal(0) | (frequencies * 2).equal(len as i64);
+        self.re().to_complex(is_real.if_else(F::zero(), self.im()))
+    }
+
+    #[track_caller]
+    fn unscaled_on_all(&self, name: &'static str, direction: Direction) -> Self {
+        for axis in 0..self.ndim() {
+            self.transformed_len(name, Axis(axis));
+        }
+        let order = self.order_ending_in(&[]);
+        let (axes, lens): (Vec<_>, Vec<_>) =
+            order.iter().map(|&axis| (axis, self.shape()[axis])).filter(|own| own.1 > 1).unzip();
+        let together = lens.last().and_then(|&last| self.offered::<_, F>(&axes, &lens, direction, last));
+        together.unwrap_or_else(|| axes.iter().rfold(self.clone(), |array, &axis| array.unscaled(axis, direction)))
+    }
+
+    fn unscaled(&self, axis: usize, direction: Direction) -> Self {
+        match self.shape()[axis] {
+            1 => self.clone(),
+            len => self
+                .offered::<_, F>(&[axis], &[len], direction, len)
+                .unwrap_or_else(|| self.by_convolution(axis, direction)),
+        }
+    }
+
+    /// Bluestein's way: jk = (j² + k² − (j − k)²) / 2 makes the transform a convolution, of any padded length.
+    fn by_convolution(&self, axis: usize, direction: Direction) -> Self {
+        let (len, rank, mut widths) = (self.shape()[axis], self.ndim(), vec![(0, 0); self.ndim()]);
+        let (padded, zero) = ((2 * len - 1).next_power_of_two(), Pad::Constant(Complex::new(F::zero(), F::zero())));
+        let (indices, period) = (self.stream().arange(0, len as i64, 1).or_panic(), 2 * len as i64);
+        // k² modulo 2n in two steps, so that it does not overflow, and between −n and n, so that it rounds least.
+        let square = ((&indices * (&indices >> 20) % period) << 20) + &indices * (&indices & 0xf_ffff);
+        let half_turns = ((square + len as i64) % period - len as i64).cast::<F>() / F::of(len as f64);
+        let chirp = (half_turns * if direction == Direction::Forward { -F::PI() } else { F::PI() }).cis();
+        let pieces = [chirp.pad(&[(0, padded - 2 * len + 1)], zero), chirp.span(0, 1, len).reverse()];
+        let filter = (concatenate(Axis(0), &pieces).or_panic().conj() * F::of(1.0 / padded as f64))
+            .unscaled(0, Direction::Forward);
+        widths[axis].1 = padded - len;
+        let spectrum = (self * chirp.along(axis, rank)).pad(&widths, zero).unscaled(axis, Direction::Forward);
+        (spectrum * filter.along(axis, rank)).unscaled(axis, Direction::Inverse).span(axis, 0, len)
+            * chirp.along(axis, rank)
+    }
+}
+
+impl Stream {
+    /// The frequency of each place of an [`fft`](OffloadArray::fft) of `n` samples that lie `spacing` apart:
+    /// `0, 1, …, −2, −1` over `n · spacing`.
+    pub fn fftfreq<T: Float>(&self, n: usize, spacing: T) -> Result<OffloadArray<T>> {
+        checked_len("make", &[n], T::DTYPE)?;
+        let indices = self.arange(0, n as i64, 1)?;
+        self.frequencies(indices.less(n.div_ceil(2) as i64).if_else(&indices, &indices - n as i64), n, spacing)
+    }
+
+    /// The same for [`rfft`](OffloadArray::rfft): `0, 1, …, n / 2` over `n · spacing`.
+    pub fn rfftfreq<T: Float>(&self, n: usize, spacing: T) -> Result<OffloadArray<T>> {
+        self.frequencies(self.arange(0, (n / 2 + n.min(1)).min(i64::MAX as usize) as i64, 1)?, n, spacing)
+    }
+
+    fn frequencies<T: Float>(&self, cycles: OffloadArray<i64>, n: usize, spacing: T) -> Result<OffloadArray<T>> {
+        self.state.engine().runtime.check_type(T::DTYPE)?;
+        Ok(cycles.cast::<T>() * (T::of(n as f64) * spacing).recip())
+    }
+}

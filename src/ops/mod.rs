@@ -1,0 +1,14 @@
+//! The operations that are more than fused kernels, a folder for each topic: its array methods, and any routine that they
+//! call, with that routine's twin for the host.
+
+mod fourier;
+mod linalg;
+mod product;
+mod scan;
+mod scatter;
+mod search;
+mod sort;
+mod support;
+
+pub use linalg::Triangle;
+pub use search::Side;

@@ -1,0 +1,140 @@
+//! Products of vectors and matrices.
+
+mod routine;
+
+use ndarray::Axis;
+
+use self::routine::Multiplier;
+use crate::array::{Number, OffloadArray, Operand};
+use crate::backend::{Matrices, Product};
+use crate::error::{Error, OrPanic, Result};
+use crate::handle::Held;
+use crate::layout::{Layout, broadcast_shapes, checked_len};
+
+/// With fewer rows or columns than this, a fused sum does better than our tiled kernel.
+const THIN: usize = 12;
+/// A result of fewer elements leaves most of a device idle, so a long product is cut into parts of this depth or more.
+const SMALL_RESULT: usize = 1 << 18;
+const PART_DEPTH: usize = 1024;
+
+/// A layout of three axes in the terms of BLAS, if it has a row or a column without gaps.
+fn matrices(layout: &Layout) -> Option<Matrices> {
+    let stride = |axis: usize| usize::try_from(layout.strides[axis]).ok();
+    let (height, width) = (layout.shape[1], layout.shape[2]);
+    let matrix = if layout.shape[0] == 1 { 0 } else { stride(0)? };
+    let column = if width == 1 { 1 } else { stride(2)? };
+    let row = if height > 1 {
+        stride(1)?
+    } else if column == 1 {
+        width
+    } else {
+        1
+    };
+    let fits = (column == 1 && row >= width) || (row == 1 && column >= height);
+    fits.then_some(Matrices { offset: layout.offset, strides: [matrix, row, column] })
+}
+
+impl<T: Number> OffloadArray<T> {
+    /// The product of two vectors (a 0-d array), of two matrices, or of one of each. Nothing is conjugated.
+    ///
+    /// Transposed operands are not copied. With a vector it is a sum, and fuses as one does.
+    ///
+    /// ```
+    /// # use offload_array::prelude::*;
+    /// let m = Device::best()?.new_stream()?.arange(1.0_f32, 5.0, 1.0)?.reshape([2, 2])?;
+    /// assert_eq!(m.dot(&m.t()).to_vec()?, [5.0, 11.0, 11.0, 25.0]);
+    /// assert_eq!(m.dot(&[1.0, -1.0]).to_vec()?, [-1.0, -1.0]);
+    /// # Ok::<(), offload_array::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn dot(&self, other: impl Operand<T>) -> Self {
+        let (name, other) = ("take the dot product of", self.beside(other));
+        if self.ndim().max(other.ndim()) > 2 {
+            panic!("{}", Error::mismatch(name, self.shape(), other.shape(), "for a batch of matrices, use `matmul`"));
+        }
+        self.multiplied(name, &other).or_panic()
+    }
+
+    /// Matrix products over the last two axes. The others broadcast, and a vector counts as in [`dot`](Self::dot).
+    #[track_caller]
+    pub fn matmul(&self, other: impl Operand<T>) -> Self {
+        self.multiplied("take the matrix product of", &self.beside(other)).or_panic()
+    }
+
+    /// The matrix of each element times each of `other`. Both are flattened.
+    #[track_caller]
+    pub fn outer(&self, other: impl Operand<T>) -> Self {
+        self.flatten().insert_axis(Axis(1)) * self.beside(other).flatten()
+    }
+
+    fn multiplied(&self, name: &'static str, other: &Self) -> Result<Self> {
+        let refuse = |reason: String| Error::mismatch(name, self.shape(), other.shape(), reason);
+        self.handle.stream().check_device(name, other.handle.stream())?;
+        if self.ndim().min(other.ndim()) == 0 {
+            return Err(refuse("both need an axis; `*` scales".into()));
+        }
+        let left = if self.ndim() == 1 { self.insert_axis(Axis(0)) } else { self.clone() };
+        let right = if other.ndim() == 1 { other.insert_axis(Axis(1)) } else { other.clone() };
+        let ((outer, &[rows, depth]), (other_outer, &[other_depth, columns])) = (
+            left.shape().split_last_chunk().expect("it has two axes"),
+            right.shape().split_last_chunk().expect("it has two axes"),
+        );
+        if depth != other_depth {
+            return Err(refuse(format!("the inner lengths are {depth} and {other_depth}")));
+        }
+        let outer =
+            broadcast_shapes(name, outer, other_outer).map_err(|_| refuse("their batches do not broadcast".into()))?;
+        let kept = [(rows, self.ndim()), (columns, other.ndim())].into_iter().filter(|own| own.1 > 1).map(|own| own.0);
+        let shape: Vec<usize> = outer.iter().copied().chain(kept).collect();
+        checked_len("multiply to", &shape, T::DTYPE)?;
+
+        let (state, thinnest) = (self.handle.stream(), rows.min(columns));
+        let is_tiled = thinnest > 1 && depth > 1 && !outer.contains(&0);
+        let multiplier =
+            is_tiled.then(|| Multiplier::of(&state.engine().runtime, state.timeline(), T::DTYPE)).flatten();
+        let Some(multiplier) = multiplier.filter(|&own| own != Multiplier::Tiles || thinnest >= THIN) else {
+            // The terms have one more axis, for which those of length 1 make room.
+            let long: Vec<usize> = outer.iter().copied().filter(|&len| len != 1).collect();
+            let spread = |array: &Self, own: [usize; 3]| {
+                if outer.is_empty() {
+                    return array.reshape(own);
+                }
+                array
+                    .broadcast([&outer[..], &array.shape()[array.ndim() - 2..]].concat())?
+                    .reshape([&long[..], &own].concat())
+            };
+            let terms = spread(&left, [rows, depth, 1])?.try_mul(spread(&right, [1, depth, columns])?)?;
+            return terms.sum_axis(Axis(terms.ndim() - 2)).reshape(shape);
+        };
+        let batched = |array: &Self, [height, width]: [usize; 2]| {
+            array.broadcast([&outer[..], &[height, width]].concat())?.reshape([outer.iter().product(), height, width])
+        };
+        batched(&left, [rows, depth])?.in_parts(&batched(&right, [depth, columns])?, multiplier)?.reshape(shape)
+    }
+
+    /// Both have three axes.
+    fn in_parts(&self, right: &Self, multiplier: Multiplier) -> Result<Self> {
+        let (&[batch, rows, depth], columns) = (self.shape().try_into().expect("it has three axes"), right.shape()[2]);
+        let parts = (2 * SMALL_RESULT / (rows * columns).max(1 << 10)).min(depth / PART_DEPTH);
+        if batch > 1 || parts < 4 || multiplier == Multiplier::Vendor {
+            return Ok(self.tiled(right, multiplier));
+        }
+        let (share, end) = (depth / parts, depth - depth % parts);
+        let lefts = self.span(2, 0, end).reshape([rows, parts, share])?.permuted_axes([1, 0, 2]);
+        let sum = lefts.tiled(&right.span(1, 0, end).reshape([parts, share, columns])?, multiplier).sum_axis(Axis(0));
+        Ok(if end < depth { self.span(2, end, depth).tiled(&right.span(1, end, depth), multiplier) + sum } else { sum })
+    }
+
+    fn tiled(&self, right: &Self, multiplier: Multiplier) -> Self {
+        let (&[batch, rows, depth], columns) = (self.shape().try_into().expect("it has three axes"), right.shape()[2]);
+        let usable = |array: &Self| {
+            if matrices(&array.handle.layout()).is_some() { array.handle.clone() } else { array.handle.packed() }
+        };
+        let result = (Layout::dense(&[batch, rows, columns]), T::DTYPE);
+        Self::new(self.handle.stream().produce([&usable(self), &usable(right)], result, |context, held| {
+            let operands = held.each_ref().map(|Held { layout, .. }| matrices(layout).expect("a copy has no gaps"));
+            let product = Product { dtype: T::DTYPE, batch, rows, columns, depth, operands };
+            context.multiply(multiplier, product, held.each_ref().map(|held| &*held.allocation))
+        }))
+    }
+}

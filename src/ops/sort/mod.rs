@@ -1,0 +1,45 @@
+//! Sorts along an axis.
+
+mod routine;
+
+use ndarray::Axis;
+
+use crate::array::{OffloadArray, Real};
+use crate::error::OrPanic;
+use crate::exec::LaunchContext;
+use crate::handle::{Handle, Input};
+use crate::ir::Op;
+use crate::layout::check_axis;
+
+impl<T: Real> OffloadArray<T> {
+    /// Sorts along an axis, from the least up. It is stable: −0 and +0 are equal, and so are all NaNs, which come last.
+    ///
+    /// ```
+    /// # use offload_array::prelude::*;
+    /// let a = Device::best()?.new_stream()?.array(&[3.0_f32, -1.0, 2.0])?;
+    /// assert_eq!(a.sort(Axis(0)).to_vec()?, [-1.0, 2.0, 3.0]);
+    /// assert_eq!(a.argsort(Axis(0)).to_vec()?, [1, 2, 0]);
+    /// # Ok::<(), offload_array::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn sort(&self, axis: Axis) -> Self {
+        Self::new(self.sorted("sort", axis, false))
+    }
+
+    /// For each place of [`sort`](Self::sort)'s result, the index along the axis that its element comes from.
+    #[track_caller]
+    pub fn argsort(&self, axis: Axis) -> OffloadArray<i64> {
+        let positions = Input::Array(std::borrow::Cow::Owned(self.sorted("apply `argsort` to", axis, true)));
+        self.apply("apply `argsort` to", Op::Cast, &[positions]).or_panic()
+    }
+
+    #[track_caller]
+    fn sorted(&self, name: &'static str, Axis(axis): Axis, has_positions: bool) -> Handle {
+        check_axis(name, self.shape(), axis).or_panic();
+        let (len, dtype) =
+            (self.shape()[axis], if has_positions { LaunchContext::position_type(self.len()) } else { T::DTYPE });
+        self.routine(&self.order_ending_in(&[axis]), (self.shape(), dtype), |context, input| {
+            context.sort(T::DTYPE, [self.len() / len, len], has_positions, input)
+        })
+    }
+}
