@@ -1,4 +1,4 @@
-// Scans the middle axis of [outer, len, inner] in chunks, one a work-item. `routines/scan.rs` tells what each pass does.
+// Scans the middle axis of [outer, len, inner] in chunks, one a work-item. `ops/scan/routine.rs` tells what each pass does.
 KERNEL(ITEMS) NAME(GLOBAL T *RESTRICT output, GLOBAL const T *RESTRICT input, GLOBAL T *RESTRICT side, const Args args) {
     const count number = (count)GROUP * ITEMS + ITEM, inner = args.inner, chunks = args.chunks;
     if (number >= args.outer * chunks * inner) return;

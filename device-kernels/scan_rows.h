@@ -1,4 +1,4 @@
-// Scans rows in tiles, one a group. `routines/scan.rs` tells what each pass does.
+// Scans rows in tiles, one a group. `ops/scan/routine.rs` tells what each pass does.
 CROWDED_KERNEL(ITEMS, 6) NAME(GLOBAL T *RESTRICT output, GLOBAL const T *RESTRICT input, GLOBAL T *side, const Args args) {
     // PER_ITEM is odd, so the work-items' runs start in different banks.
     LOCAL T tile[TILE], slots[SCAN_SLOTS], carries[LEVELS + 1];

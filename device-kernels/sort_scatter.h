@@ -1,18 +1,13 @@
 // One stable pass of a radix sort. A group sorts its tile by the digit, four bits at a time, and then writes each
-// digit's keys as one run. `ends` is the scan of each row's counts. With POSITIONS those move along with the keys.
+// digit's keys as one run.
 
-#define TILE (ITEMS * PER_ITEM)
+#if PER_ITEM >= 16
+#error "a work-item's count of a half digit has four bits"
+#endif
+
 #define PADDED(k) ((k) + (k) / 32)
 
-KERNEL(ITEMS) NAME(
-    GLOBAL KEY *RESTRICT output,
-    GLOBAL const KEY *RESTRICT input,
-    GLOBAL const count *RESTRICT ends,
-#if POSITIONS
-    GLOBAL count *RESTRICT new_positions,
-    GLOBAL const count *RESTRICT positions,
-#endif
-    const Args args) {
+KERNEL(ITEMS) NAME(MOVED_BUFFERS, const Args args) {
     // PER_ITEM is odd, so the work-items' runs start in different banks.
     LOCAL KEY tile[TILE];
     LOCAL u16 tile_origins[POSITIONS ? TILE : 1];
@@ -20,17 +15,12 @@ KERNEL(ITEMS) NAME(
     LOCAL u32 counters[PADDED(8 * ITEMS)], slots[SCAN_SLOTS];
     LOCAL count bases[256];
     const u32 item = ITEM, shift = args.shift;
-    const count group = GROUP, tiles = args.tiles, row = group / tiles, place = group % tiles;
-    const count start = row * args.len + place * TILE, rest = args.len - place * TILE;
-    const u32 len = rest < TILE ? rest : TILE;
+    FIND_TILE;
 
     KEY keys[PER_ITEM];
 #pragma unroll
     for (u32 k = 0; k < PER_ITEM; k++) keys[k] = input[start + min(k * ITEMS + item, len - 1)];
-    for (u32 digit = item; digit < 256; digit += ITEMS) {
-        const count earlier = digit * tiles + place;
-        bases[digit] = row * args.len + (earlier > 0 ? ends[row * 256 * tiles + earlier - 1] : 0);
-    }
+    for (u32 digit = item; digit < 256; digit += ITEMS) bases[digit] = DIGIT_START(digit);
 #pragma unroll
     for (u32 k = 0; k < PER_ITEM; k++) tile[k * ITEMS + item] = k * ITEMS + item < len ? keys[k] : LAST_KEY;
 
@@ -86,8 +76,6 @@ KERNEL(ITEMS) NAME(
         const u32 at = k * ITEMS + item;
         const count target = bases[digits[k]] + at;
         if (at < len) output[target] = keys[k];
-#if POSITIONS
-        if (at < len) new_positions[target] = shift == 0 ? place * TILE + tile_origins[at] : positions[start + tile_origins[at]];
-#endif
+        if (at < len) MOVE_POSITION(target, tile_origins[at]);
     }
 }

@@ -1,17 +1,8 @@
 // The pass of `sort_scatter.h`, for groups of 256 on NVIDIA's GPUs. A warp ranks its keys by the whole digit at once.
 
-#define TILE (ITEMS * PER_ITEM)
 #define WARPS (ITEMS / 32)
 
-CROWDED_KERNEL(ITEMS, 3) NAME(
-    GLOBAL KEY *RESTRICT output,
-    GLOBAL const KEY *RESTRICT input,
-    GLOBAL const count *RESTRICT ends,
-#if POSITIONS
-    GLOBAL count *RESTRICT new_positions,
-    GLOBAL const count *RESTRICT positions,
-#endif
-    const Args args) {
+CROWDED_KERNEL(ITEMS, 3) NAME(MOVED_BUFFERS, const Args args) {
     LOCAL KEY tile[TILE];
     LOCAL u16 tile_origins[POSITIONS ? TILE : 1];
     // Each warp's count of each digit, and later where in the tile those keys start.
@@ -19,21 +10,12 @@ CROWDED_KERNEL(ITEMS, 3) NAME(
     LOCAL u32 totals[WARPS];
     LOCAL count bases[256];
     const u32 item = ITEM, warp = item / 32, lane = item % 32, shift = args.shift;
-    const count group = GROUP, tiles = args.tiles, row = group / tiles, place = group % tiles;
-    const count start = row * args.len + place * TILE, rest = args.len - place * TILE;
-    const u32 len = rest < TILE ? rest : TILE, first = warp * 32 * PER_ITEM + lane;
+    FIND_TILE;
+    const u32 first = warp * 32 * PER_ITEM + lane;
 
     KEY keys[PER_ITEM];
-    GLOBAL const KEY *const own = input + start + first;
-    if (len == TILE) {
-#pragma unroll
-        for (u32 k = 0; k < PER_ITEM; k++) keys[k] = own[32 * k];
-    } else {
-#pragma unroll
-        for (u32 k = 0; k < PER_ITEM; k++) keys[k] = first + 32 * k < len ? own[32 * k] : LAST_KEY;
-    }
-    const count earlier = item * tiles + place;
-    const count base = row * args.len + (earlier > 0 ? ends[row * 256 * tiles + earlier - 1] : 0);
+    load_keys(keys, input + start, len, first, 32);
+    const count base = DIGIT_START(item);
 #pragma unroll
     for (u32 k = 0; k < 8; k++) counters[warp][32 * k + lane] = 0;
 
@@ -78,9 +60,6 @@ CROWDED_KERNEL(ITEMS, 3) NAME(
         const KEY key = tile[at];
         const count target = bases[DIGIT(key, shift)] + at;
         if (at < len) output[target] = key;
-#if POSITIONS
-        const u32 origin = tile_origins[at];
-        if (at < len) new_positions[target] = shift == 0 ? place * TILE + origin : positions[start + origin];
-#endif
+        if (at < len) MOVE_POSITION(target, tile_origins[at]);
     }
 }

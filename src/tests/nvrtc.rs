@@ -2,8 +2,12 @@
 
 #![allow(clippy::reversed_empty_ranges, reason = "`s![1..-1]` counts from the end")]
 
+use std::fs;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
+
+use parking_lot::Mutex;
 
 use crate::backend::cuda::nvrtc::Nvrtc;
 use crate::backend::{Arg, Author, Driver, Function, Grid, Memory, Module, Profile, Queue, Signal, Specs};
@@ -12,7 +16,10 @@ use crate::portable::{Atomic, BufMut, Portable};
 use crate::prelude::*;
 use crate::{Element, Float, Integer, Number, Real, Result};
 
-struct Compiler(Specs, Nvrtc);
+/// The text of all that a [`Compiler`] has compiled.
+type Sources = Arc<Mutex<String>>;
+
+struct Compiler(Specs, Nvrtc, Sources);
 
 /// Every object of the device.
 struct Idle;
@@ -38,6 +45,7 @@ impl Driver for Compiler {
         let compiled =
             self.1.compile(source, 90, author).map_err(|log| self.0.build_error(format!("{log}\n{source}")))?;
         assert!(compiled.binary.starts_with(b"\x7fELF"));
+        self.2.lock().push_str(source);
         Ok(Box::new(Idle))
     }
 
@@ -115,11 +123,11 @@ impl Signal for Idle {
 }
 
 fn stream() -> Result<Stream> {
-    stream_with(Some(90))
+    stream_with(Some(90), &Sources::default())
 }
 
 /// `ptx` is the architecture whose instructions its kernels may use.
-fn stream_with(ptx: Option<u32>) -> Result<Stream> {
+fn stream_with(ptx: Option<u32>, sources: &Sources) -> Result<Stream> {
     let (nvrtc, _) = Nvrtc::choose(13, 90).expect("this test needs NVRTC");
     let version = nvrtc.version;
     let specs = Specs {
@@ -135,7 +143,7 @@ fn stream_with(ptx: Option<u32>) -> Result<Stream> {
         ptx,
         ..Device::cpu().engine.runtime.specs.clone()
     };
-    Device { engine: Engine::leak(Box::new(Compiler(specs, nvrtc))) }.new_stream()
+    Device { engine: Engine::leak(Box::new(Compiler(specs, nvrtc, sources.clone()))) }.new_stream()
 }
 
 /// Builds one kernel of each loop shape.
@@ -236,7 +244,7 @@ fn nvrtc_compiles_portable_kernels() -> Result<()> {
 
 #[test]
 #[ignore = "needs NVRTC on the library path"]
-fn nvrtc_compiles_the_routines() -> Result<()> {
+fn nvrtc_compiles_the_routines_and_every_header() -> Result<()> {
     fn shared<T: Number>(stream: &Stream) -> Result<()> {
         let a = stream.empty::<T>([2000, 5000])?;
         let _results = (a.cumsum(Axis(0)), a.cumprod(Axis(1)), a.dot(a.t()), a.roll(Axis(1), 1) + &a);
@@ -247,14 +255,24 @@ fn nvrtc_compiles_the_routines() -> Result<()> {
         [a.sort(Axis(1)), a.sort(Axis(0))].iter().try_for_each(OffloadArray::eval)?;
         a.argsort(Axis(1)).eval().and_then(|()| shared::<T>(stream))
     }
-    let stream = stream()?;
+    let sources = Sources::default();
+    let stream = stream_with(Some(90), &sources)?;
     let builds = [sorts::<f32>, sorts::<i64>, sorts::<u8>, shared::<f64>, shared::<Complex64>];
     builds.iter().try_for_each(|build| build(&stream))?;
     let spectra = (stream.empty::<Complex32>([9, 1 << 14])?.fft(Axis(1)), stream.empty::<Complex64>(910)?.fft(Axis(0)));
     spectra.0.eval().and(spectra.1.eval())?;
     assert!(stream.device().stats().compiles >= 40);
     // GPUs before Volta sort without warp instructions.
-    stream_with(None)?.empty::<f32>(5000)?.argsort(Axis(0)).eval()
+    stream_with(None, &sources)?.empty::<f32>(5000)?.argsort(Axis(0)).eval()?;
+    let a = stream.empty::<f64>(1 << 20)?;
+    a.cumsum(Axis(0)).pow(&a).eval()?;
+    stream.device().compile(&Source::new().cuda("#include <offload/complex.h>\n__global__ void nothing() {}"))?;
+
+    let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/device-kernels");
+    let headers = fs::read_dir(folder).expect("the folder is there").map(|entry| entry.expect("it can be read").path());
+    let is_missed = |header: &PathBuf| !sources.lock().contains(&fs::read_to_string(header).expect("a header is text"));
+    assert_eq!(headers.filter(is_missed).collect::<Vec<_>>(), [Path::new(folder).join("opencl.h")]);
+    Ok(())
 }
 
 #[test]

@@ -15,6 +15,7 @@ use crate::runtime::{Allocation, Template};
 
 const KEYS: &str = include_str!("../../../device-kernels/keys.h");
 const SORT_SHORT: &str = include_str!("../../../device-kernels/sort_short.h");
+const SORT_TILE: &str = include_str!("../../../device-kernels/sort_tile.h");
 const SORT_COUNT: &str = include_str!("../../../device-kernels/sort_count.h");
 const SORT_SCATTER: &str = include_str!("../../../device-kernels/sort_scatter.h");
 const SORT_WARPS: &str = include_str!("../../../device-kernels/sort_warps.h");
@@ -127,13 +128,13 @@ impl LaunchContext<'_> {
                     [("len", len), ("rows", rows), ("bits", bits)],
                 )
             }
-            Pass::Count => (template.include(SORT_COUNT), rows * sort.tiles(), tiled),
+            Pass::Count => (template.include(SORT_TILE).include(SORT_COUNT), rows * sort.tiles(), tiled),
             Pass::Scatter if self.ranks_by_warps() => {
-                (template.include(WARP).include(SORT_WARPS), rows * sort.tiles(), tiled)
+                (template.include(WARP).include(SORT_TILE).include(SORT_WARPS), rows * sort.tiles(), tiled)
             }
             Pass::Scatter => {
                 let template = template.define("T", "u32").define("IDENTITY", 0).define("combine(a, b)", "((a) + (b))");
-                (template.include(GROUP_SCAN).include(SORT_SCATTER), rows * sort.tiles(), tiled)
+                (template.include(GROUP_SCAN).include(SORT_TILE).include(SORT_SCATTER), rows * sort.tiles(), tiled)
             }
         };
         // SAFETY: the buffers are those of this pass.
