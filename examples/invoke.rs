@@ -49,8 +49,9 @@ fn multiply_and_check() -> Result<(), Box<dyn Error>> {
     let b: Vec<f32> = (0..inner * columns).map(|i| (i % 11) as f32 - 5.0).collect();
     let mut c = vec![0.0_f32; rows * columns];
 
-    // Axis 0 is x. The launch is rounded up to whole groups, which is why the kernels check their bounds.
-    let launch = Launch::global([columns, rows]).local([16, 16]);
+    // Axis 0 is x. The library picks a group that the kernel allows, unless `.local([16, 16])` names one. The launch is
+    // rounded up to whole groups, which is why the kernels check their bounds.
+    let launch = Launch::global([columns, rows]);
     // `&[T]` is copied to the device; `&mut [T]` is copied there and back.
     let arguments = (&mut c[..], &a[..], &b[..], rows as u32, inner as u32, columns as u32);
     // SAFETY: the arguments have the kernel's types, and each slice has the length that the three sizes imply.
