@@ -5,7 +5,7 @@ use ndarray::Axis;
 use super::{Element, Integer, Mirror, OffloadArray};
 use crate::error::{Error, OrPanic, Result};
 use crate::handle::{Handle, StreamState};
-use crate::layout::{Layout, check_axis};
+use crate::layout::check_axis;
 use crate::runtime::fresh_host_memory;
 
 pub(crate) mod sealed {
@@ -97,13 +97,7 @@ impl<T: Element> OffloadArray<T> {
             let reason = format!("they must have as many axes, and broadcast on all but axis {}", axis.0);
             panic!("{}", Error::mismatch("take along an axis between", shape, indices.shape(), reason));
         }
-        let strides = Layout::dense(shape).strides;
-        let numbers =
-            (0..self.ndim()).filter(|&own| own != axis.0).fold(indices * strides[axis.0] as i64, |numbers, own| {
-                let steps = OffloadArray::<i64>::new(self.handle.stream().indices(shape[own]).or_panic());
-                numbers + steps.along(own, self.ndim()) * strides[own] as i64
-            });
-        self.flatten().pick(0, &numbers)
+        Self::new(self.handle.gathered_along(name, axis.0, &indices.handle).or_panic())
     }
 
     /// [`select`](Self::select), for indices that are known to be in range.

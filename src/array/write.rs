@@ -10,7 +10,7 @@ use crate::dtype::Scalar;
 use crate::error::{OrPanic, Result};
 use crate::handle::Input;
 use crate::ir::Op;
-use crate::layout::{Layout, check_broadcast, compose};
+use crate::layout::{Layout, check_broadcast};
 
 /// A part of an array, borrowed to be written. Made by [`OffloadArray::slice_mut`].
 ///
@@ -25,9 +25,9 @@ use crate::layout::{Layout, check_broadcast, compose};
 /// ```
 #[must_use]
 pub struct ViewMut<'a, T> {
-    parent: &'a mut OffloadArray<T>,
+    pub(crate) parent: &'a mut OffloadArray<T>,
     /// The chosen elements, by their number in the parent's logical C order.
-    selection: Layout,
+    pub(crate) selection: Layout,
 }
 
 impl<T: Element> OffloadArray<T> {
@@ -144,16 +144,7 @@ impl<T: Element> ViewMut<'_, T> {
 
     /// The present values, as an array that sees no later write.
     pub fn view(&self) -> OffloadArray<T> {
-        let Layout { shape, strides, offset } = &self.selection;
-        self.parent.rearranged(|layout| {
-            *layout = if shape.contains(&0) {
-                Layout::dense(shape)
-            } else {
-                let composed = compose(shape, strides, *offset as isize, layout);
-                let (strides, offset) = composed.expect("a slice has fixed strides in any layout");
-                Layout { shape: shape.clone(), strides, offset: offset as usize }
-            };
-        })
+        self.parent.rearranged(|layout| *layout = layout.part(&self.selection))
     }
 
     /// A part of this part.

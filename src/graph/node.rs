@@ -47,7 +47,7 @@ pub(crate) enum Kind {
     /// The first operand's indices, with 0 for those that are not below the second, a scalar. Only one kernel reports a
     /// stray index, so whichever computes this node first must compute all of it. That one takes the check out.
     Check(Arc<Mutex<Option<Arc<IndexCheck>>>>),
-    /// The second operand at the first one's indices. It has length 1 on their axes, and the indexed axis last.
+    /// The second operand at the first one's indices. It broadcasts to the node's shape, but for the indexed axis, which is its last.
     Gather,
 }
 
@@ -102,7 +102,8 @@ pub(crate) struct Node {
     pub(super) spans: Option<Box<Spans>>,
     /// How many of its views are arrays of the user's.
     pub names: u32,
-    /// How often a kernel has computed it on its way without storing it.
+    /// Whether a kernel has computed it on its way without storing it; and how often, if it could have been stored.
+    pub is_used: bool,
     pub computed: u8,
 }
 

@@ -130,7 +130,10 @@ impl Graph {
 
     /// Notes that a kernel has computed a node without storing it.
     pub fn note_computed(&mut self, id: NodeId) {
-        self[id].computed = self[id].computed.saturating_add(1);
+        let specs = &self.recipe(id).stream.runtime().specs;
+        let node = &mut self[id];
+        let could_be_stored = node.bytes() <= specs.buffer_bytes.min(specs.memory_bytes / 2);
+        (node.is_used, node.computed) = (true, node.computed.saturating_add(could_be_stored.into()));
     }
 
     /// A dense copy of some of a node's elements. The layout has no axis of length 1.
@@ -166,7 +169,7 @@ impl Graph {
         let birth = self.births;
         if let Some(id) = self.free_nodes.pop() {
             let node = &mut self[id];
-            (node.shape, node.dtype, node.birth, node.computed) = (shape, dtype, birth, 0);
+            (node.shape, node.dtype, node.birth, node.is_used, node.computed) = (shape, dtype, birth, false, 0);
             return id;
         }
         self.nodes.push(Node {
@@ -177,6 +180,7 @@ impl Graph {
             views: SmallVec::new(),
             spans: None,
             names: 0,
+            is_used: false,
             computed: 0,
         });
         NodeId(last_place(&self.nodes))

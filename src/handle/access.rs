@@ -7,7 +7,7 @@ use super::array::{Handle, Input};
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::exec::{Explanation, Scheduler};
-use crate::graph::{Graph, State};
+use crate::graph::{FEW_VIEWS, Graph, State};
 use crate::ir::Op;
 use crate::layout::{Layout, Shape, c_order};
 use crate::plan::Cause;
@@ -159,6 +159,19 @@ impl Handle {
             DType::Bool => self.stream().map("read", Op::Cast, &[Input::Array(Cow::Owned(retyped))], dtype),
             _ => Ok(retyped),
         }
+    }
+
+    /// The elements that [`lend_mut`](Self::lend_mut) would copy for other views' sake, at most.
+    pub(crate) fn shared_len(&self) -> usize {
+        self.with(|Scheduler { graph, .. }| {
+            let node = &graph[graph[self.id()].node];
+            if node.views.len() > FEW_VIEWS {
+                return node.len();
+            }
+            let others = node.views.iter().filter(|&&view| view != self.id());
+            let len = others.fold(0, |len: usize, &view| len.saturating_add(graph[view].layout.distinct().len()));
+            if len < node.len() / 2 { len } else { node.len() }
+        })
     }
 
     /// As [`lend`](Self::lend), but no other array sees that memory, so the kernel may write it.

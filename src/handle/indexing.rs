@@ -12,7 +12,7 @@ use crate::dtype::{DType, Scalar};
 use crate::error::Result;
 use crate::failure::{IndexCheck, PendingChecks};
 use crate::graph::{Join, Kind, Source, long_axes};
-use crate::layout::{Layout, Shape, c_order, checked_len, permute};
+use crate::layout::{Layout, Shape, broadcast_shapes, c_order, checked_len, permute};
 
 /// Each point of a join tests all its pieces, so more than this are joined in stages.
 const MAX_PIECES: usize = 8;
@@ -94,30 +94,55 @@ impl Handle {
 
     /// The elements at some `i64` indices of an axis, whose place the indices' axes take. They should be in range.
     pub(crate) fn gathered(&self, name: &'static str, axis: usize, indices: &Self) -> Result<Self> {
-        let (stream, (before, after)) = (self.stream(), (&self.shape()[..axis], &self.shape()[axis + 1..]));
-        let (shape, mut checks) = ([before, indices.shape(), after].concat(), self.checks().clone());
+        let (before, after) = (&self.shape()[..axis], &self.shape()[axis + 1..]);
+        self.gather(
+            name,
+            (axis, indices.shape().len()),
+            indices,
+            &[before, indices.shape(), after].concat(),
+            after.len(),
+        )
+    }
+
+    /// As [`gathered`](Self::gathered), for indices of the same rank, which broadcast with it on the other axes.
+    pub(crate) fn gathered_along(&self, name: &'static str, axis: usize, indices: &Self) -> Result<Self> {
+        let mut shape = Shape::from_slice(self.shape());
+        shape[axis] = 1;
+        self.gather(name, (axis, 1), indices, &broadcast_shapes(name, &shape, indices.shape())?, 0)
+    }
+
+    /// `axis` becomes `rank` axes of `shape`. The indices broadcast to all of that but its last `trailing` axes.
+    fn gather(
+        &self,
+        name: &'static str,
+        (axis, rank): (usize, usize),
+        indices: &Self,
+        shape: &[usize],
+        trailing: usize,
+    ) -> Result<Self> {
+        let (stream, mut checks) = (self.stream(), self.checks().clone());
         checks.add(indices.checks());
-        if checked_len(name, &shape, self.dtype())? == 0 || self.len() == 0 {
-            return Ok(stream.filled_after([self, indices], &shape, Scalar::integer(self.dtype(), 0)));
+        if checked_len(name, shape, self.dtype())? == 0 || self.len() == 0 {
+            return Ok(stream.filled_after([self, indices], shape, Scalar::integer(self.dtype(), 0)));
         }
         Ok(self.with(|scheduler| {
             scheduler.make_room(stream, GATHER);
-            let (graph, order) = (&mut scheduler.graph, long_axes(&shape, &c_order(shape.len())));
-            let node = graph.add_pending(stream, (permute(&shape, &order), self.dtype()), Kind::Gather, |graph, k| {
+            let (graph, order) = (&mut scheduler.graph, long_axes(shape, &c_order(shape.len())));
+            let node = graph.add_pending(stream, (permute(shape, &order), self.dtype()), Kind::Gather, |graph, k| {
                 let view = &graph[[indices, self].get(k)?.id()];
                 let mut layout = view.layout.clone();
                 if k == 0 {
-                    after.iter().for_each(|_| layout.insert_axis(layout.rank()));
-                    return Some(Source::View(view.node, layout.broadcast(&shape).permuted(&order)));
+                    (0..trailing).for_each(|_| layout.insert_axis(layout.rank()));
+                    return Some(Source::View(view.node, layout.broadcast(shape).permuted(&order)));
                 }
                 layout.index_axis(axis, 0);
-                indices.shape().iter().for_each(|_| layout.insert_axis(axis));
+                (0..rank).for_each(|_| layout.insert_axis(axis));
                 let mut layout = layout.permuted(&order);
                 layout.shape.push(view.layout.shape[axis]);
                 layout.strides.push(view.layout.strides[axis]);
                 Some(Source::View(view.node, layout))
             });
-            Self::new(graph, stream, node, Layout::dense(&shape), checks)
+            Self::new(graph, stream, node, Layout::dense(shape), checks)
         }))
     }
 }

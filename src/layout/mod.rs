@@ -173,6 +173,16 @@ impl Layout {
         merged
     }
 
+    /// The elements that a slice or a permutation of them chooses, by their numbers in C order.
+    pub fn part(&self, chosen: &Self) -> Self {
+        if chosen.len() == 0 {
+            return Self::dense(&chosen.shape);
+        }
+        let composed = compose(&chosen.shape, &chosen.strides, chosen.offset as isize, self);
+        let (strides, offset) = composed.expect("a slice has fixed strides in any layout");
+        Self { shape: chosen.shape.clone(), strides, offset: offset as usize }
+    }
+
     /// The same elements in C order under another shape of the same length, if strides can express that.
     pub fn reshaped(&self, shape: &[usize]) -> Option<Self> {
         let dense = Self::dense(shape);

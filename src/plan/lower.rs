@@ -149,7 +149,7 @@ impl Lowered {
                 });
             let walk = &builder.walks[access.walk];
             let offset = self.add_word(walk.offset as u64);
-            let jump = walk.jump.map(|(stride, len)| [stride as u64, len as u64].map(|word| self.add_word(word))[0]);
+            let jump = walk.jump.map(|jump| [jump.stride as u64, jump.len as u64].map(|word| self.add_word(word))[0]);
             self.kernel.accesses.push(Access {
                 buffer: access.buffer,
                 pattern,

@@ -2,7 +2,7 @@
 //! Invariant: a key holds all that planning reads of the graph, but for the values of scalars and the order of births.
 //! Those change no result.
 
-use super::roots::Cause;
+use super::notes::Cause;
 use crate::graph::{Graph, Kind, NodeId, Operand, State};
 
 #[derive(Default)]
@@ -51,7 +51,9 @@ impl Survey {
     fn describe(&mut self, graph: &Graph, id: NodeId) {
         let node = &graph[id];
         let (state, computed) = match &node.state {
-            State::Pending(_) => (4 * u8::from(graph.destination_of(id).is_some()), node.computed),
+            State::Pending(_) => {
+                (4 * u8::from(graph.destination_of(id).is_some()) + 8 * u8::from(node.is_used), node.computed)
+            }
             State::Stored(allocation) => (1 + u8::from(!allocation.can_be_overwritten()), 0),
             State::Failed(_) | State::Empty => (3, 0),
         };

@@ -308,3 +308,96 @@ fn a_part_of_an_array_is_scattered_into() {
         Ok(())
     });
 }
+
+#[test]
+fn taking_along_an_axis_of_a_view_copies_nothing() {
+    each_device_alone(|stream| {
+        let (host, places) = (noise(&[8, 50_000], 1), noise(&[2, 8], 2) % 100 * 200);
+        let (a, indices) = (stream.array(&host)?, stream.array(&places)?);
+        let expected = ndarray::Array2::from_shape_fn([2, 8], |(i, j)| host[[7 - j, 2 * places[[i, j]] as usize]]);
+        let cost = cost_of(stream, || {
+            assert_holds(&a.slice(s![..;-1, ..;2]).t().take_along_axis(Axis(0), &indices), &expected);
+            assert_holds(&(-&a).slice(s![..;-1, ..;2]).t().take_along_axis(Axis(0), &indices), &-&expected);
+            Ok(())
+        })?;
+        assert!(cost.extra_bytes < 8000, "{cost:?}");
+        Ok(())
+    });
+}
+
+/// Scatters into a slice of an array whose axes lie in memory in `order`, the first of them backward.
+/// Returns the most extra bytes that this takes, as a share of the slice's.
+fn scatters_through<T: Sample + Number>(
+    stream: &Stream,
+    (shape, order): (&[usize], &[usize]),
+    cuts: &[ndarray::SliceInfoElem],
+    (axis, count): (usize, usize),
+) -> Outcome<f64> {
+    let (mut host, mut random) = (noise(&Vec::from_iter(order.iter().map(|&axis| shape[axis])), 1), Random(7));
+    let back = Vec::from_iter((0..shape.len()).map(|axis| order.iter().position(|&own| own == axis).unwrap()));
+    let flip = Vec::from_iter(
+        (0..shape.len()).map(|axis| ndarray::Slice::new(0, None, if axis == 0 { -1 } else { 1 }).into()),
+    );
+    let mut a = upload::<T>(stream, &host)?.slice(&flip[..] as &[ndarray::SliceInfoElem]).permuted_axes(&back[..]);
+    host.invert_axis(Axis(0));
+    let mut host = host.permuted_axes(back);
+    let mut part = host.slice_mut(cuts);
+    let (mut selected, bytes) = (part.shape().to_vec(), part.len() * size_of::<T>());
+    let mut draw = || {
+        Vec::from_iter((0..count).map(|_| random.below(count.min(selected[axis])) * (selected[axis] / count).max(1)))
+    };
+    let (puts, adds) = (draw(), draw());
+    selected[axis] = count;
+    let values = noise(&selected, 3) % 7;
+    for (indices, kept) in [(&puts, 0), (&adds, 1)] {
+        for (mut at, &value) in values.indexed_iter() {
+            at[axis] = indices[at[axis]];
+            part[&at] = kept * part[&at] + value;
+        }
+    }
+    let values = upload::<T>(stream, &values)?;
+    let cost = cost_of(stream, || {
+        a.slice_mut(cuts).put(Axis(axis), &puts, &values);
+        a.slice_mut(cuts).scatter_add(Axis(axis), &adds, &values);
+        Ok(())
+    })?;
+    assert_holds(&a, &host);
+    Ok(cost.extra_bytes as f64 / bytes as f64)
+}
+
+#[test]
+fn a_scatter_into_a_view_costs_what_it_writes() {
+    fn check<T: Sample + Number>(stream: &Stream) -> Outcome {
+        for share in [
+            scatters_through::<T>(stream, (&[40_000, 3], &[0, 1]), s![.., 1].as_ref(), (0, 5))?,
+            scatters_through::<T>(stream, (&[4000, 30], &[1, 0]), s![.., ..].as_ref(), (0, 40))?,
+            scatters_through::<T>(stream, (&[8000, 7, 9], &[2, 0, 1]), s![3..;2, 1..;-1, ..;2].as_ref(), (0, 40))?,
+            scatters_through::<T>(stream, (&[4, 5, 4000], &[0, 2, 1]), s![1.., ..3, ..;-1].as_ref(), (2, 9))?,
+        ] {
+            assert!(share < 0.2, "{share}");
+        }
+        // These are copied out and back: one has many indices, and the other too many axes that do not merge.
+        scatters_through::<T>(stream, (&[40, 30], &[1, 0]), s![1..;2, 2..].as_ref(), (1, 50))?;
+        scatters_through::<T>(stream, (&[40, 3, 4, 5], &[3, 1, 0, 2]), s![.., 1.., 1.., 1..].as_ref(), (0, 4)).map(drop)
+    }
+    each_device_alone(|stream| {
+        [check::<f32>, check::<i32>, check::<Complex32>].iter().try_for_each(|check| check(stream))
+    });
+}
+
+#[test]
+fn a_scatter_into_a_row_copies_no_large_view_beside_it() {
+    each_device_alone(|stream| {
+        let host = noise(&[400, 400], 1);
+        let mut a = stream.array(&host)?;
+        let top = a.slice(s![..300, ..]);
+        let cost = cost_of(stream, || {
+            a.slice_mut(s![399, ..]).put(Axis(0), &[5], -1);
+            Ok(())
+        })?;
+        assert!(cost.extra_bytes < 16_000, "{cost:?}");
+        assert_eq!((a.get([399, 5])?, a.get([399, 6])?), (-1, host[[399, 6]]));
+        assert_holds(&top, &host.slice(s![..300, ..]));
+        Ok(())
+    });
+}

@@ -61,6 +61,7 @@ mod samples;
 mod solving;
 mod sources;
 mod statistics;
+mod storing;
 mod streams;
 mod support;
 mod threads;

@@ -190,6 +190,19 @@ impl<T: Word> Value<T> {
         Self { array, host: host.into(), text: format!("{}.{name}({axis:?}, {shift})", self.text), ..self }
     }
 
+    /// Some lanes along an axis: by `select`, or by `take_along_axis` with the same indices for each.
+    fn picked(self, axis: Axis, picks: &[usize], is_along: bool) -> Self {
+        let array = if is_along {
+            let shape = Vec::from_iter((0..self.host.ndim()).map(|own| if own == axis.0 { picks.len() } else { 1 }));
+            let indices = self.array.stream().array(&Vec::from_iter(picks.iter().map(|&pick| pick as u32)));
+            self.array.take_along_axis(axis, indices.unwrap().reshape(shape).unwrap())
+        } else {
+            self.array.select(axis, picks)
+        };
+        let text = format!("{}.picked({axis:?}, {}, {is_along})", self.text, picks.len());
+        Self { array, host: self.host.select(axis, picks).into(), text, ..self }
+    }
+
     fn check(&self) -> Outcome {
         let actual = match self.array.to_ndarray() {
             Err(Error::OutOfRange { .. }) if self.is_spoilt => return Ok(()),
@@ -305,7 +318,13 @@ impl<T: Word> Machine<T> {
         if value.host.shape() == shape && !self.one_in(3) {
             return value;
         }
-        let value = self.turned(value);
+        let mut value = self.turned(value);
+        if value.host.ndim() > 0 && self.one_in(8) {
+            let axis = Axis(self.form.below(value.host.ndim()));
+            let len = value.host.len_of(axis);
+            let picks = Vec::from_iter((0..1 + self.form.below(len) / 8).map(|_| self.chance.below(len)));
+            value = value.picked(axis, &picks, self.one_in(2));
+        }
         let (from, held, wanted) = (value.shape(), value.host.len(), shape.iter().product());
         if held >= wanted && self.one_in(if from.len() == shape.len() { 8 } else { 2 }) {
             return value.reshape(&[held]).slice(&[self.window(held, wanted)]).reshape(shape);
@@ -385,6 +404,9 @@ impl<T: Word> Machine<T> {
             host.slice_mut(cuts).fill(scalar);
             return format!("#{target}{} = k", show(cuts));
         }
+        if !part.is_empty() && self.one_in(8) {
+            return self.scatter(target, cuts, depth);
+        }
         let right = self.expression(&part, target, depth);
         let Value { array, host, is_spoilt, .. } = &mut self.pool[target];
         *is_spoilt = right.is_spoilt || (*is_spoilt && (sign != '=' || part != shape));
@@ -412,6 +434,26 @@ impl<T: Word> Machine<T> {
             _ => array.slice_mut(cuts).bitxor_assign(right.array),
         }
         format!("#{target}{} {sign}= {}", show(cuts), right.text)
+    }
+
+    /// Puts or adds a few lanes into a region.
+    fn scatter(&mut self, target: usize, cuts: &[SliceInfoElem], depth: usize) -> String {
+        let mut shape = self.pool[target].host.slice(cuts).shape().to_vec();
+        let (axis, sign) = (Axis(self.form.below(shape.len())), self.form.pick(&['=', '+']));
+        let len = shape[axis.0];
+        shape[axis.0] = 1 + self.form.below(len) / 3;
+        let picks = Vec::from_iter((0..shape[axis.0]).map(|_| self.chance.below(len)));
+        let right = self.expression(&shape, target, depth);
+        let Value { array, host, is_spoilt, .. } = &mut self.pool[target];
+        *is_spoilt |= right.is_spoilt;
+        for (&pick, lane) in picks.iter().zip(right.host.axis_iter(axis)) {
+            host.slice_mut(cuts).index_axis_mut(axis, pick).zip_mut_with(&lane, |a, &b| *a = apply(sign, *a, b));
+        }
+        match sign {
+            '=' => array.slice_mut(cuts).put(axis, &picks, right.array),
+            _ => array.slice_mut(cuts).scatter_add(axis, &picks, right.array),
+        }
+        format!("#{target}{} at {} of {axis:?} {sign}= {}", show(cuts), picks.len(), right.text)
     }
 
     /// Narrow writes are never replayed, so only some loops have `writes`.

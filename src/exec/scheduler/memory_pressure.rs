@@ -2,7 +2,7 @@
 
 use super::Scheduler;
 use crate::graph::{Graph, NodeId, Stamp};
-use crate::plan::Cause;
+use crate::plan::{Cause, Need};
 use crate::runtime::Runtime;
 
 /// Pending work may keep this much memory alive, or `ORPHAN_FACTOR` times its largest array.
@@ -59,7 +59,7 @@ impl Scheduler {
         let older = pending.into_iter().take_while(|stamp| stamp.birth < next.birth);
         let chosen: Vec<Stamp> =
             older.filter(|stamp| self.notes.would_free_memory(graph, stamp.node)).filter(is_needed_later).collect();
-        chosen.iter().for_each(|stamp| self.add_root(stamp.node, true));
+        chosen.iter().for_each(|stamp| self.add_root(stamp.node, Need::Optional));
         !chosen.is_empty()
     }
 }

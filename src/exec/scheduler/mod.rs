@@ -12,7 +12,7 @@ use super::step::{Started, Step};
 use crate::backend::with_fitting_group;
 use crate::error::{Error, Result};
 use crate::graph::{Graph, NodeId, Stamp, State, base_of_narrow_update};
-use crate::plan::{Cause, Extras, KernelBuilder, Lowered, Notes, Obstacle, Survey, can_fold, lower};
+use crate::plan::{Cause, Extras, KernelBuilder, Lowered, Need, Notes, Obstacle, Survey, can_fold, lower};
 use crate::runtime::{Activity, Runtime};
 
 const MAX_ROOTS: usize = 16;
@@ -56,7 +56,7 @@ impl Scheduler {
         self.room = room;
         if self.attempt(runtime, cause, cause != Cause::MemoryPressure).is_err() {
             let mut left = std::mem::take(&mut self.roots);
-            left.retain(|root| !self.notes[root.node].is_optional);
+            left.retain(|root| self.notes[root.node].need == Need::Required);
             self.free_memory();
             left.retain(|&root| self.graph.is_pending(root));
             (self.roots, self.room) = (left, room);
@@ -105,14 +105,10 @@ impl Scheduler {
             Err(Obstacle::Failure(_)) if !self.graph.is_pending(root) => (),
             // It needs an older root, which has been left pending for lack of memory. So this one is left too.
             Err(Obstacle::Needs(node)) if self.notes[node].is_root => _ = self.roots.pop(),
-            Err(Obstacle::Needs(node)) => self.add_root(node, false),
-            Err(Obstacle::Wants(node)) => self.add_root(node, true),
+            Err(Obstacle::Needs(node)) => self.add_root(node, Need::Required),
+            Err(Obstacle::Wants(node)) => self.add_root(node, Need::Optional),
             Err(Obstacle::Inherited(error)) => self.fail(root.node, error),
-            Err(Obstacle::Failure(_)) if self.notes[root.node].is_optional => {
-                let note = &mut self.notes[root.node];
-                (note.is_root, note.is_too_large) = (false, true);
-                self.roots.pop();
-            }
+            Err(Obstacle::Failure(_)) if self.notes[root.node].need == Need::Optional => self.inline_instead(root.node),
             Err(Obstacle::Failure(Error::OutOfMemory { .. })) if self.consume_temporaries(root) => (),
             Err(Obstacle::Failure(Error::OutOfMemory { .. })) if cause == Cause::MemoryPressure => _ = self.roots.pop(),
             Err(Obstacle::Failure(Error::OutOfMemory { .. })) if can_pause && self.graph.orphaned_bytes > 0 => {
@@ -123,6 +119,9 @@ impl Scheduler {
             {
                 self.roots.pop();
             }
+            Err(Obstacle::Failure(Error::OutOfMemory { .. })) if self.notes[root.node].need == Need::Preferred => {
+                self.inline_instead(root.node);
+            }
             Err(Obstacle::Failure(error)) => {
                 self.graph.recipe(root.node).stream.report(&error);
                 self.fail(root.node, error);
@@ -132,14 +131,21 @@ impl Scheduler {
         Ok(())
     }
 
+    /// Leaves the oldest root, which could not be stored, for its consumers to compute.
+    fn inline_instead(&mut self, root: NodeId) {
+        let note = &mut self.notes[root];
+        (note.is_root, note.is_too_large) = (false, true);
+        self.roots.pop();
+    }
+
     fn fail(&mut self, node: NodeId, error: Error) {
         self.programs.abandon();
         self.graph.set_state(node, State::Failed(Box::new(error)));
     }
 
-    fn add_root(&mut self, node: NodeId, is_optional: bool) {
+    fn add_root(&mut self, node: NodeId, need: Need) {
         let (stamp, note) = (self.graph.stamp(node), &mut self.notes[node]);
-        (note.is_root, note.is_optional) = (true, is_optional);
+        (note.is_root, note.need) = (true, need);
         self.roots.insert(self.roots.partition_point(|root| root.birth > stamp.birth), stamp);
     }
 
@@ -159,14 +165,10 @@ impl Scheduler {
         self.launch().map_err(Obstacle::Failure)
     }
 
-    /// The nodes that the built kernel computes and leaves pending, except those that could never be stored.
+    /// The nodes that the built kernel computes and leaves pending.
     fn passed_nodes(&self) -> Vec<NodeId> {
-        let Self { graph, builder, .. } = self;
-        let specs = &graph.recipe(builder.roots[0]).stream.runtime().specs;
-        let room = specs.buffer_bytes.min(specs.memory_bytes / 2);
-        let staying =
-            builder.visits.iter().filter(|visit| visit.earlier.is_none() && visit.stays).map(|visit| visit.node);
-        staying.filter(|&id| graph[id].recipe().is_some() && graph[id].bytes() <= room).collect()
+        let staying = self.builder.visits.iter().filter(|visit| visit.earlier.is_none() && visit.stays);
+        staying.map(|visit| visit.node).filter(|&id| self.graph[id].recipe().is_some()).collect()
     }
 
     /// Compiles and launches the kernel that has been built.

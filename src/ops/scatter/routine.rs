@@ -12,7 +12,7 @@ use crate::dtype::DType;
 use crate::error::Result;
 use crate::exec::LaunchContext;
 use crate::host::threads::{in_shares, tasks_for};
-use crate::ops::scan::routine::Columns;
+use crate::layout::Layout;
 use crate::runtime::Allocation;
 
 #[derive(Clone, Copy, PartialEq, Debug)]
@@ -22,16 +22,19 @@ pub(crate) enum Update {
     Add,
 }
 
-/// The target is `[outer, len, inner]`, and the values are `[outer, count, inner]`.
+/// The target's slabs are `[outer, len, inner]`, and the values are `[outer, count, inner]`.
 #[derive(Clone, Copy)]
 struct Sizes {
-    target: Columns,
+    outer: usize,
+    inner: usize,
     count: usize,
+    offset: usize,
+    strides: [isize; 3],
 }
 
 impl Sizes {
     fn values(self) -> usize {
-        self.target.outer * self.count * self.target.inner
+        self.outer * self.count * self.inner
     }
 
     fn work(self) -> usize {
@@ -40,23 +43,23 @@ impl Sizes {
 }
 
 impl LaunchContext<'_> {
-    /// Updates the target at `count` indices of its middle axis, in their order. All are dense: the target, indices as
-    /// `i64` that are in range, and the values as `[outer, count, inner]`.
+    /// Updates the target's `slabs`, which repeat no element, at `count` indices of their middle axis, in order. The
+    /// indices are `i64` in range, and the values `[outer, count, inner]`. Both are dense.
     pub fn scatter(
         &self,
         (update, dtype): (Update, DType),
-        (shape, count): (Columns, usize),
+        (slabs, count): (&Layout, usize),
         [target, indices, values]: [&Allocation; 3],
     ) -> Result<()> {
-        let (mut sizes, mut sums) = (Sizes { target: shape, count }, None);
+        let (outer, inner, strides) = (slabs.shape[0], slabs.shape[2], [0, 1, 2].map(|axis| slabs.strides[axis]));
+        let (sizes, mut sums) = (Sizes { outer, inner, count, offset: slabs.offset, strides }, None);
         let twin = match (update, dtype) {
             (Update::Put, _) => cpu::with_bits!(dtype.size(), T => put::<T>),
             (Update::Add, DType::F64) => add::<f64>,
             (Update::Add, DType::Complex64) => add::<Complex64>,
             (Update::Add, DType::F32 | DType::Complex32) => {
-                sizes.target.inner *= dtype.size() / size_of::<f32>();
-                sums = Some(self.buffer(sizes.values(), DType::F64)?);
-                add_widely
+                sums = Some(self.buffer(sizes.values() * dtype.size() / size_of::<f32>(), DType::F64)?);
+                if dtype.is_complex() { add_widely::<2> } else { add_widely::<1> }
             }
             (Update::Add, _) => cpu::with_bits!(dtype.size(), T => add::<Wrapping<T>>),
         };
@@ -68,22 +71,43 @@ impl LaunchContext<'_> {
     }
 }
 
-/// One index of the outer axis.
+/// One index of the outer axis. Its indices are in range, and no other thread has its part of the target.
 struct Slab<'a, T> {
     number: usize,
-    target: &'a mut [T],
+    target: *mut T,
+    /// Of an index, and of the inner axis.
+    strides: [isize; 2],
     indices: &'a [i64],
     values: &'a [T],
     inner: usize,
 }
 
 impl<T: Copy> Slab<'_, T> {
-    fn update(self, update: impl Fn(T, T) -> T) {
-        let Self { target, indices, values, inner, .. } = self;
-        for (index, row) in indices.iter().map(|&index| index as usize).zip(values.chunks_exact(inner)) {
-            match *row {
-                [value] => target[index] = update(target[index], value),
-                _ => target[index * inner..].iter_mut().zip(row).for_each(|(at, &value)| *at = update(*at, value)),
+    /// The first element at the `j`th index.
+    fn first(&mut self, j: usize) -> &mut T {
+        // SAFETY: the index is in range, and the slab is borrowed for as long as the element.
+        unsafe { &mut *self.target.offset(self.indices[j] as isize * self.strides[0]) }
+    }
+
+    /// Visits the elements at the `j`th index, each with one of `others`.
+    fn zip<U>(&mut self, j: usize, others: impl IntoIterator<Item = U>, visit: impl Fn(&mut T, U)) {
+        let first = self.target.wrapping_offset(self.indices[j] as isize * self.strides[0]);
+        let others = (0..self.inner as isize).zip(others);
+        // SAFETY: the index is in range, and so many elements follow it. The first loop can use SIMD.
+        unsafe {
+            match self.strides[1] {
+                1 => others.for_each(|(k, other)| visit(&mut *first.offset(k), other)),
+                stride => others.for_each(|(k, other)| visit(&mut *first.offset(k * stride), other)),
+            }
+        }
+    }
+
+    fn update(mut self, update: impl Fn(T, T) -> T) {
+        let update = |old: &mut T, &value: &T| *old = update(*old, value);
+        for (j, row) in self.values.chunks_exact(self.inner).enumerate() {
+            match row {
+                [value] => update(self.first(j), value),
+                _ => self.zip(j, row, update),
             }
         }
     }
@@ -92,19 +116,18 @@ impl<T: Copy> Slab<'_, T> {
 /// # Safety
 /// The buffers must start with those of [`LaunchContext::scatter`], with elements of type `T`.
 unsafe fn each_slab<T>(sizes: Sizes, buffers: &[usize], task: impl Fn(Slab<'_, T>) + Sync) {
-    let Sizes { target: Columns { outer, len, inner }, count } = sizes;
+    let Sizes { outer, inner, count, offset, strides: [slab, strides @ ..] } = sizes;
     in_shares(outer, tasks_for(sizes.work()), &|numbers| {
         for number in numbers {
-            let start = |buffer: usize, rows: usize| (buffers[buffer] as *mut T).wrapping_add(number * rows * inner);
             // SAFETY: the slab lies in each buffer, and no other thread has it. The target is none of the inputs.
             let (target, indices, values) = unsafe {
                 (
-                    slice::from_raw_parts_mut(start(0, len), len * inner),
+                    (buffers[0] as *mut T).offset(offset as isize + number as isize * slab),
                     slice::from_raw_parts(buffers[1] as *const i64, count),
-                    slice::from_raw_parts(start(2, count), count * inner),
+                    slice::from_raw_parts((buffers[2] as *const T).add(number * count * inner), count * inner),
                 )
             };
-            task(Slab { number, target, indices, values, inner });
+            task(Slab { number, target, strides, indices, values, inner });
         }
     });
 }
@@ -123,30 +146,31 @@ unsafe fn add<T: Copy + Add<Output = T>>(sizes: Sizes, buffers: &[usize]) {
     unsafe { each_slab(sizes, buffers, |slab| slab.update(T::add)) }
 }
 
-/// Adds `f32`, given as bits, through a row of `f64` for each index. Equal indices use the row of the last, whose
-/// number the target holds meanwhile.
+/// Adds elements of so many `f32`, given as bits, through a row of `f64` for each index. Equal indices use the row of the
+/// last, whose number the target holds meanwhile.
 ///
 /// # Safety
-/// As for [`each_slab`], and a fourth buffer must have an `f64` for each value.
-unsafe fn add_widely(sizes: Sizes, buffers: &[usize]) {
+/// As for [`each_slab`], and a fourth buffer must have an `f64` for each part of each value.
+unsafe fn add_widely<const PARTS: usize>(sizes: Sizes, buffers: &[usize]) {
     let widen = |bits: u32| f64::from(f32::from_bits(bits));
-    let task = |Slab { number, target, indices, values, inner }: Slab<'_, u32>| {
+    let task = |mut slab: Slab<'_, [u32; PARTS]>| {
+        let Slab { number, values, inner, .. } = slab;
         // SAFETY: this part of the buffer is this slab's alone.
-        let sums =
-            unsafe { slice::from_raw_parts_mut((buffers[3] as *mut f64).add(number * values.len()), values.len()) };
-        let starts = || indices.iter().map(|&index| index as usize * inner);
-        for (start, row) in starts().zip(sums.chunks_exact_mut(inner)) {
-            row.iter_mut().zip(&target[start..]).for_each(|(sum, &old)| *sum = widen(old));
+        let sums = unsafe {
+            slice::from_raw_parts_mut((buffers[3] as *mut [f64; PARTS]).add(number * values.len()), values.len())
+        };
+        for (j, row) in sums.chunks_exact_mut(inner).enumerate() {
+            slab.zip(j, row, |old, sum| *sum = old.map(widen));
         }
-        for (row, start) in starts().enumerate() {
-            target[start] = u32::try_from(row).expect("there are fewer than 2³² indices");
+        for j in 0..sizes.count {
+            slab.first(j)[0] = u32::try_from(j).expect("there are fewer than 2³² indices");
         }
-        for (start, row) in starts().zip(values.chunks_exact(inner)) {
-            let sums = &mut sums[target[start] as usize * inner..];
-            sums.iter_mut().zip(row).for_each(|(sum, &value)| *sum += widen(value));
+        for (j, row) in values.chunks_exact(inner).enumerate() {
+            let sums = sums[slab.first(j)[0] as usize * inner..].as_flattened_mut();
+            sums.iter_mut().zip(row.as_flattened()).for_each(|(sum, &value)| *sum += widen(value));
         }
-        for (start, row) in starts().zip(sums.chunks_exact(inner)) {
-            target[start..].iter_mut().zip(row).for_each(|(new, &sum)| *new = (sum as f32).to_bits());
+        for (j, row) in sums.chunks_exact(inner).enumerate() {
+            slab.zip(j, row, |new, sum| *new = sum.map(|part| (part as f32).to_bits()));
         }
     };
     // SAFETY: the caller's promise is passed on.

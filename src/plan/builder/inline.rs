@@ -2,12 +2,13 @@
 
 use smallvec::SmallVec;
 
-use super::{DENSE, Frame, KernelBuilder, Obstacle, Walk, WalkId};
+use super::{DENSE, Frame, Jump, KernelBuilder, Obstacle, Walk, WalkId};
 use crate::dtype::{DType, Scalar};
 use crate::graph::{Fold, Graph, Kind, NodeId, Operand, State, ViewId, is_wide};
 use crate::ir::{Expr, Guard, Op, Value};
-use crate::layout::{Layout, Region, compose};
-use crate::plan::roots::Notes;
+use crate::layout::{Layout, Region, Strides, compose};
+use crate::plan::notes::Notes;
+use crate::plan::roots::SPARSE;
 
 impl KernelBuilder {
     fn enter(&mut self, node: NodeId, walk: WalkId) {
@@ -19,13 +20,13 @@ impl KernelBuilder {
         self.roots.push(root);
         self.enter(root, walk);
         while let Some(frame) = self.stack.last() {
-            let value = match self.next_operand(graph, frame.node, frame.walk, frame.values.len())? {
+            let next = self.next_operand(graph, frame.node, frame.walk, frame.values.len());
+            let value = match next.map_err(|obstacle| self.below_gather(graph, obstacle))? {
                 Some(Next::Scalar(source, scalar)) => self.argument(source, scalar),
                 Some(Next::Node(node, walk)) => match self.reach(graph, notes, node, walk)? {
                     Some(value) => value,
                     None => continue,
                 },
-                Some(Next::Gathered(source)) => self.gather(graph, source)?,
                 None => self.leave(graph),
             };
             match self.stack.last_mut() {
@@ -37,6 +38,17 @@ impl KernelBuilder {
             }
         }
         Ok(())
+    }
+
+    /// Where a gather cannot reach through a large part of its source, the source is stored, and not each such part.
+    fn below_gather(&self, graph: &Graph, obstacle: Obstacle) -> Obstacle {
+        let source = self.stack.iter().find(|frame| self.walks[frame.walk].jump.is_some()).map(|frame| frame.node);
+        match (obstacle, source) {
+            (Obstacle::Needs(part), Some(source)) if graph[part].len() > graph[source].len() / SPARSE => {
+                Obstacle::Needs(source)
+            }
+            (obstacle, _) => obstacle,
+        }
     }
 
     /// Where to cut a kernel that has grown too large, if it can be cut.
@@ -75,7 +87,7 @@ impl KernelBuilder {
             return Ok(Some(self.visits[visit].value));
         }
         match &graph[node].state {
-            State::Pending(_) if notes[node].is_root => Err(Obstacle::Needs(node)),
+            State::Pending(recipe) if notes[node].is_root || !recipe.kind.is_inlined() => Err(Obstacle::Needs(node)),
             State::Pending(_) => {
                 self.enter(node, walk);
                 Ok(None)
@@ -83,7 +95,8 @@ impl KernelBuilder {
             State::Stored(_) => {
                 let buffer = self.buffer_of(node, graph[node].dtype);
                 let access = self.access(Some(buffer), walk);
-                let value = self.emit(Expr::Load(access), graph[node].dtype);
+                let load = self.walks[walk].jump.map_or(Expr::Load(access), |jump| Expr::Gather(access, [jump.index]));
+                let value = self.emit(load, graph[node].dtype);
                 self.note_visit(node, walk, value, 1);
                 Ok(Some(value))
             }
@@ -100,10 +113,11 @@ impl KernelBuilder {
             (Kind::Update(region), 1) if is_wide(region, node) => (0, Guard::Outside(self.window(region))),
             (Kind::Update(_), 0) => (1, Guard::Always),
             (Kind::Update(_), _) => return Ok(None),
+            (Kind::Join(_), _) if self.walks[walk].jump.is_some() => return Err(Obstacle::Needs(id)),
             (Kind::Join(join), _) => return self.next_piece(graph, (id, join.axis), walk, done),
             (Kind::Check(_), 0) if !self.covers(walk, node.len()) => return Err(Obstacle::Needs(id)),
             (Kind::Gather, 0) if self.walks[walk].guard != Guard::Always => return Err(Obstacle::Needs(id)),
-            (Kind::Gather, 1) => return Ok(recipe.view(1).map(Next::Gathered)),
+            (Kind::Gather, 1) => return self.gathered(graph, recipe.view(1).expect("a gather has a source")).map(Some),
             // A check runs in every work-item, but only the first of a team is sure to have a reduction's result.
             (Kind::Check(_), 1) if self.stack.last().is_some_and(|frame| self.is_late[frame.values[0]]) => {
                 return Err(Obstacle::Unfit);
@@ -127,7 +141,8 @@ impl KernelBuilder {
 
     /// Whether a walk is sure to reach each of so many elements.
     fn covers(&self, walk: WalkId, len: usize) -> bool {
-        self.walks[walk].guard == Guard::Always && self.layout_of(walk).distinct().len() == len
+        matches!(self.walks[walk], Walk { guard: Guard::Always, jump: None, .. })
+            && self.layout_of(walk).distinct().len() == len
     }
 
     fn next_piece(
@@ -147,24 +162,16 @@ impl KernelBuilder {
         Ok(Some(Next::Node(graph[piece.view].node, walk)))
     }
 
-    /// Looks up the elements of the gather on top of the stack, whose indices are known.
-    fn gather(&mut self, graph: &Graph, source: ViewId) -> Result<Value, Obstacle> {
+    /// The walk through the source of the gather on top of the stack, whose indices are known.
+    fn gathered(&mut self, graph: &Graph, source: ViewId) -> Result<Next, Obstacle> {
         let frame = self.stack.last().expect("a visit is open");
-        let (id, walk, index, owner) = (frame.node, frame.walk, frame.values[0], graph[source].node);
-        match &graph[owner].state {
-            State::Pending(_) => return Err(Obstacle::Needs(owner)),
-            State::Failed(error) => return Err(Obstacle::Inherited((**error).clone())),
-            _ => (),
-        }
+        let (id, walk, index) = (frame.node, frame.walk, frame.values[0]);
         let mut layout = graph[source].layout.clone();
-        let jump = layout.strides.pop().zip(layout.shape.pop());
-        let walk = self.through(walk, &layout.broadcast(&graph[id].shape)).ok_or(Obstacle::Needs(id))?;
-        let (walk, buffer) =
-            (self.intern(Walk { jump, ..self.walks[walk].clone() }), self.buffer_of(owner, graph[owner].dtype));
-        let access = self.access(Some(buffer), walk);
-        let value = self.emit(Expr::Gather(access, [index]), graph[owner].dtype);
-        self.note_visit(owner, walk, value, 1);
-        Ok(value)
+        let jump = layout.strides.pop().zip(layout.shape.pop()).map(|(stride, len)| Jump { index, stride, len });
+        let walk = self.through(walk, &layout.broadcast(&graph[id].shape));
+        // A walk jumps along one axis at most.
+        let walk = walk.filter(|&walk| self.walks[walk].jump.is_none()).ok_or(Obstacle::Needs(id))?;
+        Ok(Next::Node(graph[source].node, self.intern(Walk { jump, ..self.walks[walk].clone() })))
     }
 
     pub fn window(&mut self, region: &Region) -> usize {
@@ -183,9 +190,10 @@ impl KernelBuilder {
     /// Continues a walk through a node into one of its operands, if fixed strides can.
     fn through(&mut self, walk: WalkId, operand: &Layout) -> Option<WalkId> {
         let (visited, guard) = (self.layout_of(walk), self.walks[walk].guard);
-        let (strides, first) = compose(&visited.shape, &visited.strides, visited.offset as isize, operand)?;
+        let (mut strides, first) = compose(&visited.shape, &visited.strides, visited.offset as isize, operand)?;
+        let jump = self.walks[walk].jump.and_then(|jump| Some(Jump { stride: strides.pop()?, ..jump }));
         let offset = first - self.lead(guard, &strides);
-        Some(self.intern(Walk { strides, offset, guard, jump: None }))
+        Some(self.intern(Walk { strides, offset, guard, jump: jump.filter(|jump| jump.stride != 0) }))
     }
 
     /// Ends the visit on top of the stack, whose operands are all known.
@@ -229,14 +237,24 @@ impl KernelBuilder {
         value
     }
 
+    /// The offsets themselves, as `i64`.
     fn offsets(&mut self, walk: WalkId) -> Value {
-        let access = self.access(None, walk);
-        self.emit(Expr::Offset(access), DType::I64)
+        let Some(Jump { index, stride, .. }) = self.walks[walk].jump else {
+            let access = self.access(None, walk);
+            return self.emit(Expr::Offset(access), DType::I64);
+        };
+        // The stride becomes an argument as the offset of a walk that stands still. An offset has no sign.
+        let still = Walk::plain(&Strides::filled(0, self.shape.len()), stride.abs());
+        let [first, step] = [Walk { jump: None, ..self.walks[walk].clone() }, still].map(|walk| {
+            let walk = self.intern(walk);
+            self.offsets(walk)
+        });
+        let distance = self.emit(Expr::Apply(Op::Mul, [index, step, 0]), DType::I64);
+        self.emit(Expr::Apply(if stride < 0 { Op::Sub } else { Op::Add }, [first, distance, 0]), DType::I64)
     }
 }
 
 enum Next {
     Scalar((NodeId, usize), Scalar),
     Node(NodeId, WalkId),
-    Gathered(ViewId),
 }

@@ -9,7 +9,7 @@ mod pieces;
 
 use smallvec::SmallVec;
 
-use super::roots::{Cause, Notes};
+use super::notes::{Cause, Notes};
 use crate::dtype::{DType, Scalar};
 use crate::error::Error;
 use crate::graph::{AxisSet, Graph, Kind, NodeId, is_wide};
@@ -41,8 +41,15 @@ pub(crate) struct Walk {
     /// At the first point, even if the guard does not hold there.
     pub offset: isize,
     pub guard: Guard,
-    /// Of a gather: the stride and the length of the axis that it indexes, from these offsets on.
-    pub jump: Option<(isize, usize)>,
+    pub jump: Option<Jump>,
+}
+
+/// Below a gather, each point goes on from its offset by `index` steps along an axis.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Jump {
+    pub index: Value,
+    pub stride: isize,
+    pub len: usize,
 }
 
 impl Walk {
@@ -257,7 +264,9 @@ impl KernelBuilder {
     pub fn has_room(&self, stores: usize) -> bool {
         let (rank, buffers) = (self.shape.len() + 1, self.buffers.len() + stores);
         let fixed = header::LEN + self.scalar_words + rank * (AxisWords::LEN + 2 * self.windows.len());
-        let fixed = fixed + self.checks.len().min(1) + 2 * self.walks.iter().filter(|walk| walk.jump.is_some()).count();
+        let fixed = fixed
+            + self.checks.len().min(1)
+            + 2 * self.accesses.iter().filter(|access| self.walks[access.walk].jump.is_some()).count();
         let fits = |patterns: usize| fixed + patterns * rank + self.accesses.len() + stores + buffers < self.max_words;
         let is_new = |&walk: &usize| self.walks[..walk].iter().all(|other| other.strides != self.walks[walk].strides);
         self.insts.len() <= MAX_INSTS
@@ -288,9 +297,9 @@ impl KernelBuilder {
     /// All that a walk reaches. A gather has its indexed axis last.
     pub fn layout_of(&self, walk: WalkId) -> Layout {
         let Walk { ref strides, offset, guard, jump } = self.walks[walk];
-        let shape = self.points_of(walk).0.iter().map(|span| span.len).chain(jump.map(|jump| jump.1)).collect();
+        let shape = self.points_of(walk).0.iter().map(|span| span.len).chain(jump.map(|jump| jump.len)).collect();
         let offset = (offset + self.lead(guard, strides)) as usize;
-        Layout { shape, strides: strides.iter().copied().chain(jump.map(|jump| jump.0)).collect(), offset }
+        Layout { shape, strides: strides.iter().copied().chain(jump.map(|jump| jump.stride)).collect(), offset }
     }
 
     pub fn intern(&mut self, walk: Walk) -> WalkId {

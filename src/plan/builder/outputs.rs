@@ -3,7 +3,7 @@
 use super::{DENSE, Extras, KernelBuilder, Obstacle, Visit};
 use crate::graph::{Graph, NodeId, State, ViewId};
 use crate::ir::{Store, Value};
-use crate::plan::roots::{Cause, Notes};
+use crate::plan::notes::{Cause, Notes};
 
 impl KernelBuilder {
     fn first_visit(&self, node: NodeId) -> Option<&Visit> {

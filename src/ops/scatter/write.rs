@@ -1,0 +1,260 @@
+//! The ways to write at indices, and which suits a device and a size. Each gives the same result in every run.
+
+use ndarray::Axis;
+use num_complex::Complex64;
+
+use super::routine::Update;
+use crate::array::{Element, Number, OffloadArray};
+use crate::backend::Backend;
+use crate::dtype::{DType, Scalar};
+use crate::error::Result;
+use crate::kernel::Launch;
+use crate::kernel::portable::{Atomic, Buf, BufMut, Builder, Parameter, Portable, Val};
+use crate::layout::Layout;
+use crate::ops::support::kernel;
+
+/// Terms of one element are added in a tree with so many branches.
+const BRANCHES: i64 = 32;
+/// So many indices can each be compared with all the others.
+const FEW_INDICES: usize = 32;
+/// An axis with so many times more elements than indices is not worth a table of winners.
+const SPARSE: usize = 1024;
+/// Sums into so few bins are made in tables, each of which takes at least `TABLE_TERMS` indices, and four for each bin.
+const TABLE_BINS: usize = 256;
+const TABLE_TERMS: usize = 64;
+/// Where the axis has so many times more elements than indices, no step may pass over all of the target.
+const IN_PLACE: usize = 4;
+
+/// A target and its indices as vectors, and its values as `[outer, indices, inner]`.
+pub(super) struct Scatter<T> {
+    pub target: OffloadArray<T>,
+    /// The part of the target that is written, as `[outer, len, inner]`. All of it in C order, unless it is sparse.
+    pub slabs: Layout,
+    pub indices: OffloadArray<i64>,
+    pub values: OffloadArray<T>,
+}
+
+pub(super) type Write<T> = fn(&mut Scatter<T>) -> Result<()>;
+
+pub(super) fn is_sparse(len: usize, indices: usize) -> bool {
+    indices <= len / IN_PLACE && u32::try_from(indices).is_ok()
+}
+
+/// A work-item's value, as its index on each of the three axes.
+fn place<T: Element>(k: Builder, values: &Buf<T>) -> [Val<i64>; 3] {
+    let (i, [_, count, inner]) = (k.global_id(0), values.shape());
+    [i / inner / count, i / inner % count, i % inner]
+}
+
+/// The parameters of a kernel that writes the target: that, the values, the indices, one of its own, and the offset and
+/// the strides of the slabs.
+type Writing<T, Values, Own> = (BufMut<T>, Values, Buf<i64>, Own, Val<i64>, Val<i64>, Val<i64>, Val<i64>);
+
+/// A kernel that writes the target. `body` gets the offset of `[outer, index, inner]` as a function.
+fn writer<T: Element, Values: Parameter + 'static, Own: Parameter + 'static>(
+    name: &'static str,
+    body: impl FnOnce(Builder, (BufMut<T>, Values, Buf<i64>, Own), &dyn Fn([Val<i64>; 3]) -> Val<i64>) + 'static,
+) -> Portable<Writing<T, Values, Own>> {
+    kernel(name, |k, (target, values, indices, own, first, slab, row, column): Writing<T, Values, Own>| {
+        body(k, (target, values, indices, own), &|[outer, index, inner]| {
+            first + outer * slab + index * row + inner * column
+        })
+    })
+}
+
+impl<T: Element> OffloadArray<T> {
+    pub(super) fn is_on_cpu(&self) -> bool {
+        self.stream().device().backend() == Backend::Cpu
+    }
+
+    pub(super) fn has_wide_atomics(&self) -> bool {
+        self.handle.stream().engine().runtime.specs.has_wide_atomics
+    }
+}
+
+impl<T: Element> Scatter<T> {
+    pub fn put(&mut self) -> Result<()> {
+        match self.indices.len() {
+            _ if self.target.is_on_cpu() => self.in_a_loop::<T>(Update::Put),
+            count if count <= FEW_INDICES || count < self.slabs.shape[1] / SPARSE => self.put_last(),
+            count if i32::try_from(count).is_ok() => self.put_winners::<i32>(),
+            _ if self.target.has_wide_atomics() => self.put_winners::<i64>(),
+            _ => self.put_last(),
+        }
+    }
+
+    /// Whether the CPU device widens all of the target for its sums.
+    fn suits_a_wide_loop(&self) -> bool {
+        self.target.is_on_cpu() && !is_sparse(self.slabs.shape[1], self.indices.len())
+    }
+
+    /// The offset and the strides of the slabs, as a [`writer`] takes them.
+    fn walk(&self) -> [i64; 4] {
+        let Layout { offset, strides, .. } = &self.slabs;
+        [*offset as i64, strides[0] as i64, strides[1] as i64, strides[2] as i64]
+    }
+
+    /// The loop works in `W`.
+    fn in_a_loop<W: Element>(&mut self, update: Update) -> Result<()> {
+        let sizes = (&self.slabs, self.indices.len());
+        let mut target = std::mem::replace(&mut self.target, self.values.clone()).cast::<W>();
+        let inputs = [&self.indices.handle.packed(), &self.values.cast::<W>().handle.packed()];
+        let memory = target.handle.lend_mut()?.expect("the target is not empty");
+        target.handle.stream().call(inputs, |context, [indices, values]| {
+            context.scatter((update, W::DTYPE), sizes, [&memory, &indices.allocation, &values.allocation])
+        })?;
+        self.target = target.cast();
+        Ok(())
+    }
+
+    /// Each index looks for a later one that equals it. Where there are many, a sort makes that its neighbour.
+    fn put_last(&mut self) -> Result<()> {
+        let write = writer::<T, Buf<T>, Val<i64>>("put_last", |k, (target, values, indices, reach), at| {
+            let ([outer, j, inner], is_last) = (place(k, &values), k.var(true));
+            let index = indices.get(j);
+            k.for_range(j + 1, (j + reach).minimum(indices.len()), |later| {
+                is_last.set(is_last.get() & indices.get(later).not_equal(index));
+            });
+            k.when(is_last.get(), || target.set(at([outer, index, inner]), values.get(k.global_id(0))));
+        });
+        let (mut values, mut indices, mut reach) = (self.values.clone(), self.indices.clone(), FEW_INDICES as i64);
+        if indices.len() > FEW_INDICES {
+            let order = indices.argsort(Axis(0));
+            (values, indices, reach) = (values.pick(1, &order), indices.pick(0, &order), 2);
+        }
+        let ([first, slab, row, column], launch) = (self.walk(), Launch::global([values.len()]));
+        self.target.stream().run(&write, launch, (&mut self.target, &values, &indices, reach, first, slab, row, column))
+    }
+
+    /// `J` holds the number of any index.
+    fn put_winners<J: Atomic>(&mut self) -> Result<()> {
+        let elect = kernel("put_elect", |k, (winners, indices): (BufMut<J>, Buf<i64>)| {
+            let j = k.global_id(0);
+            // They hold anything at first. This costs what is written, which filling all of them would not.
+            winners.atomic_min(indices.get(j), J::zero());
+            k.global_barrier();
+            winners.atomic_max(indices.get(j), j.cast::<J>());
+        });
+        let write = writer::<T, Buf<T>, Buf<J>>("put", |k, (target, values, indices, winners), at| {
+            let [outer, j, inner] = place(k, &values);
+            let index = indices.get(j);
+            k.when(winners.get(index).equal(j.cast::<J>()), || {
+                target.set(at([outer, index, inner]), values.get(k.global_id(0)))
+            });
+        });
+        let ([first, slab, row, column], Self { target, slabs, indices, values }) = (self.walk(), self);
+        let (stream, len) = (target.stream(), slabs.shape[1]);
+        let mut winners = stream.empty::<J>(len)?;
+        stream.run(&elect, Launch::global([indices.len()]), (&mut winners, &*indices))?;
+        stream.run(
+            &write,
+            Launch::global([values.len()]),
+            (target, &*values, &*indices, &winners, first, slab, row, column),
+        )
+    }
+}
+
+impl<T: Number> Scatter<T> {
+    pub fn add(&mut self) -> Result<()> {
+        match T::DTYPE {
+            DType::F32 if self.suits_a_wide_loop() => self.in_a_loop::<f64>(Update::Add),
+            DType::Complex32 if self.suits_a_wide_loop() => self.in_a_loop::<Complex64>(Update::Add),
+            _ if self.target.is_on_cpu() => self.in_a_loop::<T>(Update::Add),
+            DType::I32 => self.add_atomically::<i32>(),
+            DType::U32 => self.add_atomically::<u32>(),
+            DType::I64 if self.target.has_wide_atomics() => self.add_atomically::<i64>(),
+            DType::U64 if self.target.has_wide_atomics() => self.add_atomically::<u64>(),
+            _ if self.slabs.shape[1] <= TABLE_BINS.min(self.indices.len()) => self.add_in_tables(),
+            _ => self.add_in_order(),
+        }
+    }
+
+    /// `A` is `T`. Sums of integers do not depend on their order.
+    fn add_atomically<A: Atomic>(&mut self) -> Result<()> {
+        let add = writer::<A, Buf<A>, Val<i64>>("scatter_add", |k, (target, values, indices, _), at| {
+            let [outer, j, inner] = place(k, &values);
+            target.atomic_add(at([outer, indices.get(j), inner]), values.get(k.global_id(0)));
+        });
+        let (stream, values) = (self.target.stream(), self.values.cast::<A>());
+        let mut target = std::mem::replace(&mut self.target, self.values.clone()).cast::<A>();
+        let ([first, slab, row, column], launch) = (self.walk(), Launch::global([values.len()]));
+        stream.run(&add, launch, (&mut target, &values, &self.indices, 0, first, slab, row, column))?;
+        self.target = target.cast();
+        Ok(())
+    }
+
+    /// Each work-item adds a run of the terms into a table of its own, and the tables are then summed.
+    fn add_in_tables(&mut self) -> Result<()> {
+        let add = kernel(
+            "scatter_add_tables",
+            |k, (tables, values, indices, run): (BufMut<T>, Buf<T>, Buf<i64>, Val<i64>)| {
+                let ([_, parts, bins, inner], i) = (tables.shape(), k.global_id(0));
+                let (outer, part, column) = (i / inner / parts, i / inner % parts, i % inner);
+                let (table, terms) =
+                    ((outer * parts + part) * bins * inner + column, outer * indices.len() * inner + column);
+                k.for_range(0, run, |step| {
+                    let j = part * run + step;
+                    k.when(j.less(indices.len()), || {
+                        let at = table + indices.get(j) * inner;
+                        tables.set(at, tables.get(at) + values.get(terms + j * inner));
+                    });
+                });
+            },
+        );
+        let (stream, &[outer, bins, inner]) =
+            (self.target.stream(), self.slabs.shape[..].try_into().expect("it has three axes"));
+        let run = TABLE_TERMS.max(4 * bins);
+        let (parts, nothing) = (self.indices.len().div_ceil(run), Scalar::negative_zero(T::DTYPE));
+        let mut tables =
+            OffloadArray::<T>::new(stream.state.constant(&[outer, parts, bins, inner], &[0, 1, 2, 3], nothing)?);
+        let launch = Launch::global([outer * parts * inner]);
+        stream.run(&add, launch, (&mut tables, &self.values, &self.indices, run as i64))?;
+        self.target += tables.sum_axis(Axis(1)).flatten();
+        Ok(())
+    }
+
+    /// Sorts the terms by index. Each level of a tree then adds those of a run into its first, and into each one that
+    /// starts a block of the next level.
+    fn add_in_order(&mut self) -> Result<()> {
+        let add = writer::<T, BufMut<T>, Val<i64>>("scatter_add", |k, (target, terms, indices, _), at| {
+            let ([outer, j, inner], step) = (place(k, &terms), k.var(1_i64));
+            let is_first = || j.equal(0) | indices.get((j - 1).maximum(0)).not_equal(indices.get(j));
+            let add_level = || {
+                let (step, block) = (step.get(), step * BRANCHES);
+                k.when(is_first() | (j & (block - 1)).equal(0), || {
+                    let (index, mut sum) = (indices.get(j), k.var(terms.get(k.global_id(0))));
+                    let end = ((j | (block - 1)) + 1).minimum(indices.len());
+                    let next = k.var((j | (step - 1)) + 1);
+                    let is_same = || next.get().less(end) & indices.get(next.get().minimum(end - 1)).equal(index);
+                    k.while_loop(is_same, || {
+                        sum += terms.get((outer, next, inner));
+                        next.set(next + step);
+                    });
+                    terms.set(k.global_id(0), sum);
+                });
+            };
+            k.while_loop(
+                || step.get().less(indices.len()),
+                || {
+                    add_level();
+                    k.global_barrier();
+                    step.set(step * BRANCHES);
+                },
+            );
+            k.when(is_first(), || {
+                let at = at([outer, indices.get(j), inner]);
+                target.set(at, target.get(at) + terms.get(k.global_id(0)));
+            });
+        });
+        // A sort takes a pass for each byte of its keys.
+        let order = match self.slabs.shape[1] as u64 {
+            ..=0x1_0000 => self.indices.cast::<u16>().argsort(Axis(0)),
+            0x1_0001..=0x1_0000_0000 => self.indices.cast::<u32>().argsort(Axis(0)),
+            _ => self.indices.argsort(Axis(0)),
+        };
+        let (stream, mut terms, indices) =
+            (self.target.stream(), self.values.pick(1, &order), self.indices.pick(0, &order));
+        let ([first, slab, row, column], launch) = (self.walk(), Launch::global([terms.len()]));
+        stream.run(&add, launch, (&mut self.target, &mut terms, &indices, 0, first, slab, row, column))
+    }
+}
