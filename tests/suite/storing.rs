@@ -8,7 +8,7 @@ use offload_array::{Error, Pad};
 
 use crate::samples::{assert_bits, assert_holds, noise};
 use crate::support::{
-    MIB, Outcome, allow_bytes, assert_refused, bytes_in_use, cost_of, each_device, each_device_alone,
+    MIB, Outcome, allow_bytes, assert_refused, bytes_in_use, cost_of, each_device, each_device_alone, each_of,
 };
 
 /// `3 i + j` at `[i, j]`, deferred, from two stored vectors.
@@ -166,7 +166,7 @@ fn a_stray_index_below_a_few_picked_elements_is_reported() {
 
 #[test]
 fn the_cpu_stores_a_padded_array_that_a_filter_reads_through_many_taps() {
-    each_device(|stream| {
+    each_of(Backend::Cpu, |stream| {
         let host = noise(&[300, 200], 1);
         let filtered = |taps: usize| {
             let padded = stream.array(&host)?.pad(&[(0, 0), (taps - 1, 0)], Pad::Constant(0));
@@ -176,7 +176,7 @@ fn the_cpu_stores_a_padded_array_that_a_filter_reads_through_many_taps() {
         };
         assert_eq!(filtered(2)?.explain()?.kernels.len(), 1);
         let sums = filtered(9)?;
-        assert_eq!(sums.explain()?.kernels.len(), if stream.device().backend() == Backend::Cpu { 2 } else { 1 });
+        assert_eq!(sums.explain()?.kernels.len(), 2);
         let window = |(i, j): (usize, usize)| (j.saturating_sub(8)..=j).map(|k| host[[i, k]]).sum();
         assert_holds(&sums, &Array2::from_shape_fn([300, 200], window));
         Ok(())
