@@ -30,6 +30,21 @@ typedef double2 c64;
 #ifdef POCL_DEVICE_ADDRESS_BITS
 // PoCL's overflows a little early.
 #define exp64(x) (exp((x) > 709.0 ? (x) - 1.0 : (x)) * ((x) > 709.0 ? M_E : 1.0))
+// Its `atan2` and `erf` carry corrections far below their arguments, which are lost where subnormals are flushed.
+#define FOR_TINY_ARGUMENTS(T, tiny, slope)                                     \
+    FUNCTION __attribute__((overloadable)) T scaled_atan2(T y, T x) {          \
+        const T scale = fabs(x) < tiny && fabs(y) < tiny ? 1 / tiny : 1;       \
+        return fabs(y) * (1 / tiny) < x ? y / x : atan2(y * scale, x * scale); \
+    }                                                                          \
+    FUNCTION __attribute__((overloadable)) T scaled_erf(T x) { return fabs(x) < tiny ? x * slope : erf(x); }
+FOR_TINY_ARGUMENTS(f32, 0x1p-40f, M_2_SQRTPI_F)
+#ifdef cl_khr_fp64
+FOR_TINY_ARGUMENTS(f64, 0x1p-400, M_2_SQRTPI)
+#endif
+#undef atan2
+#undef erf
+#define atan2 scaled_atan2
+#define erf scaled_erf
 #else
 #define exp64(x) exp(x)
 #endif

@@ -247,11 +247,13 @@ fn f64_pow_is_within_1_ulp_up_to_the_ends_of_the_range() {
             pairs.push(if at % 3 == 0 { (-base, exponent.round()) } else { (base, exponent) });
         }
         let (bases, exponents): (Vec<f64>, Vec<f64>) = pairs.iter().copied().unzip();
+        let is_flushing = flushes_subnormals(stream)?;
         for (actual, (base, exponent)) in stream.array(&bases)?.pow(&exponents).to_vec()?.into_iter().zip(pairs) {
             // A driver's own `pow` takes over near overflow and underflow.
             let expected = libm::pow(base, exponent);
             let bound = if expected.abs().ln().abs() < 699.0 { 1 } else { 4 };
-            assert!(ulps(actual, expected) <= bound, "{base}^{exponent} is {expected}, not {actual}");
+            let is_flushed = is_flushing && expected.is_subnormal() && actual == 0.0;
+            assert!(is_flushed || ulps(actual, expected) <= bound, "{base}^{exponent} is {expected:e}, not {actual:e}");
         }
         Ok(())
     }));
