@@ -36,7 +36,8 @@ def translations() -> str:
 
 
 def package(scratch: Path) -> str:
-    run(ROOT, "cargo", "package", "--quiet", "--locked", "--no-verify", "--allow-dirty", "--target-dir", str(scratch))
+    options = "--quiet --locked --no-verify --allow-dirty --package offload-array".split()
+    run(ROOT, "cargo", "package", *options, "--target-dir", str(scratch))
     (archive,) = (scratch / "package").glob("*.crate")
     assert archive.stat().st_size < MAX_PACKAGE_BYTES, f"the package has {archive.stat().st_size} bytes"
     with tarfile.open(archive) as files:
