@@ -5,6 +5,7 @@ use ndarray::{Axis, SliceInfoElem};
 use super::{Element, OffloadArray, zeroed};
 use crate::dtype::{DType, Scalar};
 use crate::error::{Error, OrPanic, Result};
+use crate::handle::Caller;
 use crate::layout::{check_axis, checked_len};
 
 /// What [`OffloadArray::pad`] puts beyond the ends of `a b c`.
@@ -31,6 +32,7 @@ pub enum Pad<T> {
 /// assert_eq!(offload_array::concatenate(Axis(0), &[&a, &(&a * 10)])?.to_vec()?, [1, 2, 10, 20]);
 /// # Ok::<(), offload_array::Error>(())
 /// ```
+#[track_caller]
 pub fn concatenate<T: Element>(axis: Axis, arrays: &[impl AsRef<OffloadArray<T>>]) -> Result<OffloadArray<T>> {
     let first = arrays.first().ok_or_else(|| Error::argument("concatenate", "there are no arrays"))?.as_ref();
     check_axis("concatenate", first.shape(), axis.0)?;
@@ -50,6 +52,7 @@ pub fn concatenate<T: Element>(axis: Axis, arrays: &[impl AsRef<OffloadArray<T>>
 }
 
 /// Arrays of one shape side by side, along a new axis. There must be at least one.
+#[track_caller]
 pub fn stack<T: Element>(axis: Axis, arrays: &[impl AsRef<OffloadArray<T>>]) -> Result<OffloadArray<T>> {
     let first = arrays.first().ok_or_else(|| Error::argument("stack", "there are no arrays"))?.as_ref();
     if let Some(other) = arrays.iter().map(AsRef::as_ref).find(|other| other.shape() != first.shape()) {
@@ -107,6 +110,7 @@ impl<T: Element> OffloadArray<T> {
     /// ```
     #[track_caller]
     pub fn pad(&self, widths: &[(usize, usize)], mode: Pad<T>) -> Self {
+        let _caller = Caller::pin();
         if widths.len() != self.ndim() {
             panic!("{}", Error::shape("pad", self.shape(), format!("there are widths for {} axes", widths.len())));
         }
@@ -190,6 +194,7 @@ impl<T: Element> OffloadArray<T> {
 
     #[track_caller]
     fn triangle(&self, is_kept: impl Fn(OffloadArray<i64>) -> OffloadArray<bool>) -> Self {
+        let _caller = Caller::pin();
         match *self.shape() {
             [.., rows, columns] if !self.is_empty() => {
                 is_kept(self.distances(rows, columns)).if_else(self, zeroed::<T>())
@@ -202,6 +207,7 @@ impl<T: Element> OffloadArray<T> {
     /// Each element's column less its row.
     #[track_caller]
     fn distances(&self, rows: usize, columns: usize) -> OffloadArray<i64> {
+        let _caller = Caller::pin();
         let indices = |len| OffloadArray::<i64>::new(self.handle.stream().indices(len).or_panic());
         checked_len("number the elements of", &[rows, columns], DType::I64).or_panic();
         indices(columns) - indices(rows).insert_axis(Axis(1))

@@ -6,6 +6,7 @@ use super::shapes::lengths_and_order;
 use super::{Element, Float, HostData, IntoShape, OffloadArray, Real};
 use crate::dtype::Scalar;
 use crate::error::{Error, Result};
+use crate::handle::Caller;
 use crate::layout::checked_len;
 use crate::stream::{Device, Stream};
 
@@ -49,50 +50,59 @@ impl Stream {
     }
 
     /// An array with `value` in every element.
+    #[track_caller]
     pub fn full<T: Element>(&self, shape: impl IntoShape, value: T) -> Result<OffloadArray<T>> {
         let (shape, order) = lengths_and_order(shape);
         self.constant(&shape, &order, scalar(value))
     }
 
     /// An array of zeros (or `false`).
+    #[track_caller]
     pub fn zeros<T: Element>(&self, shape: impl IntoShape) -> Result<OffloadArray<T>> {
         let (shape, order) = lengths_and_order(shape);
         self.constant(&shape, &order, Scalar::integer(T::DTYPE, 0))
     }
 
     /// An array of ones (or `true`).
+    #[track_caller]
     pub fn ones<T: Element>(&self, shape: impl IntoShape) -> Result<OffloadArray<T>> {
         let (shape, order) = lengths_and_order(shape);
         self.constant(&shape, &order, Scalar::integer(T::DTYPE, 1))
     }
 
     /// An array of unspecified but valid values, for a kernel to fill. Its memory is allocated at once.
+    #[track_caller]
     pub fn empty<T: Element>(&self, shape: impl IntoShape) -> Result<OffloadArray<T>> {
         let (shape, order) = lengths_and_order(shape);
         self.state.uninitialised(&shape, &order, T::DTYPE).map(OffloadArray::new)
     }
 
     /// [`full`](Self::full), with the shape and memory order of `model`.
+    #[track_caller]
     pub fn full_like<T: Element>(&self, model: &OffloadArray<T>, value: T) -> Result<OffloadArray<T>> {
         self.constant(model.shape(), &model.handle.layout().axis_order(), scalar(value))
     }
 
     /// [`zeros`](Self::zeros), with the shape and memory order of `model`.
+    #[track_caller]
     pub fn zeros_like<T: Element>(&self, model: &OffloadArray<T>) -> Result<OffloadArray<T>> {
         self.constant(model.shape(), &model.handle.layout().axis_order(), Scalar::integer(T::DTYPE, 0))
     }
 
     /// [`ones`](Self::ones), with the shape and memory order of `model`.
+    #[track_caller]
     pub fn ones_like<T: Element>(&self, model: &OffloadArray<T>) -> Result<OffloadArray<T>> {
         self.constant(model.shape(), &model.handle.layout().axis_order(), Scalar::integer(T::DTYPE, 1))
     }
 
     /// [`empty`](Self::empty), with the shape and memory order of `model`.
+    #[track_caller]
     pub fn empty_like<T: Element>(&self, model: &OffloadArray<T>) -> Result<OffloadArray<T>> {
         self.state.uninitialised(model.shape(), &model.handle.layout().axis_order(), T::DTYPE).map(OffloadArray::new)
     }
 
     /// The `n` × `n` identity matrix.
+    #[track_caller]
     pub fn eye<T: Element>(&self, n: usize) -> Result<OffloadArray<T>> {
         checked_len("make", &[n, n], T::DTYPE)?;
         let indices = self.indices::<T>(n)?;
@@ -100,6 +110,7 @@ impl Stream {
     }
 
     /// `start`, `start + step`, … up to but without `end`. A zero step, or a bound that is not finite, is an error.
+    #[track_caller]
     pub fn arange<T: Real>(&self, start: T, end: T, step: T) -> Result<OffloadArray<T>> {
         let refuse =
             |reason: &str| Error::argument("make a range", format!("from {start} to {end} by {step} {reason}"));
@@ -123,7 +134,9 @@ impl Stream {
     }
 
     /// `n` evenly spaced values from `start` to exactly `end`.
+    #[track_caller]
     pub fn linspace<T: Float>(&self, start: T, end: T, n: usize) -> Result<OffloadArray<T>> {
+        let _caller = Caller::pin();
         if n < 2 {
             return self.full(n, start);
         }
@@ -135,11 +148,13 @@ impl Stream {
         Ok(indices.equal(n as i64 - 1).if_else(end, values))
     }
 
+    #[track_caller]
     fn constant<T: Element>(&self, shape: &[usize], order: &[usize], value: Scalar) -> Result<OffloadArray<T>> {
         self.state.constant(shape, order, value).map(OffloadArray::new)
     }
 
     /// `0..n`, on the way to an array of `T`.
+    #[track_caller]
     fn indices<T: Element>(&self, n: usize) -> Result<OffloadArray<i64>> {
         self.state.engine().runtime.check_type(T::DTYPE)?;
         self.state.indices(n).map(OffloadArray::new)

@@ -161,14 +161,14 @@ impl<T: Inexact> Subject<T> {
             return if odd == 0 { power } else { power * self.powi(odd) };
         }
         // Products keep small powers of Gaussian integers exact, which `exp(n · ln z)` would not.
-        let (mut square, mut product) = (if exponent < 0 { self.recip() } else { self.clone() }, None);
+        let (mut square, mut product) = (if exponent < 0 { self.recip() } else { self.clone() }, None::<Self>);
         for bit in 0..u32::BITS - exponent.unsigned_abs().leading_zeros() {
             if exponent.unsigned_abs() >> bit & 1 == 1 {
-                product = Some(product.map_or_else(|| square.clone(), |product: Self| product * &square));
+                product = Some(if let Some(product) = product { product * &square } else { square.clone() });
             }
             square = &square * &square;
         }
-        product.unwrap_or_else(|| self.with_number("powi", Op::Pow, 0))
+        if let Some(product) = product { product } else { self.with_number("powi", Op::Pow, 0) }
     }
 
     /// Where an element, or either part of a complex one, is NaN.

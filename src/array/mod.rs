@@ -165,6 +165,7 @@ impl<T: Element> OffloadArray<T> {
         if U::DTYPE == T::DTYPE { OffloadArray::new(self.handle.clone()) } else { self.unary("cast", Op::Cast) }
     }
 
+    #[track_caller]
     pub(crate) fn apply<U: Element>(
         &self,
         name: &'static str,
@@ -182,7 +183,7 @@ impl<T: Element> OffloadArray<T> {
     /// `op operand`, on this array's stream.
     #[track_caller]
     fn unary_of(&self, name: &'static str, op: Op, operand: impl Operand<T>) -> Self {
-        operand.to_input(self.handle.stream()).and_then(|operand| self.apply(name, op, &[operand])).or_panic()
+        self.apply(name, op, &[operand.to_input(self.handle.stream()).or_panic()]).or_panic()
     }
 
     #[track_caller]
@@ -198,10 +199,12 @@ impl<T: Element> OffloadArray<T> {
             .or_panic()
     }
 
+    #[track_caller]
     fn try_binary<U: Element>(&self, name: &'static str, op: Op, right: &impl Factor<T>) -> Result<OffloadArray<U>> {
         self.combined(name, op, right.to_input(self.handle.stream())?)
     }
 
+    #[track_caller]
     pub(crate) fn combined<U: Element>(&self, name: &'static str, op: Op, right: Input<'_>) -> Result<OffloadArray<U>> {
         match right {
             Input::Scalar(exponent) if op == Op::Pow && exponent.parts() == Some([2.0, 0.0]) => {

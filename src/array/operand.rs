@@ -36,6 +36,7 @@ pub trait Factor<T>: sealed::ToInput<T> {}
 
 impl<T: Element> OffloadArray<T> {
     /// An operand as an array. Host data is copied to the stream's device.
+    #[track_caller]
     pub(crate) fn operand(state: &StreamState, operand: impl Operand<T>) -> Result<Self> {
         match operand.to_input(state)? {
             Input::Array(handle) => Ok(Self::new(handle.into_owned())),

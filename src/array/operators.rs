@@ -54,11 +54,13 @@ macro_rules! operators {
 
         impl<T: $element> OffloadArray<T> {
             #[doc = concat!("`self ", $sign, " right`, with an error in place of a panic.")]
+            #[track_caller]
             pub fn $try(&self, right: impl $right<T>) -> Result<Self> {
                 self.try_binary($name, Op::$op, &right)
             }
 
             #[doc = concat!("`self ", $sign, "= right`, with an error in place of a panic.")]
+            #[track_caller]
             pub fn $try_assign(&mut self, right: impl $right<T>) -> Result<()> {
                 *self = self.changed($name, Op::$op, &right)?;
                 Ok(())
@@ -71,6 +73,7 @@ macro_rules! operators {
             }
 
             #[doc = concat!("`", $sign, "=` on a slice, with an error in place of a panic.")]
+            #[track_caller]
             pub fn $try_slice_assign(&mut self, slice: impl IntoSlice, right: impl $right<T>) -> Result<()> {
                 self.try_slice_mut(slice)?.$try_assign(right)
             }
@@ -85,6 +88,7 @@ macro_rules! operators {
             }
 
             #[doc = concat!("`self ", $sign, "= right`, with an error in place of a panic.")]
+            #[track_caller]
             pub fn $try_assign(&mut self, right: impl $right<T>) -> Result<()> {
                 self.change($name, Op::$op, &right)
             }
@@ -112,6 +116,7 @@ array_on_the_left!(@one [] &OffloadArray<T>, Pow pow "take the power of" Pow Num
 
 impl<T: Number> OffloadArray<T> {
     /// [`pow`](Self::pow), with an error in place of a panic.
+    #[track_caller]
     pub fn try_pow(&self, exponent: impl Operand<T>) -> Result<Self> {
         self.try_binary("take the power of", Op::Pow, &exponent)
     }
@@ -179,6 +184,7 @@ macro_rules! unary_operators {
     ($([$($generics:tt)*] $array:ty),*) => {$(
         impl<T: Number + Neg, $($generics)*> Neg for $array {
             type Output = OffloadArray<T>;
+            #[track_caller]
             fn neg(self) -> OffloadArray<T> {
                 self.unary("negate", Op::Neg)
             }
@@ -186,6 +192,7 @@ macro_rules! unary_operators {
 
         impl<T: Bits, $($generics)*> Not for $array {
             type Output = OffloadArray<T>;
+            #[track_caller]
             fn not(self) -> OffloadArray<T> {
                 self.unary("invert", Op::Not)
             }

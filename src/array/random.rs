@@ -6,6 +6,7 @@ use super::shapes::lengths_and_order;
 use super::{Float, Integer, IntoShape, OffloadArray};
 use crate::dtype::DType;
 use crate::error::{Error, Result};
+use crate::handle::Caller;
 use crate::ir::Op;
 use crate::layout::checked_len;
 use crate::stream::Stream;
@@ -66,7 +67,9 @@ impl Random {
 
     /// Uniform from the start of a range up to but without its end, in 2²⁴ steps for `f32` and 2⁵³ for `f64`.
     /// A range that is empty, or whose width is not finite, is an error.
+    #[track_caller]
     pub fn uniform<T: Float>(&mut self, shape: impl IntoShape, range: Range<T>) -> Result<OffloadArray<T>> {
+        let _caller = Caller::pin();
         let (Range { start, end }, width) = (range.clone(), range.end - range.start);
         if !(width > T::zero() && width.is_finite()) {
             return Err(Error::argument("draw", format!("the range from {start} to {end} is empty or not finite")));
@@ -78,7 +81,9 @@ impl Random {
     }
 
     /// Normal with a mean and a standard deviation, by the Box–Muller transform. A negative deviation is an error.
+    #[track_caller]
     pub fn normal<T: Float>(&mut self, shape: impl IntoShape, mean: T, deviation: T) -> Result<OffloadArray<T>> {
+        let _caller = Caller::pin();
         if deviation < T::zero() {
             return Err(Error::argument("draw", format!("the standard deviation {deviation} is negative")));
         }
@@ -89,11 +94,13 @@ impl Random {
     }
 
     /// Uniform over a range, such as `1..=6`, or `..` for all of a type. Its bias is below 2⁻⁶⁴. An empty range is an error.
+    #[track_caller]
     pub fn integers<T: Integer>(
         &mut self,
         shape: impl IntoShape,
         range: impl RangeBounds<T>,
     ) -> Result<OffloadArray<T>> {
+        let _caller = Caller::pin();
         let end =
             |bound: Bound<&T>, inward: i128, extreme: i128| match bound.map(|end| end.to_i128().unwrap_or_default()) {
                 Bound::Included(end) => end,

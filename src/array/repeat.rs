@@ -4,6 +4,7 @@ use ndarray::Axis;
 
 use super::{Element, IntoShape, Number, OffloadArray};
 use crate::error::{Error, OrPanic, Result};
+use crate::handle::Caller;
 use crate::layout::{check_axis, checked_len};
 
 impl<T: Element> OffloadArray<T> {
@@ -39,6 +40,7 @@ impl<T: Element> OffloadArray<T> {
     }
 
     /// Broadcasts along a new axis at `place`, and merges that with its neighbour `axis`.
+    #[track_caller]
     fn repeated(&self, name: &'static str, axis: usize, place: usize, count: usize) -> Result<Self> {
         let mut shape = self.shape().to_vec();
         shape[axis] = shape[axis].saturating_mul(count);
@@ -58,6 +60,7 @@ impl<T: Number> OffloadArray<T> {
     /// becomes `n` shorter.
     #[track_caller]
     pub fn diff(&self, n: usize, axis: Axis) -> Self {
+        let _caller = Caller::pin();
         let (name, Axis(axis)) = ("take the differences of", axis);
         check_axis(name, self.shape(), axis).or_panic();
         let len = self.shape()[axis];

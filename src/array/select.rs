@@ -4,7 +4,7 @@ use ndarray::Axis;
 
 use super::{Element, Integer, Mirror, OffloadArray};
 use crate::error::{Error, OrPanic, Result};
-use crate::handle::{Handle, StreamState};
+use crate::handle::{Caller, Handle, StreamState};
 use crate::layout::check_axis;
 use crate::runtime::fresh_host_memory;
 
@@ -53,11 +53,11 @@ impl<T: Element> OffloadArray<T> {
     /// Indices that are in range for an axis, or else have failed.
     #[track_caller]
     pub(crate) fn checked_indices(&self, name: &'static str, axis: Axis, indices: impl Indices) -> OffloadArray<i64> {
-        let (state, place) = (self.handle.stream(), std::panic::Location::caller());
+        let (_caller, state) = (Caller::pin(), self.handle.stream());
         check_axis(name, self.shape(), axis.0).or_panic();
         let indices = indices.to_indices(state).or_panic();
         state.check_device(name, indices.stream()).or_panic();
-        OffloadArray::new(indices.checked(state, self.shape()[axis.0], (axis.0, place)))
+        OffloadArray::new(indices.checked(state, self.shape()[axis.0], axis.0))
     }
 
     /// The elements at some [`Indices`] of an axis, whose place the indices' own axes take: NumPy's `take`.

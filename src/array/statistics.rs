@@ -6,7 +6,7 @@ use num_traits::{ToPrimitive, Zero};
 use super::{Inexact, OffloadArray, Operand};
 use crate::dtype::Scalar;
 use crate::error::{Error, OrPanic, Result};
-use crate::handle::Input;
+use crate::handle::{Caller, Input};
 use crate::ir::Op;
 use crate::layout::{broadcast_shapes, check_axis};
 
@@ -48,6 +48,7 @@ impl<T: Inexact> OffloadArray<T> {
 
     #[track_caller]
     fn variance(&self, axis: Option<Axis>, ddof: T::Magnitude) -> OffloadArray<T::Magnitude> {
+        let _caller = Caller::pin();
         let (count, lost) =
             (axis.map_or(self.len(), |axis| self.shape()[axis.0]) as f64, ddof.to_f64().unwrap_or(f64::NAN));
         if !(0.0..=count).contains(&lost) {
@@ -88,7 +89,9 @@ impl<T: Inexact> OffloadArray<T> {
     /// Whether `|self − other| ≤ absolute + relative · |other|` everywhere, as in NumPy's `allclose`. The shapes
     /// broadcast. Equal infinities are close, and NaN is close to nothing. It is a read, and so waits.
     #[doc(alias("allclose"))]
+    #[track_caller]
     pub fn all_close(&self, other: impl Operand<T>, relative: T::Magnitude, absolute: T::Magnitude) -> Result<bool> {
+        let _caller = Caller::pin();
         let other = self.beside(other);
         self.handle.stream().check_device("compare", other.handle.stream())?;
         broadcast_shapes("compare", self.shape(), other.shape())?;

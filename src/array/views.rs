@@ -113,6 +113,7 @@ impl<T: Element> OffloadArray<T> {
     ///
     /// # Errors
     /// [`Error::ShapeMismatch`] if the numbers of elements differ, and [`Error::Shape`] for a shape that cannot exist.
+    #[track_caller]
     pub fn reshape(&self, shape: impl IntoShape) -> Result<Self> {
         let (is_fortran, mut shape) = (shape.is_fortran(), shape.lengths());
         let len = checked_len("reshape to", &shape, T::DTYPE)?;
@@ -127,13 +128,17 @@ impl<T: Element> OffloadArray<T> {
         Ok(self.t().reshaped(&shape).t())
     }
 
+    #[track_caller]
     fn reshaped(&self, shape: &[usize]) -> Self {
-        let view = self.handle.view(|layout| layout.reshaped(shape).ok_or(()));
-        view.map_or_else(|()| self.contiguous().reshaped(shape), Self::new)
+        match self.handle.view(|layout| layout.reshaped(shape).ok_or(())) {
+            Ok(view) => Self::new(view),
+            Err(()) => self.contiguous().reshaped(shape),
+        }
     }
 
     /// The elements in logical C order, on one axis.
     #[doc(alias("ravel"))]
+    #[track_caller]
     pub fn flatten(&self) -> Self {
         self.reshaped(&[self.len()])
     }
@@ -161,12 +166,14 @@ impl<T: Element> OffloadArray<T> {
 
     /// The same values, dense and in C order: a clone if they are so already, else a copy.
     #[doc(alias("as_standard_layout", "ascontiguousarray"))]
+    #[track_caller]
     pub fn contiguous(&self) -> Self {
         if self.is_standard_layout() { self.clone() } else { Self::new(self.handle.copied(&c_order(self.ndim()))) }
     }
 
     /// A dense copy, in the same memory order. Once computed, it no longer keeps a larger array's buffer alive.
     #[doc(alias("copy"))]
+    #[track_caller]
     pub fn to_owned(&self) -> Self {
         Self::new(self.handle.copied(&self.handle.layout().axis_order()))
     }

@@ -66,16 +66,19 @@ impl<T: Element> OffloadArray<T> {
     }
 
     /// [`assign`](Self::assign), with an error in place of a panic.
+    #[track_caller]
     pub fn try_assign(&mut self, source: impl Operand<T>) -> Result<()> {
         self.view_mut().try_assign(source)
     }
 
     /// Sets every element to `value`.
+    #[track_caller]
     pub fn fill(&mut self, value: T) {
         self.view_mut().fill(value);
     }
 
     /// Sets every element to 0 (or `false`).
+    #[track_caller]
     pub fn zero(&mut self) {
         self.view_mut().zero();
     }
@@ -95,6 +98,7 @@ impl<T: Element> OffloadArray<T> {
     }
 
     /// [`slice_assign`](Self::slice_assign), with an error in place of a panic.
+    #[track_caller]
     pub fn try_slice_assign(&mut self, slice: impl IntoSlice, source: impl Operand<T>) -> Result<()> {
         self.try_slice_mut(slice)?.try_assign(source)
     }
@@ -114,6 +118,7 @@ impl<T: Element> OffloadArray<T> {
     }
 
     /// `self op right`, where `right` must broadcast to this array's shape.
+    #[track_caller]
     pub(super) fn changed(&self, name: &'static str, op: Op, right: &impl Factor<T>) -> Result<Self> {
         let right = right.to_input(self.handle.stream())?;
         check_broadcast(name, self.shape(), right.shape())?;
@@ -182,27 +187,32 @@ impl<T: Element> ViewMut<'_, T> {
     }
 
     /// [`assign`](Self::assign), with an error in place of a panic.
+    #[track_caller]
     pub fn try_assign(&mut self, source: impl Operand<T>) -> Result<()> {
         let source = source.to_input(self.parent.handle.stream())?;
         self.write(&source)
     }
 
     /// Sets every element to `value`.
+    #[track_caller]
     pub fn fill(&mut self, value: T) {
         self.assign(value);
     }
 
     /// Sets every element to 0 (or `false`).
+    #[track_caller]
     pub fn zero(&mut self) {
         self.write(&Input::Scalar(Scalar::integer(T::DTYPE, 0))).or_panic();
     }
 
+    #[track_caller]
     fn write(&mut self, source: &Input<'_>) -> Result<()> {
         check_broadcast("assign", self.shape(), source.shape())?;
         self.parent.handle = self.parent.handle.updated(&self.selection, source)?;
         Ok(())
     }
 
+    #[track_caller]
     pub(super) fn change(&mut self, name: &'static str, op: Op, right: &impl Factor<T>) -> Result<()> {
         let changed = self.view().changed(name, op, right)?;
         self.write(&changed.input())

@@ -1,14 +1,35 @@
 //! What [`explain`](crate::OffloadArray::explain) tells.
 
 use std::fmt;
+use std::panic::Location;
 
-/// The kernels that computing an array would launch, in order. Made by
-/// [`OffloadArray::explain`](crate::OffloadArray::explain). It prints one line a kernel, and with `{:#}` their sources.
+/// The program that computing an array would run. Made by [`OffloadArray::explain`](crate::OffloadArray::explain).
+///
+/// It prints a line for each step: the call that it stems from, and why each of its arrays is stored. Arrays are numbered, as
+/// in `%3`. `{:#}` adds the kernels' sources, and the facts about lengths and offsets that the plan relies on. The text may
+/// change from one release to the next.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Explanation {
-    /// None if the array is computed already.
+    /// The kernels that it would launch, in order. None if the array is computed already.
     pub kernels: Vec<PlannedKernel>,
+    pub(super) lines: Vec<Line>,
+    pub(super) facts: Vec<String>,
+}
+
+impl Explanation {
+    pub(super) fn empty() -> Self {
+        Self { kernels: Vec::new(), lines: Vec::new(), facts: Vec::new() }
+    }
+}
+
+/// One step.
+#[derive(Clone, Debug)]
+pub(super) struct Line {
+    pub caller: Option<&'static Location<'static>>,
+    pub text: String,
+    /// The number of kernels up to its last.
+    pub kernels_end: usize,
 }
 
 /// One kernel of an [`Explanation`].
@@ -17,7 +38,7 @@ pub struct Explanation {
 pub struct PlannedKernel {
     /// The name that profilers show: its first operations, its type and its loop shape.
     pub name: String,
-    /// The points that it visits.
+    /// The points that it visits. For a kernel of a product, a sort or the like, the elements of that one's result.
     pub points: usize,
     /// The number of arrays that it reads.
     pub inputs: usize,
@@ -33,20 +54,17 @@ pub struct PlannedKernel {
 
 impl fmt::Display for Explanation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.kernels.is_empty() {
+        if self.lines.is_empty() {
             return write!(f, "no kernels: the array is computed already");
         }
-        for (number, kernel) in (1..).zip(&self.kernels) {
-            let PlannedKernel { name, points, inputs, outputs, new_bytes, .. } = kernel;
-            let separator = if number > 1 { "\n" } else { "" };
-            write!(
-                f,
-                "{separator}{number}. {name}: {points} points, {inputs} in, {outputs} out, {new_bytes} new bytes"
-            )?;
-            if let Some(source) = kernel.source.as_ref().filter(|_| f.alternate()) {
-                write!(f, "\n{source}")?;
-            }
+        let (mut kernels, mut printed, is_full) = (self.kernels.iter(), 0, f.alternate());
+        for (number, Line { caller, text, kernels_end }) in (1..).zip(&self.lines) {
+            let (separator, caller) = (if number > 1 { "\n" } else { "" }, caller.map(|caller| format!("{caller}: ")));
+            write!(f, "{separator}{number}. {}{text}", caller.unwrap_or_default())?;
+            let own = kernels.by_ref().take(kernels_end - std::mem::replace(&mut printed, *kernels_end));
+            own.filter_map(|kernel| kernel.source.as_ref().filter(|_| is_full))
+                .try_for_each(|source| write!(f, "\n{source}"))?;
         }
-        Ok(())
+        self.facts.iter().filter(|_| is_full).try_for_each(|fact| write!(f, "\nfact: {fact}"))
     }
 }

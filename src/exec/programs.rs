@@ -1,53 +1,56 @@
-//! Keeps the launches that some pending work became, so that a loop plans its step once.
+//! Keeps programs by their outlines, so that a loop plans its step once.
 
 use rustc_hash::FxHashMap;
 
-use super::step::Step;
-use crate::graph::NodeId;
-use crate::plan::Survey;
+use super::run::Executable;
+use crate::plan::{Arguments, plan};
+use crate::runtime::{Activity, Runtime};
 
-/// When the keys and arguments that are kept have more words than this, all are forgotten.
-const MAX_WORDS: usize = 1 << 20;
-/// What a step counts for beyond its arguments.
-const STEP_WORDS: usize = 64;
-
-/// Its steps name a node by its place in a [`Survey`].
-type Program = Vec<Step<usize>>;
+/// When those that are kept take more host memory than this, all are forgotten.
+const MAX_BYTES: usize = 32 << 20;
+/// So many programs of one outline are kept. They differ in their facts.
+const MAX_VARIANTS: usize = 16;
 
 #[derive(Default)]
 pub(super) struct Programs {
-    known: FxHashMap<Box<[u64]>, Program>,
-    words: usize,
-    /// The steps of the work at hand so far, unless it cannot be repeated.
-    recording: Option<Program>,
+    /// Each outline's place in `variants`, by its key. Then the latest key.
+    places: FxHashMap<Box<[u64]>, usize>,
+    key: Vec<u64>,
+    /// From the latest used to the earliest.
+    variants: Vec<Vec<Executable>>,
+    bytes: usize,
 }
 
 impl Programs {
-    /// The program of the same work, if there is one. If not, the steps that follow are recorded.
-    pub fn find(&mut self, survey: &Survey) -> Option<&mut Program> {
-        let known = self.known.get_mut(&survey.key[..]);
-        self.recording = known.is_none().then(Vec::new);
-        known
-    }
-
-    pub fn record(&mut self, survey: &Survey, step: Step<NodeId>) {
-        if let Some(steps) = &mut self.recording {
-            steps.push(step.renamed(|node| survey.place_of(node)));
+    /// The program of some surveyed work, bound to that. It is planned only if none that is kept will do.
+    pub fn find(&mut self, arguments: Arguments<'_>, runtime: &Runtime) -> &mut Executable {
+        if self.bytes > MAX_BYTES {
+            *self = Self::default();
         }
-    }
-
-    /// The work at hand does something besides launching, so its steps alone would not repeat it.
-    pub fn abandon(&mut self) {
-        self.recording = None;
-    }
-
-    /// Keeps the steps that have been recorded.
-    pub fn keep(&mut self, survey: &Survey) {
-        let Some(steps) = self.recording.take() else { return };
-        if self.words > MAX_WORDS {
-            (self.words, self.known) = (0, FxHashMap::default());
+        arguments.survey.outline.write_key(&mut self.key);
+        let place = self.places.get(&self.key[..]).copied().unwrap_or_else(|| {
+            self.bytes += size_of_val(&self.key[..]);
+            self.places.insert(self.key[..].into(), self.variants.len());
+            self.variants.push(Vec::new());
+            self.variants.len() - 1
+        });
+        let variants = &mut self.variants[place];
+        let known = variants.iter_mut().position(|variant| variant.program.bind(arguments));
+        runtime.note(Activity::Plan { nodes: arguments.survey.nodes.len(), is_reused: known.is_some() }, None);
+        if let Some(known) = known {
+            if known > 0 {
+                variants[..=known].rotate_right(1);
+            }
+            #[cfg(test)]
+            variants[0].program.assert_equals(&plan(arguments, &runtime.specs));
+        } else {
+            let program = plan(arguments, &runtime.specs);
+            self.bytes += program.bytes();
+            if variants.len() == MAX_VARIANTS {
+                self.bytes -= variants.pop().map_or(0, |oldest| oldest.program.bytes());
+            }
+            variants.insert(0, Executable::new(program));
         }
-        self.words += survey.key.len() + steps.iter().map(|step| STEP_WORDS + step.words.len()).sum::<usize>();
-        self.known.insert(survey.key[..].into(), steps);
+        &mut variants[0]
     }
 }

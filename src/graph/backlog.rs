@@ -1,6 +1,12 @@
 //! A stream's pending nodes, and when there are so many that they must be started. That is a *cut*.
 
+use std::hash::BuildHasher;
+use std::panic::Location;
+
+use rustc_hash::FxBuildHasher;
+
 use super::id::Stamp;
+use super::node::Kind;
 
 /// With this many pending nodes a stream is cut at the same place in a loop's step as last time, so that the same
 /// kernels come out. With twice as many it is cut anywhere.
@@ -20,7 +26,7 @@ pub(crate) struct Backlog {
     /// How many of its own nodes are pending, and how many of those the last cut left.
     pending: usize,
     left: usize,
-    /// The latest operations, a byte each, and what they were at the last cut.
+    /// A hash of the latest eight operations, and what it was at the last cut.
     history: u64,
     history_at_cut: Option<u64>,
 }
@@ -63,9 +69,13 @@ impl Backlog {
         (self.history, self.history_at_cut) = (0, None);
     }
 
-    /// Notes the next operation, and tells whether to cut before it.
-    pub fn is_due(&mut self, operation: u8) -> bool {
-        self.history = self.history << 8 | u64::from(operation);
+    /// Notes an operation that the user has called.
+    pub fn note(&mut self, kind: Kind, caller: &Location<'_>) {
+        self.history = self.history << 8 ^ FxBuildHasher.hash_one((kind.code(), caller.line(), caller.column()));
+    }
+
+    /// Whether to cut before the next operation.
+    pub fn is_due(&mut self) -> bool {
         let added = self.pending - self.left;
         let is_due = added >= 2 * NODE_BUDGET
             || (added >= NODE_BUDGET && self.history_at_cut.is_none_or(|history| history == self.history));

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashSet;
 
 use super::id::NodeId;
-use super::node::{Kind, State};
+use super::node::State;
 use super::store::Graph;
 
 /// The wanted ones among a node and all that it depends on. It does not look below those.
@@ -19,10 +19,10 @@ pub(crate) fn find_below(graph: &Graph, node: NodeId, is_wanted: impl Fn(NodeId)
     found
 }
 
-/// The failed nodes and the pending checks among a node and all that it depends on.
+/// The failed nodes and the pending ones that may fail, among a node and all that it depends on.
 pub(crate) fn risks(graph: &Graph, node: NodeId) -> Vec<NodeId> {
     find_below(graph, node, |node| match &graph[node].state {
-        State::Pending(recipe) => matches!(recipe.kind, Kind::Check(_)),
+        State::Pending(recipe) => recipe.kind.is_risk(),
         state => matches!(state, State::Failed(_)),
     })
 }

@@ -12,7 +12,7 @@ mod write;
 
 pub(crate) use id::{NodeId, Stamp, ViewId};
 pub(crate) use lineage::{find_below, risks};
-pub(crate) use node::{AxisSet, Fold, Join, Kind, Operand, Recipe, State, View};
-pub(crate) use store::{FEW_VIEWS, Graph, Source, long_axes};
+pub(crate) use node::{AxisSet, Detail, Kind, Node, Operand, Recipe, State};
+pub(crate) use store::{FEW_VIEWS, Graph, Operation, Source, long_axes};
 pub(crate) use stream::StreamRef;
-pub(crate) use write::{base_of_narrow_update, is_wide, may_be_overwritten};
+pub(crate) use write::{WORTH_SPARING, Written, copied_out, is_spared, is_wide};

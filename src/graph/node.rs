@@ -1,8 +1,8 @@
 //! What a node is, and a view of one.
 
+use std::panic::Location;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 use super::id::{NodeId, ViewId};
@@ -12,50 +12,72 @@ use crate::dtype::{DType, Scalar};
 use crate::error::Error;
 use crate::failure::IndexCheck;
 use crate::ir::{Op, Reducer};
-use crate::layout::{Layout, Region, Shape, Strides};
-use crate::runtime::Allocation;
+use crate::layout::{Layout, Region, Shape};
+use crate::runtime::{Allocation, Overwrites, Routine};
 
 /// One bit for each axis of a shape.
 pub(crate) type AxisSet = u32;
 
-/// Folds `axes` of an operand. `positions` number its elements for a reducer that locates.
-#[derive(Clone)]
-pub(crate) struct Fold {
-    pub reducer: Reducer,
-    pub axes: AxisSet,
-    pub positions: Strides,
-}
-
-#[derive(Clone, Copy)]
-pub(crate) struct Join {
-    pub axis: usize,
-    /// Whether it is a stage of a larger join, and so never inlined.
-    pub is_stored: bool,
-}
-
-#[derive(Clone)]
+/// What a pending node does. It holds no length or offset, so it is the same in each step of a loop.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
     /// The operands have the node's shape.
     Map(Op),
     /// Each element's own number.
     Indices,
-    Reduce(Box<Fold>),
+    /// Folds some axes of its operand.
+    Reduce(Reducer, AxisSet),
     /// The first operand, which is all of a node, with a region replaced by the second.
-    Update(Box<Region>),
-    /// The operands end to end along an axis. On that one they may have length 1.
-    Join(Join),
-    /// The first operand's indices, with 0 for those that are not below the second, a scalar. Only one kernel reports a
-    /// stray index, so whichever computes this node first must compute all of it. That one takes the check out.
-    Check(Arc<Mutex<Option<Arc<IndexCheck>>>>),
+    Update { is_wide: bool },
+    /// The operands end to end along an axis. On that one they may have length 1. A stage of a larger join `is_stored`.
+    Join { axis: u8, is_stored: bool },
+    /// The first operand's indices, with 0 for those that are not below the second, a scalar.
+    Check,
     /// The second operand at the first one's indices. It broadcasts to the node's shape, but for the indexed axis, which is its last.
     Gather,
+    /// What a [`Routine`] makes of the operands, once they are stored.
+    Call(Overwrites),
 }
 
 impl Kind {
-    /// Whether it can be computed inside its consumers.
-    pub fn is_inlined(&self) -> bool {
-        !matches!(self, Self::Reduce(_) | Self::Update(_) | Self::Join(Join { is_stored: true, .. }))
+    /// A number below 2⁴⁶ that no other kind has.
+    #[inline]
+    pub fn code(self) -> u64 {
+        let (variant, fields) = match self {
+            Self::Map(op) => (0, op as u64),
+            Self::Indices => (1, 0),
+            Self::Reduce(reducer, axes) => (2, u64::from(axes) << 8 | reducer as u64),
+            Self::Update { is_wide } => (3, is_wide.into()),
+            Self::Join { axis, is_stored } => (4, u64::from(axis) << 1 | u64::from(is_stored)),
+            Self::Check => (5, 0),
+            Self::Gather => (6, 0),
+            Self::Call(Overwrites { operands, is_in_place }) => (7, u64::from(operands) << 1 | u64::from(is_in_place)),
+        };
+        fields << 3 | variant
     }
+
+    /// Whether it can be computed inside its consumers.
+    pub fn is_inlined(self) -> bool {
+        !matches!(self, Self::Reduce(..) | Self::Update { .. } | Self::Join { is_stored: true, .. } | Self::Call(_))
+    }
+
+    /// Whether it may fail of itself. A result that needs none of its elements still waits for that.
+    pub fn is_risk(self) -> bool {
+        matches!(self, Self::Check | Self::Call(_))
+    }
+}
+
+/// What some kinds need beside their operands.
+pub(crate) enum Detail {
+    None,
+    /// How a reducer that locates numbers its operand's elements.
+    Positions(Box<Layout>),
+    /// What an update replaces.
+    Region(Box<Region>),
+    /// Only one kernel reports a stray index, so whichever computes the node first must compute all of it. That one takes
+    /// the check, and leaves `None`.
+    Check(Arc<IndexCheck>),
+    Routine(Box<dyn Routine>),
 }
 
 #[derive(Clone, Copy)]
@@ -67,12 +89,26 @@ pub(crate) enum Operand {
 /// How a pending node is computed.
 pub(crate) struct Recipe {
     pub kind: Kind,
+    pub detail: Detail,
     pub operands: SmallVec<[Operand; 3]>,
-    /// The stream that has recorded it.
+    /// The stream that has recorded it, and the user's call.
     pub stream: StreamRef,
+    pub caller: &'static Location<'static>,
 }
 
 impl Recipe {
+    pub fn region(&self) -> &Region {
+        if let Detail::Region(region) = &self.detail { region } else { unreachable!("the node is an update") }
+    }
+
+    pub fn positions(&self) -> &Layout {
+        if let Detail::Positions(positions) = &self.detail { positions } else { unreachable!("the reducer locates") }
+    }
+
+    pub fn routine(&self) -> &dyn Routine {
+        if let Detail::Routine(routine) = &self.detail { &**routine } else { unreachable!("the node is a call") }
+    }
+
     pub fn view(&self, operand: usize) -> Option<ViewId> {
         if let Operand::View(view) = self.operands[operand] { Some(view) } else { None }
     }
@@ -119,6 +155,14 @@ impl Node {
 
     pub fn recipe(&self) -> Option<&Recipe> {
         if let State::Pending(recipe) = &self.state { Some(recipe) } else { None }
+    }
+
+    pub fn allocation(&self) -> Option<&Arc<Allocation>> {
+        if let State::Stored(allocation) = &self.state { Some(allocation) } else { None }
+    }
+
+    pub fn failure(&self) -> Option<&Error> {
+        if let State::Failed(error) = &self.state { Some(error) } else { None }
     }
 
     /// Its memory, if only pending work keeps that alive.

@@ -3,16 +3,18 @@
 //! no two nodes share an allocation.
 
 use std::ops::{Index, IndexMut};
+use std::panic::Location;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 
 use super::backlog::Backlog;
 use super::id::{NodeId, Stamp, ViewId};
-use super::node::{Kind, Node, Operand, Recipe, State, View};
+use super::node::{Detail, Kind, Node, Operand, Recipe, State, View};
 use super::spans::Spans;
 use super::stream::StreamRef;
 use crate::dtype::{DType, Scalar};
+use crate::error::Error;
 use crate::ir::Op;
 use crate::layout::{AxisOrder, Layout, Shape};
 use crate::runtime::Allocation;
@@ -24,6 +26,21 @@ pub(crate) const FEW_VIEWS: usize = 16;
 pub(crate) enum Source {
     View(NodeId, Layout),
     Scalar(Scalar),
+}
+
+/// A pending node that is still to be added, but for its operands.
+pub(crate) struct Operation {
+    pub kind: Kind,
+    pub detail: Detail,
+    pub shape: Shape,
+    pub dtype: DType,
+}
+
+impl Operation {
+    /// One of a kind that has no detail.
+    pub fn plain(kind: Kind, shape: Shape, dtype: DType) -> Self {
+        Self { kind, detail: Detail::None, shape, dtype }
+    }
 }
 
 /// The axes of `order` that a pending node keeps: those whose length is not 1.
@@ -129,25 +146,29 @@ impl Graph {
     }
 
     /// Notes that a kernel has computed a node without storing it.
-    pub fn note_computed(&mut self, id: NodeId) {
-        let specs = &self.recipe(id).stream.runtime().specs;
+    pub fn note_computed(&mut self, id: NodeId, could_be_stored: bool) {
         let node = &mut self[id];
-        let could_be_stored = node.bytes() <= specs.buffer_bytes.min(specs.memory_bytes / 2);
         (node.is_used, node.computed) = (true, node.computed.saturating_add(could_be_stored.into()));
     }
 
-    /// A dense copy of some of a node's elements. The layout has no axis of length 1.
-    pub fn add_copy(&mut self, stream: &StreamRef, node: NodeId, layout: &Layout) -> NodeId {
-        let source = |_: &Self, k: usize| (k == 0).then(|| Source::View(node, layout.clone()));
-        self.add_pending(stream, (layout.shape.clone(), self[node].dtype), Kind::Map(Op::Cast), source)
+    /// Adds a dense copy of some of a node's elements, and a view of that. `source` has no axis of length 1.
+    pub fn add_copy(
+        &mut self,
+        origin: (&StreamRef, &'static Location<'static>),
+        node: NodeId,
+        source: &Layout,
+    ) -> ViewId {
+        let operation = Operation::plain(Kind::Map(Op::Cast), source.shape.clone(), self[node].dtype);
+        let copy = self.add_pending(origin, operation, |_, k| (k == 0).then(|| Source::View(node, source.clone())));
+        self.add_view(copy, Layout::dense(&source.shape), None)
     }
 
     /// Adds a node, which the caller must give a view. `sources` gives each operand by its number, and then `None`.
+    #[inline]
     pub fn add_pending(
         &mut self,
-        stream: &StreamRef,
-        (shape, dtype): (Shape, DType),
-        kind: Kind,
+        (stream, caller): (&StreamRef, &'static Location<'static>),
+        Operation { kind, detail, shape, dtype }: Operation,
         mut sources: impl FnMut(&Self, usize) -> Option<Source>,
     ) -> NodeId {
         debug_assert!(!shape.contains(&0) && !shape.contains(&1), "a pending node has only long axes");
@@ -159,7 +180,9 @@ impl Graph {
                 Source::Scalar(scalar) => Operand::Scalar(scalar),
             });
         }
-        self.set_state(node, State::Pending(Recipe { kind, operands, stream: stream.clone() }));
+        let stamp = self.stamp(node);
+        self.backlog(stream).add(stamp);
+        self[node].state = State::Pending(Recipe { kind, detail, operands, stream: stream.clone(), caller });
         node
     }
 
@@ -186,6 +209,7 @@ impl Graph {
         NodeId(last_place(&self.nodes))
     }
 
+    #[inline]
     pub fn add_view(&mut self, node: NodeId, layout: Layout, consumer: Option<NodeId>) -> ViewId {
         debug_assert!(
             consumer.is_none_or(|consumer| self[node].recipe().is_none() || self[node].birth < self[consumer].birth),
@@ -209,6 +233,12 @@ impl Graph {
         self.remove_views(|_| ());
     }
 
+    /// Fails a pending node, and its stream's next sync.
+    pub fn fail(&mut self, id: NodeId, error: &Error) {
+        self.recipe(id).stream.report(error);
+        self.set_state(id, State::Failed(Box::new(error.clone())));
+    }
+
     /// Points a view at the same elements in another node.
     pub fn move_view(&mut self, view: ViewId, node: NodeId, layout: Option<Layout>) {
         self.detach(view);
@@ -217,6 +247,13 @@ impl Graph {
         }
         self.attach(view, node);
         self.remove_views(|_| ());
+    }
+
+    /// Points all views of one node at another, which has the same elements.
+    pub fn move_views(&mut self, from: NodeId, to: NodeId) {
+        while let Some(&view) = self[from].views.last() {
+            self.move_view(view, to, None);
+        }
     }
 
     /// A node's views, without most of those that lie apart from `target`.
@@ -240,10 +277,7 @@ impl Graph {
     }
 
     fn replace_state(&mut self, id: NodeId, state: State) {
-        if let State::Pending(recipe) = &state {
-            let stamp = self.stamp(id);
-            self.backlog(&recipe.stream).add(stamp);
-        }
+        debug_assert!(!matches!(state, State::Pending(_)), "a node is pending only from its birth");
         if let State::Pending(recipe) = &self.nodes[id.index()].state {
             self.backlogs[recipe.stream.timeline().id].forget_one();
             recipe.views().for_each(|view| self.doomed.push(view));
@@ -251,35 +285,35 @@ impl Graph {
         self.change(id, |node| node.state = state);
     }
 
+    #[inline]
     fn attach(&mut self, id: ViewId, node: NodeId) {
-        let place = self[node].views.len();
-        let view = &mut self.views[id.0 as usize];
-        (view.node, view.place) = (node, place);
-        let named = u32::from(view.consumer.is_none());
-        if let Some(spans) = &mut self.nodes[node.index()].spans {
+        let (view, own) = (&mut self.views[id.0 as usize], &mut self.nodes[node.index()]);
+        (view.node, view.place) = (node, own.views.len());
+        own.views.push(id);
+        if let Some(spans) = &mut own.spans {
             spans.insert(id, &view.layout);
         }
-        self.change(node, |node| {
-            node.views.push(id);
-            node.names += named;
-        });
+        if view.consumer.is_none() {
+            self.change(node, |node| node.names += 1);
+        }
     }
 
     fn detach(&mut self, id: ViewId) {
         let View { node, consumer, place, .. } = self[id];
-        debug_assert_eq!(self[node].views[place], id, "a view is removed once");
-        if let Some(spans) = &mut self.nodes[node.index()].spans {
+        if consumer.is_none() {
+            self.change(node, |node| node.names -= 1);
+        }
+        let Node { views, spans, .. } = &mut self.nodes[node.index()];
+        debug_assert_eq!(views[place], id, "a view is removed once");
+        if let Some(spans) = spans {
             spans.remove(id, &self.views[id.0 as usize].layout);
         }
-        self.change(node, |node| {
-            node.views.swap_remove(place);
-            node.names -= u32::from(consumer.is_none());
-        });
-        if let Some(&moved) = self[node].views.get(place) {
-            self.views[moved.0 as usize].place = place;
+        let last = views.pop().expect("it has the view");
+        if last != id {
+            (views[place], self.views[last.0 as usize].place) = (last, place);
         } else if place == 0 {
+            *spans = None;
             self.replace_state(node, State::Empty);
-            self[node].spans = None;
             self.free_nodes.push(node);
         }
     }

@@ -1,4 +1,4 @@
-//! Reaches an array's memory: to read it from the host, and to lend it to a routine or a user's kernel.
+//! Reaches an array's memory: to read it from the host, and to lend it to a user's kernel.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -7,26 +7,18 @@ use super::array::{Handle, Input};
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::exec::{Explanation, Scheduler};
-use crate::graph::{FEW_VIEWS, Graph, State};
+use crate::graph::{FEW_VIEWS, Graph, State, ViewId, find_below};
 use crate::ir::Op;
 use crate::layout::{Layout, Shape, c_order};
 use crate::plan::Cause;
-use crate::runtime::{Allocation, fresh_host_memory};
+use crate::runtime::{Allocation, Held, fresh_host_memory};
 
 /// A read of less than one element in so many of a pending node computes those elements alone.
 const SPARSE: usize = 1 << 24;
 
-/// A stored array's memory, which nothing overwrites while this lives, and where its elements lie in that.
-pub(crate) struct Held {
-    pub allocation: Arc<Allocation>,
-    pub layout: Layout,
-}
-
 impl Handle {
     pub(crate) fn explain(&self) -> Result<Explanation> {
-        let runtime = self.stream().runtime();
-        let (twin, target) = self.with(|scheduler| scheduler.twin_for(scheduler.graph[self.id()].node, runtime));
-        let explanation = twin.explain(target)?;
+        let explanation = self.with(|scheduler| scheduler.explain(scheduler.graph[self.id()].node))?;
         self.checks().known().map(|()| explanation)
     }
 
@@ -77,7 +69,7 @@ impl Handle {
     }
 
     /// Starts computing it, and gives its memory unless it is empty.
-    pub(super) fn hold(&self) -> Result<Option<Held>> {
+    fn hold(&self) -> Result<Option<Held>> {
         if self.len() == 0 {
             return self.pin(|_| true).map(|_| None);
         }
@@ -94,14 +86,25 @@ impl Handle {
     }
 
     /// The same elements in C order from offset 0: itself if computing it gives just that, else a deferred copy.
+    #[track_caller]
     pub(crate) fn packed(&self) -> Self {
         let is_packed = self.with(|Scheduler { graph, .. }| {
             let (view, node) = (&graph[self.id()], &graph[graph[self.id()].node]);
             view.layout.is_contiguous()
                 && view.layout.offset == 0
-                && (node.recipe().is_none() || node.len() == self.len())
+                && (node.recipe().is_none_or(|recipe| !recipe.kind.is_inlined()) || node.len() == self.len())
         });
         if is_packed { self.clone() } else { self.copied(&c_order(self.shape().len())) }
+    }
+
+    /// Itself, or a deferred copy if storing it would store far more than its own elements.
+    #[track_caller]
+    pub(crate) fn detached(&self) -> Self {
+        if self.with(|scheduler| self.is_sparse(&scheduler.graph)) {
+            self.copied(&self.layout().axis_order())
+        } else {
+            self.clone()
+        }
     }
 
     /// Waits for the elements, and copies them to the host in logical C order.
@@ -161,17 +164,29 @@ impl Handle {
         }
     }
 
-    /// The elements that [`lend_mut`](Self::lend_mut) would copy for other views' sake, at most.
-    pub(crate) fn shared_len(&self) -> usize {
+    /// The elements that a write anywhere in it would copy for other views' sake, at most. Those through which some inputs of the
+    /// write are computed do not count, since they are gone by then.
+    pub(crate) fn shared_len(&self, inputs: &[&Self]) -> usize {
         self.with(|Scheduler { graph, .. }| {
             let node = &graph[graph[self.id()].node];
             if node.views.len() > FEW_VIEWS {
                 return node.len();
             }
-            let others = node.views.iter().filter(|&&view| view != self.id());
+            let is_input = |view: ViewId| {
+                let reads = |input: &&Self| {
+                    !find_below(graph, graph[input.id()].node, |id| Some(id) == graph[view].consumer).is_empty()
+                };
+                graph[view].consumer.is_some() && inputs.iter().any(reads)
+            };
+            let others = node.views.iter().filter(|&&view| view != self.id() && !is_input(view));
             let len = others.fold(0, |len: usize, &view| len.saturating_add(graph[view].layout.distinct().len()));
             if len < node.len() / 2 { len } else { node.len() }
         })
+    }
+
+    /// Before a write anywhere in it is recorded: starts the small gathers that read it.
+    pub(crate) fn start_gathers(&self) {
+        self.with(|scheduler| scheduler.start_gathers(self.id()));
     }
 
     /// As [`lend`](Self::lend), but no other array sees that memory, so the kernel may write it.

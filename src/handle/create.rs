@@ -38,6 +38,7 @@ impl StreamState {
         self.adopt(layout, dtype, State::Stored(Arc::new(allocation)))
     }
 
+    #[track_caller]
     pub(crate) fn uninitialised(&self, shape: &[usize], order: &[usize], dtype: DType) -> Result<Handle> {
         let len = checked_len("make", shape, dtype)?;
         // Not every byte is a `bool`.

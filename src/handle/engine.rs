@@ -42,10 +42,10 @@ impl Engine {
             scheduler.graph.remove_views(move |views| std::mem::swap(views, &mut dropped));
         }
         let result = work(&mut scheduler);
-        if !scheduler.started.is_empty() {
+        if !scheduler.started.0.is_empty() {
             let started = std::mem::take(&mut scheduler.started);
             drop(scheduler);
-            started.iter().for_each(|timeline| self.runtime.submit(timeline));
+            started.0.iter().for_each(|timeline| self.runtime.submit(timeline));
         }
         result
     }

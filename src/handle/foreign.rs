@@ -1,13 +1,14 @@
 //! Computes into device memory that another library lends for a moment.
 
+use std::panic::Location;
 use std::sync::Arc;
 
 use super::array::Handle;
 use super::stream::StreamState;
 use crate::backend::Memory;
 use crate::error::Result;
-use crate::graph::{State, long_axes};
-use crate::layout::{Layout, c_order};
+use crate::graph::long_axes;
+use crate::layout::c_order;
 use crate::plan::Cause;
 
 impl StreamState {
@@ -23,12 +24,12 @@ impl StreamState {
             let graph = &mut scheduler.graph;
             let (node, layout) = (graph[source.id()].node, &graph[source.id()].layout);
             let layout = layout.permuted(&long_axes(shape, &c_order(shape.len())));
-            let copy = graph.add_copy(self, node, &layout);
-            let holder = graph.add_view(copy, Layout::dense(&layout.shape), None);
+            let holder = graph.add_copy((self, Location::caller()), node, &layout);
+            let copy = graph[holder].node;
             graph.destination = Some((copy, allocation));
             scheduler.evaluate(Cause::Read, |graph, targets| targets.push(graph.stamp(copy)));
             let graph = &mut scheduler.graph;
-            let outcome = if let State::Failed(error) = &graph[copy].state { Err((**error).clone()) } else { Ok(()) };
+            let outcome = graph[copy].failure().cloned().map_or(Ok(()), Err);
             graph.destination = None;
             graph.remove_views(|views| views.push(holder));
             outcome

@@ -1,37 +1,29 @@
 //! Records the nodes that move elements: joins, gathers, and the checks of their indices.
 
-use std::panic::Location;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-
 use super::array::{Handle, Input};
-use super::record::operand;
+use super::caller::Caller;
+use super::record::{checks_of, operand};
 use super::stream::StreamState;
 use crate::dtype::{DType, Scalar};
 use crate::error::Result;
 use crate::failure::{IndexCheck, PendingChecks};
-use crate::graph::{Join, Kind, Source, long_axes};
+use crate::graph::{Detail, Graph, Kind, Operation, Source, long_axes};
 use crate::layout::{Layout, Shape, broadcast_shapes, c_order, checked_len, permute};
 
 /// Each point of a join tests all its pieces, so more than this are joined in stages.
 const MAX_PIECES: usize = 8;
 
-/// The codes that tell these operations apart in a backlog's history.
-const JOIN: u8 = 0xf2;
-const CHECK: u8 = 0xf3;
-const GATHER: u8 = 0xf4;
-
 impl StreamState {
     /// Pieces end to end along an axis. They agree on their other axes, and there is at least one.
+    #[track_caller]
     pub(crate) fn joined(&self, name: &'static str, pieces: &[Handle], axis: usize) -> Result<Handle> {
-        let (mut shape, mut checks) = (Shape::from_slice(pieces[0].shape()), PendingChecks::default());
+        let (_caller, mut shape) = (Caller::pin(), Shape::from_slice(pieces[0].shape()));
         shape[axis] = pieces.iter().fold(0, |len: usize, piece| len.saturating_add(piece.shape()[axis]));
         checked_len(name, &shape, pieces[0].dtype())?;
-        for piece in pieces {
-            self.check_device(name, piece.stream())?;
-            checks.add(piece.checks());
-        }
+        pieces.iter().try_for_each(|piece| self.check_device(name, piece.stream()))?;
+        let checks = checks_of(pieces);
         let (mut filled, empty): (Vec<_>, Vec<_>) = pieces.iter().cloned().partition(|piece| piece.len() > 0);
         if filled.is_empty() {
             return Ok(self.filled_after(pieces, &shape, Scalar::integer(pieces[0].dtype(), 0)));
@@ -50,17 +42,15 @@ impl StreamState {
         }
         let mut shape = Shape::from_slice(pieces[0].shape());
         shape[axis] = pieces.iter().map(|piece| piece.shape()[axis]).sum();
-        self.engine().with(|scheduler| {
-            scheduler.make_room(self, JOIN);
-            let graph = &mut scheduler.graph;
+        self.record(PendingChecks::default(), |graph| {
             let largest = pieces.iter().max_by_key(|piece| piece.len()).expect("there are pieces");
             let order = long_axes(&shape, &graph[largest.id()].layout.axis_order());
-            let kind = Kind::Join(Join { axis: order.iter().take_while(|&&own| own != axis).count(), is_stored });
-            let node = graph.add_pending(self, (permute(&shape, &order), largest.dtype()), kind, |graph, k| {
+            let kind = Kind::Join { axis: order.iter().take_while(|&&own| own != axis).count() as u8, is_stored };
+            let operation = Operation::plain(kind, permute(&shape, &order), largest.dtype());
+            (operation, Layout::dense_in(&shape, &order), move |graph: &Graph, k: usize| {
                 let view = &graph[pieces.get(k)?.id()];
                 Some(Source::View(view.node, view.layout.permuted(&order)))
-            });
-            Handle::new(graph, self, node, Layout::dense_in(&shape, &order), PendingChecks::default())
+            })
         })
     }
 }
@@ -68,31 +58,24 @@ impl StreamState {
 impl Handle {
     /// These `i64` indices, on a stream of their device. If one is not in `0..len` it becomes 0, and the result fails
     /// with an error that names the axis and the call.
-    pub(crate) fn checked(
-        &self,
-        stream: &StreamState,
-        len: usize,
-        (axis, place): (usize, &'static Location<'static>),
-    ) -> Self {
+    #[track_caller]
+    pub(crate) fn checked(&self, stream: &StreamState, len: usize, axis: usize) -> Self {
         if self.len() == 0 {
             return self.clone();
         }
         let (result, mut checks) = (stream.new_check(), self.checks().clone());
         checks.add(&result.checks());
-        let check = IndexCheck::new(result, (axis, len), place);
+        let detail = Detail::Check(Arc::new(IndexCheck::new(result, (axis, len), Caller::location())));
         let (inputs, shape) = ([self.input(), Input::Scalar(Scalar::integer(DType::I64, len as i128))], self.shape());
-        self.with(|scheduler| {
-            scheduler.make_room(stream, CHECK);
-            let (graph, order) = (&mut scheduler.graph, long_axes(shape, &c_order(shape.len())));
-            let kind = Kind::Check(Arc::new(Mutex::new(Some(Arc::new(check)))));
-            let node = graph.add_pending(stream, (permute(shape, &order), DType::I64), kind, |graph, k| {
-                Some(operand(graph, inputs.get(k)?, shape, |layout| layout.permuted(&order)))
-            });
-            Self::new(graph, stream, node, Layout::dense(shape), checks)
-        })
+        let order = long_axes(shape, &c_order(shape.len()));
+        let operation = Operation { kind: Kind::Check, detail, shape: permute(shape, &order), dtype: DType::I64 };
+        let sources =
+            |graph: &Graph, k: usize| Some(operand(graph, inputs.get(k)?, shape, |layout| layout.permuted(&order)));
+        stream.record(checks, |_| (operation, Layout::dense(shape), sources))
     }
 
     /// The elements at some `i64` indices of an axis, whose place the indices' axes take. They should be in range.
+    #[track_caller]
     pub(crate) fn gathered(&self, name: &'static str, axis: usize, indices: &Self) -> Result<Self> {
         let (before, after) = (&self.shape()[..axis], &self.shape()[axis + 1..]);
         self.gather(
@@ -105,6 +88,7 @@ impl Handle {
     }
 
     /// As [`gathered`](Self::gathered), for indices of the same rank, which broadcast with it on the other axes.
+    #[track_caller]
     pub(crate) fn gathered_along(&self, name: &'static str, axis: usize, indices: &Self) -> Result<Self> {
         let mut shape = Shape::from_slice(self.shape());
         shape[axis] = 1;
@@ -112,6 +96,7 @@ impl Handle {
     }
 
     /// `axis` becomes `rank` axes of `shape`. The indices broadcast to all of that but its last `trailing` axes.
+    #[track_caller]
     fn gather(
         &self,
         name: &'static str,
@@ -120,29 +105,26 @@ impl Handle {
         shape: &[usize],
         trailing: usize,
     ) -> Result<Self> {
-        let (stream, mut checks) = (self.stream(), self.checks().clone());
-        checks.add(indices.checks());
+        let stream = self.stream();
         if checked_len(name, shape, self.dtype())? == 0 || self.len() == 0 {
             return Ok(stream.filled_after([self, indices], shape, Scalar::integer(self.dtype(), 0)));
         }
-        Ok(self.with(|scheduler| {
-            scheduler.make_room(stream, GATHER);
-            let (graph, order) = (&mut scheduler.graph, long_axes(shape, &c_order(shape.len())));
-            let node = graph.add_pending(stream, (permute(shape, &order), self.dtype()), Kind::Gather, |graph, k| {
-                let view = &graph[[indices, self].get(k)?.id()];
-                let mut layout = view.layout.clone();
-                if k == 0 {
-                    (0..trailing).for_each(|_| layout.insert_axis(layout.rank()));
-                    return Some(Source::View(view.node, layout.broadcast(shape).permuted(&order)));
-                }
-                layout.index_axis(axis, 0);
-                (0..rank).for_each(|_| layout.insert_axis(axis));
-                let mut layout = layout.permuted(&order);
-                layout.shape.push(view.layout.shape[axis]);
-                layout.strides.push(view.layout.strides[axis]);
-                Some(Source::View(view.node, layout))
-            });
-            Self::new(graph, stream, node, Layout::dense(shape), checks)
-        }))
+        let order = long_axes(shape, &c_order(shape.len()));
+        let sources = |graph: &Graph, k: usize| {
+            let view = &graph[[indices, self].get(k)?.id()];
+            let mut layout = view.layout.clone();
+            if k == 0 {
+                (0..trailing).for_each(|_| layout.insert_axis(layout.rank()));
+                return Some(Source::View(view.node, layout.broadcast(shape).permuted(&order)));
+            }
+            layout.index_axis(axis, 0);
+            (0..rank).for_each(|_| layout.insert_axis(axis));
+            let mut layout = layout.permuted(&order);
+            layout.shape.push(view.layout.shape[axis]);
+            layout.strides.push(view.layout.strides[axis]);
+            Some(Source::View(view.node, layout))
+        };
+        let operation = Operation::plain(Kind::Gather, permute(shape, &order), self.dtype());
+        Ok(stream.record(checks_of([self, indices]), |_| (operation, Layout::dense(shape), sources)))
     }
 }

@@ -1,6 +1,7 @@
 //! Passes on the failure of an operand whose elements a result does not need, and so would never compute.
 
 use super::array::Handle;
+use super::caller::Caller;
 use super::stream::StreamState;
 use crate::dtype::{DType, Scalar};
 use crate::error::Result;
@@ -10,7 +11,7 @@ use crate::layout::{Layout, c_order};
 use crate::plan::Cause;
 
 impl Handle {
-    /// Starts the checks of indices that it depends on, and nothing else. Returns a failure that is known already.
+    /// Starts the checks of indices and the routines that it depends on, and nothing else. Returns a failure that is known already.
     pub(super) fn probe(&self) -> Result<()> {
         self.with(|scheduler| {
             let risks = |graph: &Graph| risks(graph, graph[self.id()].node).into_iter();
@@ -27,7 +28,7 @@ impl Handle {
 
 impl StreamState {
     /// The array that `make` gives, as if it were computed from some inputs too.
-    pub(super) fn descended<'a>(
+    pub(crate) fn descended<'a>(
         &self,
         inputs: impl IntoIterator<Item = &'a Handle>,
         (shape, dtype): (&[usize], DType),
@@ -45,12 +46,14 @@ impl StreamState {
     }
 
     /// The result of an operation that reads no element of its inputs. Its shape must be one that can exist.
+    #[track_caller]
     pub(crate) fn filled_after<'a>(
         &self,
         inputs: impl IntoIterator<Item = &'a Handle>,
         shape: &[usize],
         value: Scalar,
     ) -> Handle {
+        let _caller = Caller::pin();
         self.descended(inputs, (shape, value.dtype), || self.filled(shape, &c_order(shape.len()), value))
     }
 }

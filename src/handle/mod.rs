@@ -3,17 +3,19 @@
 
 mod access;
 mod array;
+mod call;
+mod caller;
 mod create;
 mod engine;
 #[cfg(feature = "gl")]
 mod foreign;
 mod indexing;
 mod inherit;
-mod produce;
+mod operations;
 mod record;
 mod stream;
 
-pub(crate) use access::Held;
 pub(crate) use array::{Handle, Input};
+pub(crate) use caller::Caller;
 pub(crate) use engine::Engine;
 pub(crate) use stream::StreamState;

@@ -13,7 +13,7 @@ use crate::backend::{Backend, Foreign};
 use crate::dtype::{DType, Scalar};
 use crate::error::Result;
 use crate::handle::{Handle, StreamState};
-use crate::layout::c_order;
+use crate::layout::{Shape, c_order};
 
 /// An argument whose type has been erased.
 pub(crate) enum Bound<'a> {
@@ -47,6 +47,11 @@ impl Bound<'_> {
 
     pub(super) fn scalar(&self) -> Option<Scalar> {
         if let Self::Scalar(scalar) = self { Some(*scalar) } else { None }
+    }
+
+    /// That of a scalar has no axes.
+    pub(super) fn shape(&self) -> Shape {
+        self.handle().map_or_else(Shape::new, |handle| Shape::from_slice(handle.shape()))
     }
 
     pub(super) fn written(&mut self) -> Option<&mut Handle> {

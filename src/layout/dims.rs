@@ -48,7 +48,11 @@ impl<T: Copy + Default> FromIterator<T> for Dims<T> {
 impl<T: Copy + Default> Clone for Dims<T> {
     #[inline]
     fn clone(&self) -> Self {
-        Self::from_slice(self)
+        if self.0.spilled() {
+            return Self(SmallVec::from_slice(self));
+        }
+        // SAFETY: its items are `Copy` and lie in the value itself, so it owns nothing that a copy of its bytes would share.
+        unsafe { std::ptr::read(self) }
     }
 }
 

@@ -109,7 +109,11 @@ impl Layout {
     }
 
     /// Axis `k` of the result is axis `order[k]` of this layout.
+    #[inline]
     pub fn permuted(&self, order: &[usize]) -> Self {
+        if order.len() == self.rank() && order.is_sorted() {
+            return self.clone();
+        }
         Self { shape: permute(&self.shape, order), strides: permute(&self.strides, order), offset: self.offset }
     }
 

@@ -91,6 +91,11 @@ impl Region {
         self.0.iter().map(|span| span.len).product()
     }
 
+    /// How far some strides lead from the frame's first index to the region's.
+    pub fn lead(&self, strides: &[isize]) -> isize {
+        self.0.iter().zip(strides).map(|(span, stride)| span.start as isize * stride).sum()
+    }
+
     /// `false` only if the two share no element.
     pub fn may_meet(&self, other: &Self) -> bool {
         self.0.iter().zip(&other.0).all(|(a, b)| a.may_meet(*b))

@@ -1,18 +1,18 @@
-//! What the topics share: kernels that are traced once, and results that keep their inputs' failures.
+//! What the topics share: kernels that are traced once, and the recording of routines.
 
 use std::any::{Any, TypeId};
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 
 use crate::array::{Element, OffloadArray};
 use crate::dtype::DType;
-use crate::error::Result;
-use crate::exec::LaunchContext;
+use crate::error::{OrPanic, Result};
 use crate::handle::Handle;
 use crate::kernel::portable::{Builder, Parameters, Portable};
-use crate::layout::{AxisOrder, Layout};
-use crate::runtime::Allocation;
+use crate::layout::{AxisOrder, Layout, checked_len};
+use crate::runtime::{Allocation, LaunchContext, Overwrites};
 
 /// The kernel of a closure that captures nothing. It is traced once.
 pub(super) fn kernel<P: Parameters + 'static, F: FnOnce(Builder, P) + 'static>(name: &str, body: F) -> Portable<P> {
@@ -29,24 +29,25 @@ impl<T: Element> OffloadArray<T> {
         self.handle.layout().axis_order().iter().filter(|axis| !last.contains(axis)).chain(last).copied().collect()
     }
 
-    /// Runs a routine on the elements, dense with their axes in `order`. Its result has them in that order too.
+    /// Records a routine on the elements, dense with their axes in `order`. Its result has them in that order too.
+    #[track_caller]
     pub(super) fn routine(
         &self,
+        (name, overwrites): (&'static str, Overwrites),
         order: &[usize],
         (shape, dtype): (&[usize], DType),
-        routine: impl Fn(&LaunchContext<'_>, &Allocation) -> Result<Allocation>,
+        routine: impl Fn(&LaunchContext<'_>, &Allocation) -> Result<Allocation> + Send + 'static,
     ) -> Handle {
-        let (input, layout) = (self.permuted_axes(order).handle.packed(), Layout::dense_in(shape, order));
-        self.handle.stream().produce([&input], (layout, dtype), |context, [held]| routine(context, &held.allocation))
+        let (input, result) = (self.permuted_axes(order).handle.packed(), (Layout::dense_in(shape, order), dtype));
+        self.handle.stream().call_closure((name, overwrites), [&input], result, move |context, [held]| {
+            routine(context, &held.allocation).map(Arc::new)
+        })
     }
 
-    /// The array that `work` makes on this one's stream. It keeps its inputs' failures, and its own, for its read.
-    pub(super) fn attempt<U: Element>(
-        &self,
-        inputs: &[&Handle],
-        shape: &[usize],
-        work: impl FnOnce() -> Result<OffloadArray<U>>,
-    ) -> OffloadArray<U> {
-        OffloadArray::new(self.handle.stream().attempt(inputs, (shape, U::DTYPE), || work().map(|array| array.handle)))
+    /// Unspecified elements on this array's stream, for a deferred kernel to overwrite.
+    #[track_caller]
+    pub(super) fn blank<U: Element>(&self, shape: &[usize]) -> OffloadArray<U> {
+        checked_len("make", shape, U::DTYPE).or_panic();
+        OffloadArray::new(self.handle.stream().blank(shape, U::DTYPE))
     }
 }

@@ -13,7 +13,6 @@ pub(crate) struct Geometry {
     pub scratch_bytes: usize,
 }
 
-#[derive(Default)]
 pub(crate) struct Lowered {
     pub kernel: Kernel,
     pub words: Vec<u64>,

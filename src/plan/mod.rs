@@ -1,20 +1,29 @@
-//! Decides how pending nodes become kernels. It reads a graph and a device's facts, and changes neither.
+//! Turns pending work into a [`Program`]. It reads a graph and a device's facts, and compiles, allocates and launches nothing.
 //!
-//! [`survey`] lists the work and makes its key. [`notes`] weighs its nodes, and [`roots`] picks those that begin a kernel.
-//! A [`KernelBuilder`] takes in everything below a root, and chooses what to store. [`lower`] turns that into the IR, and
-//! [`tune`] into loops for a GPU.
+//! A [`Survey`] lists the work, and splits it into an [`outline`] and the lengths and offsets that go with that. The
+//! [`planner`] sees those only as [`terms`]. On its own copy of the [`work`] it picks the [`roots`], which begin a step, and has
+//! the [`builder`] take everything below each into a kernel. For each run, [`lower`] and [`tune`] give a kernel its loops.
 
 mod builder;
 mod lower;
 mod lowered;
 mod notes;
+mod orphans;
+mod outline;
+mod planner;
+mod program;
 mod roots;
 mod survey;
+mod terms;
 mod tune;
+mod work;
+mod writes;
 
-pub(crate) use builder::{Extras, KernelBuilder, Obstacle};
-pub(crate) use lower::lower;
-pub(crate) use lowered::{Geometry, Lowered};
-pub(crate) use notes::{Cause, Need, Notes};
-pub(crate) use survey::Survey;
-pub(crate) use tune::can_fold;
+pub(crate) use lower::Lowering;
+pub(crate) use lowered::Geometry;
+pub(crate) use orphans::is_over_budget;
+pub(crate) use outline::{Cause, Remedies, Slot};
+pub(crate) use planner::plan;
+pub(crate) use program::{Fused, Goal, Need, Program, Reason, Step};
+pub(crate) use survey::{Arguments, Request, Survey};
+pub(crate) use terms::{Bindings, Values};

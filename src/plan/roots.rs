@@ -4,10 +4,14 @@ use std::hash::BuildHasher;
 
 use rustc_hash::FxBuildHasher;
 
-use super::notes::{CHEAP, Cause, Effort, LARGE, Need, Note, Notes, Reading, SHALLOW, Weight, own_cost};
-use crate::backend::{Backend, Specs};
-use crate::graph::{Graph, Kind, NodeId, Stamp, View};
-use crate::layout::Layout;
+use super::notes::{CHEAP, Effort, Note, Notes, Reading, SHALLOW, SPARSE, Weight, own_cost};
+use super::outline::{Cause, Slot};
+use super::program::{Need, Reason};
+use super::survey::MANY_CONSUMERS;
+use super::terms::Size;
+use super::work::{LARGE, Work};
+use crate::backend::Backend;
+use crate::graph::Kind;
 
 /// On a GPU, a value without a name that is read through two views is computed twice if it takes no more than this.
 /// The two load neighbouring elements, which costs less than a pass through memory. On a CPU the arithmetic costs more.
@@ -23,155 +27,176 @@ const UNFLUSHED_BYTES: usize = 16 << 20;
 /// `RECOMPUTED_IN_ALL` for all its consumers together.
 const RECOMPUTED_BYTES: usize = 4 << 20;
 const RECOMPUTED: u32 = 24;
-const RECOMPUTED_IN_ALL: usize = 64;
+const RECOMPUTED_IN_ALL: usize = MANY_CONSUMERS as usize - 1;
 /// But a broadcast repeats that work. The most additions that an element may then come to, if it has a division or a
 /// function, and on a CPU if it has not.
 const REPEATED_FUNCTIONS: usize = 48;
 const REPEATED_ON_CPU: usize = 512;
-/// Gathers of less than one element in so many of a pending node compute only those.
-pub(super) const SPARSE: usize = 8;
 /// Each view of a join tests its pieces again. A CPU is faster to store a join that is read more than so many times over.
 const JOIN_READS: usize = 5;
 
-impl Notes {
-    /// Replaces the targets in `roots` by all the roots that they need, from the youngest to the oldest. `nodes` are the
-    /// targets and all that they depend on.
-    pub fn choose_roots(
-        &mut self,
-        (graph, specs): (&Graph, &Specs),
-        nodes: &[NodeId],
-        roots: &mut Vec<Stamp>,
-        cause: Cause,
-    ) {
-        self.forget(graph, nodes);
-        let pending = self.weigh_all(graph, nodes);
-        roots.retain(|&target| graph.is_pending(target));
-        for Stamp { node, .. } in roots.drain(..) {
-            let can_wait = graph.recipe(node).kind.is_inlined()
-                && self.is_far_larger(graph, node)
-                && self[node].weight.depth <= SHALLOW;
-            if can_wait && cause != Cause::Read && self.has_served(graph, node) {
-                continue;
-            }
-            let is_root = matches!(cause, Cause::Read | Cause::Flush) || !can_wait;
-            (self[node].is_root, self[node].reading) = (is_root, Reading::One(0));
+/// Notes which nodes are roots, and lists them from the youngest to the oldest.
+pub(super) fn choose_roots(work: &Work<'_>, notes: &mut Notes) -> Vec<Slot> {
+    for target in work.pending().filter(|&slot| work[slot].is_target) {
+        let can_wait = work.cause != Cause::Read
+            && work.kind(target).is_inlined()
+            && notes[target].weight.depth <= SHALLOW
+            && notes.is_far_larger(work, target);
+        if !(can_wait && has_served(work, notes[target].weight, target)) {
+            notes[target].root = (work.cause == Cause::Flush || !can_wait).then_some(Reason::Asked);
+            notes[target].reading = Reading::One(Size::default());
         }
-        for stamp in pending.iter().rev() {
-            if self[stamp.node].reading != Reading::Unread {
-                self.decide(graph, stamp.node);
-            }
+    }
+    for slot in work.pending().rev() {
+        if notes[slot].reading != Reading::Unread {
+            decide(work, notes, slot);
+            note_operands(work, notes, slot);
         }
-        pending.iter().for_each(|stamp| self.reconsider(graph, specs, stamp.node));
-        roots.extend(pending.into_iter().rev().filter(|stamp| self[stamp.node].is_root));
     }
-
-    /// Whether a weighed node is too large to be stored only for having a name, now that a consumer has used it.
-    fn has_served(&self, graph: &Graph, id: NodeId) -> bool {
-        let node = &graph[id];
-        let Weight { largest_input, largest_orphan, .. } = self[id].weight;
-        node.is_used
-            && node.bytes() >= UNFLUSHED_BYTES
-            && node.len() / VAST >= largest_input
-            && node.len() > largest_orphan
+    work.pending().for_each(|slot| reconsider(work, notes, slot));
+    for slot in work.pending().filter(|&slot| work[slot].remedies.is_inlined) {
+        notes[slot].root.take_if(|reason| reason.need() != Need::Required);
     }
+    work.pending().rev().filter(|&slot| notes[slot].root.is_some()).collect()
+}
 
-    /// What it takes to compute a node, whose operands have been reconsidered.
-    fn effort(&self, graph: &Graph, id: NodeId) -> Effort {
-        let recipe = graph.recipe(id);
-        let (cost, is_join) = (own_cost(&recipe.kind), matches!(recipe.kind, Kind::Join(_)));
-        let mut effort = Effort {
-            cost,
-            has_function: matches!(recipe.kind, Kind::Map(_)) && cost > 1,
-            has_join: is_join,
-            ..Effort::default()
+/// Whether a node is too large to be stored only for having a name, now that a consumer has used it.
+fn has_served(work: &Work<'_>, weight: Weight, slot: Slot) -> bool {
+    let (node, size) = (&work[slot], work[slot].dtype.size());
+    let sizes = (node.len, weight.largest_input, weight.largest_orphan);
+    node.is_used
+        && work.terms.holds("is a used value too vast to flush", sizes, move |(&len, &input, &orphan)| {
+            len * size >= UNFLUSHED_BYTES && len / VAST >= input && len > orphan
+        })
+}
+
+/// Whether a node's gathers had better find it stored: they take much of it, or other work will compute all of it.
+fn is_gathered_whole(work: &Work<'_>, notes: &Notes, slot: Slot) -> bool {
+    let (node, Note { gathers, gathered, weight, .. }) = (&work[slot], notes[slot]);
+    let is_wanted_later = || node.consumers() > gathers && !weight.is_generator() && !notes.is_far_larger(work, slot);
+    let is_much =
+        || work.terms.holds("is much of a value gathered", (gathered, node.len), |(&some, all)| some > all / SPARSE);
+    gathers > 0 && (is_wanted_later() || is_much())
+}
+
+/// Notes whether a node whose consumers are all decided is a root.
+fn decide(work: &Work<'_>, notes: &mut Notes, slot: Slot) {
+    let note = notes[slot];
+    notes[slot].root = note.root.or_else(|| match work.kind(slot) {
+        Kind::Reduce(..) => Some(Reason::Reduced),
+        Kind::Update { .. } => Some(Reason::Written),
+        Kind::Call(_) => Some(Reason::Called),
+        kind if !kind.is_inlined() => Some(Reason::Unreachable),
+        _ if note.is_spread => Some(Reason::Spread),
+        _ if is_gathered_whole(work, notes, slot) => Some(Reason::Gathered),
+        _ => (note.reading == Reading::Several && !note.weight.is_cheap()).then_some(Reason::Shared),
+    });
+}
+
+/// Notes how a decided node reads its pending operands.
+fn note_operands(work: &Work<'_>, notes: &mut Notes, slot: Slot) {
+    let (terms, kind, through_root) = (&work.terms, work.kind(slot), Reading::One(Size::default()));
+    let own = if notes[slot].root.is_some() { through_root } else { notes[slot].reading };
+    for operand in 0..work[slot].operands.len() {
+        let Some(view) = work[slot].view(operand) else { continue };
+        let (layout, node) = (work[view].layout, work[view].node);
+        let (Some(operand_kind), note) = (work[node].kind(), &mut notes[node]) else { continue };
+        if matches!(kind, Kind::Call(_)) && operand_kind.is_inlined() {
+            note.root.get_or_insert(Reason::Operand);
+        }
+        if note.root.is_some() || !operand_kind.is_inlined() {
+            note.reading = through_root;
+            continue;
+        }
+        let is_gathered = kind == Kind::Gather && operand == 1;
+        let reading = match own {
+            // A few elements cost little, however many gathers take them.
+            Reading::One(_) if is_gathered => Reading::One(terms.derive(Size::default(), |_| 1)),
+            Reading::One(chain) => {
+                Reading::One(terms.derive((chain, layout, work[node].len), |(&chain, layout, &len)| {
+                    let hash =
+                        || FxBuildHasher.hash_one((chain, &layout.shape[..], &layout.strides[..], layout.offset));
+                    if layout.is_contiguous() && layout.len() == len { chain } else { hash() as usize }
+                }))
+            }
+            same => same,
         };
-        for View { node, layout, .. } in recipe.views().map(|view| &graph[view]) {
-            let part = if graph[*node].recipe().is_some() && !self[*node].is_root {
-                self[*node].effort
-            } else {
-                Effort { loads: 1, largest_input: layout.distinct().len(), ..Effort::default() }
-            };
-            effort.cost = effort.cost.saturating_add(part.cost);
-            effort.loads = if is_join { effort.loads.max(part.loads) } else { effort.loads.saturating_add(part.loads) };
-            effort.largest_input = effort.largest_input.max(part.largest_input);
-            effort.has_function |= part.has_function;
-            effort.has_join |= part.has_join;
+        let read = if is_gathered { work[slot].len } else { terms.derive(layout, |layout| layout.len()) };
+        note.reads = terms.sum(note.reads, read);
+        if is_gathered {
+            (note.gathers, note.gathered) = (note.gathers + 1, terms.sum(note.gathered, read));
+        } else if note.weight.cost > COSTLY && !note.is_spread {
+            note.is_spread =
+                terms.holds("is a broadcast wide", layout, |layout| layout.repeats() && layout.len() >= LARGE);
         }
-        effort
-    }
-
-    /// A node was weighed as if everything below it were inlined. With the roots there known, it may be cheap after all.
-    fn reconsider(&mut self, graph: &Graph, specs: &Specs, id: NodeId) {
-        let (node, effort, note) = (&graph[id], self.effort(graph, id), &mut self[id]);
-        let consumers = node.views.len() - node.names as usize;
-        let is_cheap = (effort.loads == 1 && effort.cost <= CHEAP)
-            || (specs.is_gpu && node.views.len() == 2 && effort.loads <= TWICE_LOADS && effort.cost <= TWICE_COST);
-        let (repeats, cost) = (note.reads / node.len(), effort.cost as usize);
-        let most_work = match effort.has_function {
-            true => REPEATED_FUNCTIONS,
-            false if specs.is_gpu => usize::MAX,
-            false => REPEATED_ON_CPU,
+        note.reading = match (note.reading, reading) {
+            (Reading::Unread, _) => reading,
+            (Reading::One(a), Reading::One(b)) if terms.are_equal("is a value read alike twice", a, b) => reading,
+            _ => Reading::Several,
         };
-        let is_recomputed = node.bytes() >= RECOMPUTED_BYTES
-            && node.len() / VAST >= effort.largest_input
-            && effort.cost <= RECOMPUTED
-            && consumers * cost <= RECOMPUTED_IN_ALL
-            && repeats.saturating_mul(cost) <= most_work;
-        let is_slow_join = specs.backend == Backend::Cpu
-            && effort.has_join
-            && note.reading == Reading::Several
-            && note.reads / JOIN_READS > node.len()
-            && node.len() >= LARGE;
-        note.effort = effort;
-        if note.is_root && note.need == Need::Required {
-            return;
-        }
-        let is_spared = is_recomputed || (note.is_shared && node.names == 0 && is_cheap);
-        (note.is_root, note.need) = (is_slow_join || (note.is_root && !is_spared), Need::Preferred);
     }
+}
 
-    /// Whether a node's gathers had better find it stored: they take much of it, or other work will compute all of it.
-    fn is_gathered_whole(&self, graph: &Graph, id: NodeId) -> bool {
-        let (node, Note { gathers, gathered, weight, .. }) = (&graph[id], self[id]);
-        let has_other_consumers = node.views.len() - node.names as usize > gathers;
-        let is_wanted_later = has_other_consumers && !weight.is_generator() && !self.is_far_larger(graph, id);
-        gathers > 0 && (gathered > node.len() / SPARSE || is_wanted_later)
+/// What it takes to compute a node, whose operands have been reconsidered.
+fn effort(work: &Work<'_>, notes: &Notes, slot: Slot) -> Effort {
+    let kind = work.kind(slot);
+    let (cost, is_join) = (own_cost(kind), matches!(kind, Kind::Join { .. }));
+    let has_function = matches!(kind, Kind::Map(_)) && cost > 1;
+    let mut effort = Effort { cost, has_function, has_join: is_join, ..Effort::default() };
+    for view in work[slot].operand_views() {
+        let node = work[view].node;
+        let part = if work[node].is_pending() && notes[node].root.is_none() {
+            notes[node].effort
+        } else {
+            Effort { loads: 1, largest_input: work.distinct_len(view), ..Effort::default() }
+        };
+        effort.cost = effort.cost.saturating_add(part.cost);
+        effort.loads = if is_join { effort.loads.max(part.loads) } else { effort.loads.saturating_add(part.loads) };
+        effort.largest_input = work.terms.max(effort.largest_input, part.largest_input);
+        effort.has_function |= part.has_function;
+        effort.has_join |= part.has_join;
     }
+    effort
+}
 
-    /// Notes whether a node whose consumers are all decided is a root, and how it reads its operands.
-    fn decide(&mut self, graph: &Graph, id: NodeId) {
-        let (recipe, is_gathered_whole, note) = (graph.recipe(id), self.is_gathered_whole(graph, id), &mut self[id]);
-        note.is_root |= !recipe.kind.is_inlined();
-        if !note.is_root {
-            let is_spread = note.is_spread || is_gathered_whole;
-            note.is_shared = !is_spread && note.reading == Reading::Several && !note.weight.is_cheap();
-            (note.is_root, note.need) = (is_spread || note.is_shared, Need::Preferred);
-        }
-        let own = if note.is_root { Reading::One(0) } else { note.reading };
-        for operand in 0..recipe.operands.len() {
-            let Some(view) = recipe.view(operand) else { continue };
-            let (layout, node): (&Layout, _) = (&graph[view].layout, graph[view].node);
-            if graph[node].recipe().is_none() {
-                continue;
-            }
-            let is_whole = layout.is_contiguous() && layout.len() == graph[node].len();
-            let is_gathered = matches!(recipe.kind, Kind::Gather) && operand == 1;
-            let reading = match own {
-                // A few elements cost little, however many gathers take them.
-                Reading::One(_) if is_gathered => Reading::One(1),
-                Reading::One(chain) if !is_whole => {
-                    Reading::One(FxBuildHasher.hash_one((chain, &layout.shape[..], &layout.strides[..], layout.offset)))
-                }
-                same => same,
-            };
-            let note = &mut self[node];
-            note.reads = note.reads.saturating_add(if is_gathered { graph[id].len() } else { layout.len() });
-            if is_gathered {
-                (note.gathers, note.gathered) = (note.gathers + 1, note.gathered.saturating_add(graph[id].len()));
-            } else {
-                note.is_spread |= layout.repeats() && layout.len() >= LARGE && note.weight.cost > COSTLY;
-            }
-            note.reading = if [Reading::Unread, reading].contains(&note.reading) { reading } else { Reading::Several };
-        }
+/// Whether a node is so vast and so cheap that each of its consumers should compute it.
+fn is_recomputed(work: &Work<'_>, note: &Note, slot: Slot) -> bool {
+    let (node, Effort { cost, largest_input, has_function, .. }) = (&work[slot], note.effort);
+    let most_work = match has_function {
+        true => REPEATED_FUNCTIONS,
+        false if work.specs.is_gpu => usize::MAX,
+        false => REPEATED_ON_CPU,
+    };
+    let (sizes, size) = ((node.len, largest_input, note.reads), node.dtype.size());
+    cost <= RECOMPUTED
+        && node.consumers() * cost as usize <= RECOMPUTED_IN_ALL
+        && work.is_large(slot)
+        && work.terms.holds("is a value too vast to store", sizes, move |(&len, &input, &reads)| {
+            len * size >= RECOMPUTED_BYTES
+                && len / VAST >= input
+                && (reads / len).saturating_mul(cost as usize) <= most_work
+        })
+}
+
+/// A node was weighed as if everything below it were inlined. With the roots there known, it may be cheap after all.
+fn reconsider(work: &Work<'_>, notes: &mut Notes, slot: Slot) {
+    if notes[slot].root.is_some_and(|reason| reason.need() == Need::Required) {
+        return;
     }
+    let (node, effort, note) = (&work[slot], effort(work, notes, slot), &mut notes[slot]);
+    note.effort = effort;
+    let is_cheap = (effort.loads == 1 && effort.cost <= CHEAP)
+        || (work.specs.is_gpu && node.consumers() == 2 && effort.loads <= TWICE_LOADS && effort.cost <= TWICE_COST);
+    let is_slow_join = work.specs.backend == Backend::Cpu
+        && effort.has_join
+        && note.reading == Reading::Several
+        && work.is_large(slot)
+        && work
+            .terms
+            .holds("is a join read many times", (note.reads, node.len), |(reads, &len)| reads / JOIN_READS > len);
+    note.root = match note.root {
+        _ if is_slow_join => Some(Reason::Joined),
+        Some(Reason::Shared) if node.names == 0 && is_cheap => None,
+        root => root.filter(|_| !is_recomputed(work, note, slot)),
+    };
 }

@@ -1,108 +1,225 @@
-//! Lists some pending work, and makes the key under which its program is kept.
-//! Invariant: a key holds all that planning reads of the graph, but for the values of scalars and the order of births.
-//! Those change no result.
+//! Lists the work that some pending nodes need: its outline, and which node and view of the graph each slot stands for.
+//! Invariant: an outside view that is no onlooker lies apart from every narrow write of the work to its buffer.
 
-use super::notes::Cause;
-use crate::graph::{Graph, Kind, NodeId, Operand, State};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::outline::{Cause, Entry, Input, Onlooker, Outline, Remedies, Slot, Status, ViewSlot};
+use crate::graph::{FEW_VIEWS, Graph, Kind, NodeId, Operand, Stamp, State, ViewId, Written};
+use crate::layout::{Layout, Region, Shape};
+
+/// No rule tells more consumers of a pending node from so many.
+pub(super) const MANY_CONSUMERS: u32 = 65;
+
+/// Some work to start.
+#[derive(Clone, Copy)]
+pub(crate) struct Request<'a> {
+    /// Those that are no longer pending are passed over.
+    pub targets: &'a [Stamp],
+    pub cause: Cause,
+    /// The memory that no named array takes.
+    pub room: usize,
+    /// By a node's birth.
+    pub remedies: &'a FxHashMap<u64, Remedies>,
+}
 
 #[derive(Default)]
 pub(crate) struct Survey {
-    /// The targets, then all that they read, each once. A program names a node by its place here.
+    pub outline: Outline,
+    /// By slot.
     pub nodes: Vec<NodeId>,
-    /// Each node's place in `nodes`, by the node's index. Other entries are left over from earlier work.
-    places: Vec<usize>,
-    pub key: Vec<u64>,
+    pub views: Vec<ViewId>,
+    /// Each node's slot, by the node's index. Other entries are left over from earlier work.
+    slots: Vec<u32>,
+    /// For a narrow write, the nearest of the earlier values of its buffer that has outside views.
+    watched: Vec<Option<Slot>>,
+    onlookers: FxHashSet<ViewId>,
 }
 
 impl Survey {
-    /// The place of one of its nodes.
-    pub fn place_of(&self, node: NodeId) -> usize {
-        let place = self.places[node.index()];
-        debug_assert_eq!(self.nodes[place], node, "the node has been surveyed");
-        place
+    pub fn node(&self, slot: Slot) -> NodeId {
+        self.nodes[slot.index()]
     }
 
-    /// A node's place, which it is given if it has none.
-    fn place(&mut self, node: NodeId) -> usize {
-        if self.places.len() <= node.index() {
-            self.places.resize(node.index() + 1, 0);
-        }
-        let place = &mut self.places[node.index()];
-        if self.nodes.get(*place) != Some(&node) {
-            *place = self.nodes.len();
-            self.nodes.push(node);
-        }
-        *place
+    fn slot_of(&self, node: NodeId) -> Option<Slot> {
+        let slot = Slot(self.slots[node.index()]);
+        (self.nodes.get(slot.index()) == Some(&node)).then_some(slot)
     }
 
-    /// Lists the targets and what they depend on, and makes their key. `room` is a power of two near the free memory.
-    pub fn take(&mut self, graph: &Graph, targets: impl Iterator<Item = NodeId>, cause: Cause, room: usize) {
+    /// Gives a node the next slot.
+    fn add(&mut self, node: NodeId) -> Slot {
+        self.slots[node.index()] = self.nodes.len() as u32;
+        self.nodes.push(node);
+        Slot(self.slots[node.index()])
+    }
+
+    /// Lists the targets and all that they depend on. The graph changes only in how it finds views.
+    pub fn take(&mut self, graph: &mut Graph, request: Request<'_>) {
+        self.list_pending(graph, request.targets);
+        let Outline { cause, room, entries, inputs, onlookers } = &mut self.outline;
+        (*cause, *room) = (request.cause, 1 << request.room.max(1).ilog2());
+        entries.clear();
+        inputs.clear();
+        onlookers.clear();
+        self.views.clear();
+        entries.extend(self.nodes.iter().map(|&node| entry(graph, node)));
+        let (pending, mut has_writes) = (self.nodes.len(), false);
+        for slot in 0..pending {
+            let recipe = graph.recipe(self.nodes[slot]);
+            has_writes |= matches!(recipe.kind, Kind::Update { is_wide: false } | Kind::Call(_));
+            recipe.operands.iter().for_each(|&operand| self.add_operand(graph, operand));
+        }
+        for target in request.targets.iter().filter(|&&target| graph.is_pending(target)) {
+            self.outline.entries[self.slots[target.node.index()] as usize].is_target = true;
+        }
+        if has_writes {
+            self.add_onlookers(graph, pending);
+        }
+        for (slot, entry) in self.outline.entries.iter_mut().enumerate() {
+            entry.names = entry.names.min(1);
+            entry.outsiders = entry.outsiders.min(if slot < pending { MANY_CONSUMERS } else { 1 });
+            if !request.remedies.is_empty() && slot < pending {
+                entry.remedies = request.remedies.get(&graph[self.nodes[slot]].birth).copied().unwrap_or_default();
+            }
+        }
+    }
+
+    /// Gives the pending nodes their slots, from the oldest on.
+    fn list_pending(&mut self, graph: &Graph, targets: &[Stamp]) {
         self.nodes.clear();
-        targets.for_each(|target| _ = self.place(target));
-        self.key.clear();
-        self.key.push((self.nodes.len() as u64) << 16 | u64::from(room.trailing_zeros()) << 8 | cause as u64);
+        self.slots.resize(graph.places(), 0);
+        for target in targets.iter().rev() {
+            if graph.is_pending(*target) && self.slot_of(target.node).is_none() {
+                self.add(target.node);
+            }
+        }
         let mut next = 0;
         while let Some(&node) = self.nodes.get(next) {
-            self.describe(graph, node);
+            for operand in graph.recipe(node).views().map(|view| graph[view].node) {
+                if graph[operand].recipe().is_some() && self.slot_of(operand).is_none() {
+                    self.add(operand);
+                }
+            }
             next += 1;
         }
+        self.nodes.sort_unstable_by_key(|&node| graph[node].birth);
+        (0..).zip(&self.nodes).for_each(|(slot, node)| self.slots[node.index()] = slot);
     }
 
-    fn describe(&mut self, graph: &Graph, id: NodeId) {
-        let node = &graph[id];
-        let (state, computed) = match &node.state {
-            State::Pending(_) => {
-                (4 * u8::from(graph.destination_of(id).is_some()) + 8 * u8::from(node.is_used), node.computed)
+    fn add_operand(&mut self, graph: &Graph, operand: Operand) {
+        let input = match operand {
+            Operand::Scalar(scalar) => Input::Scalar(scalar.dtype),
+            Operand::View(view) => {
+                let node = graph[view].node;
+                let slot = self.slot_of(node).unwrap_or_else(|| {
+                    self.outline.entries.push(entry(graph, node));
+                    self.add(node)
+                });
+                self.outline.entries[slot.index()].outsiders -= 1;
+                self.views.push(view);
+                Input::View(slot)
             }
-            State::Stored(allocation) => (1 + u8::from(!allocation.can_be_overwritten()), 0),
-            State::Failed(_) | State::Empty => (3, 0),
         };
-        let facts = [state, computed, node.dtype as u8, node.shape.len() as u8, u8::from(node.names > 0), 0, 0, 0];
-        // With the operands below, the number of its consumers tells whether it has any outside this work.
-        self.key.extend([u64::from_le_bytes(facts), (node.views.len() - node.names as usize) as u64]);
-        node.shape.iter().for_each(|&len| self.key.push(len as u64));
-        let Some(recipe) = node.recipe() else { return };
-        let stream = (recipe.stream.timeline().id as u64) << 32;
-        match &recipe.kind {
-            Kind::Map(op) => self.key.push(stream | (*op as u64) << 8),
-            Kind::Indices => self.key.push(stream | 1),
-            Kind::Reduce(fold) => {
-                self.key.extend([stream | (fold.reducer as u64) << 8 | 2, fold.axes.into()]);
-                let operand = recipe.views().flat_map(|view| &graph[view].layout.shape);
-                self.key.push(fold.positions.len() as u64);
-                operand.zip(&fold.positions).for_each(|(&len, &stride)| self.key.extend([len as u64, stride as u64]));
-            }
-            Kind::Update(region) => {
-                self.key.push(stream | 3);
-                region.0.iter().for_each(|span| self.key.extend([span.start, span.step, span.len].map(|n| n as u64)));
-            }
-            Kind::Join(join) => {
-                self.key.extend([
-                    stream | (join.axis as u64) << 16 | u64::from(join.is_stored) << 8 | 4,
-                    recipe.operands.len() as u64,
-                ]);
-                recipe.views().for_each(|view| self.key.push(graph[view].layout.shape[join.axis] as u64));
-            }
-            Kind::Check(_) => self.key.push(stream | 5),
-            Kind::Gather => {
-                self.key.push(stream | 6);
-                recipe
-                    .views()
-                    .skip(1)
-                    .flat_map(|view| &graph[view].layout.shape)
-                    .for_each(|&len| self.key.push(len as u64));
-            }
-        }
-        // The kind tells the number of operands, and their shapes.
-        for operand in &recipe.operands {
-            match operand {
-                Operand::Scalar(scalar) => self.key.push(!(scalar.dtype as u64)),
-                Operand::View(view) => {
-                    let (place, layout) = (self.place(graph[*view].node), &graph[*view].layout);
-                    self.key.extend([place as u64, layout.offset as u64]);
-                    layout.strides.iter().for_each(|&stride| self.key.push(stride as u64));
+        self.outline.inputs.push(input);
+    }
+
+    /// Lists the outside views that some write in place may overwrite. Each narrow write to an array runs in the buffer of
+    /// the one before, so it may meet the views of all those earlier values.
+    fn add_onlookers(&mut self, graph: &mut Graph, pending: usize) {
+        self.watched.clear();
+        self.watched.resize(self.nodes.len(), None);
+        self.onlookers.clear();
+        for slot in 0..pending {
+            let node = self.nodes[slot];
+            let (overwritten, is_narrow) = match graph.recipe(node).kind {
+                Kind::Update { is_wide: false } => (1, true),
+                Kind::Call(overwrites) => (overwrites.operands.into(), false),
+                _ => continue,
+            };
+            for operand in 0..overwritten {
+                let base = graph[graph.recipe(node).view(operand).expect("only an array is overwritten")].node;
+                let base = self.slot_of(base).expect("an operand has a slot");
+                let Entry { names, outsiders, .. } = self.outline.entries[base.index()];
+                let mut next = if names + outsiders > 0 { Some(base) } else { self.watched[base.index()] };
+                self.watched[slot] = next.filter(|_| is_narrow);
+                while let Some(earlier) = next {
+                    self.add_onlookers_of(graph, earlier, is_narrow.then_some(node));
+                    next = self.watched[earlier.index()];
                 }
             }
         }
+    }
+
+    /// Lists a node's outside views that a narrow write may meet. A routine may write anywhere. It gets all of them if they
+    /// are few, and else a copy of its operand.
+    fn add_onlookers_of(&mut self, graph: &mut Graph, slot: Slot, write: Option<NodeId>) {
+        let (node, Entry { names, outsiders, .. }) = (self.node(slot), self.outline.entries[slot.index()]);
+        let views = match write {
+            _ if names + outsiders == 0 => return,
+            Some(write) if graph[node].views.len() > FEW_VIEWS => {
+                let target = graph.recipe(write).region().layout(&graph[write].shape);
+                graph.views_near(node, &target)
+            }
+            None if (names + outsiders) as usize > FEW_VIEWS => return,
+            _ => graph[node].views.clone(),
+        };
+        let written = write.map(|write| Written::new(graph.recipe(write).region(), &graph[write].shape));
+        for view in views {
+            let consumer = graph[view].consumer;
+            if consumer.is_none_or(|consumer| self.slot_of(consumer).is_none())
+                && written.as_ref().is_none_or(|written| written.may_meet(&graph[view].layout))
+                && self.onlookers.insert(view)
+            {
+                let entry = &mut self.outline.entries[slot.index()];
+                *(if consumer.is_none() { &mut entry.names } else { &mut entry.outsiders }) -= 1;
+                self.outline.onlookers.push(Onlooker { node: slot, is_named: consumer.is_none() });
+                self.views.push(view);
+            }
+        }
+    }
+}
+
+/// A node's entry, with all its views counted as not listed.
+#[inline]
+fn entry(graph: &Graph, id: NodeId) -> Entry {
+    let node = &graph[id];
+    let (names, outsiders) = (node.names, node.views.len() as u32 - node.names);
+    let other = |status| Entry { names, outsiders, ..Entry::new(status, node.dtype) };
+    match &node.state {
+        State::Pending(recipe) => Entry {
+            operands: u8::try_from(recipe.operands.len()).expect("a node has few operands"),
+            stream: recipe.stream.timeline().id as u32,
+            has_destination: graph.destination_of(id).is_some(),
+            is_used: node.is_used,
+            computed: node.computed,
+            ..other(Status::Pending(recipe.kind))
+        },
+        State::Stored(allocation) => other(Status::Stored { is_lent: !allocation.can_be_overwritten() }),
+        State::Failed(_) => other(Status::Failed),
+        State::Empty => unreachable!("no operand is empty"),
+    }
+}
+
+/// The lengths, strides and offsets of surveyed work: the values of its program's parameters.
+#[derive(Clone, Copy)]
+pub(crate) struct Arguments<'a> {
+    pub graph: &'a Graph,
+    pub survey: &'a Survey,
+}
+
+impl<'a> Arguments<'a> {
+    pub(super) fn shape(self, slot: Slot) -> &'a Shape {
+        &self.graph[self.survey.node(slot)].shape
+    }
+
+    pub(super) fn layout(self, view: ViewSlot) -> &'a Layout {
+        &self.graph[self.survey.views[view.index()]].layout
+    }
+
+    pub(super) fn region(self, slot: Slot) -> &'a Region {
+        self.graph.recipe(self.survey.node(slot)).region()
+    }
+
+    pub(super) fn positions(self, slot: Slot) -> &'a Layout {
+        self.graph.recipe(self.survey.node(slot)).positions()
     }
 }

@@ -1,10 +1,9 @@
 //! Shares a kernel's points among a GPU's work-items. The choices depend on sizes only through a few classes, so
 //! that a program compiles few kernels.
 
-use super::builder::KernelBuilder;
 use super::lowered::{Geometry, Lowered};
 use crate::backend::{Backend, Specs};
-use crate::ir::{Expr, Finish, Guard, Nest, Route, Tuning, header};
+use crate::ir::{Expr, Finish, Guard, Inst, Nest, Route, Tuning, header};
 use crate::runtime::TICKETS;
 
 const VECTOR_BYTES: usize = 16;
@@ -40,20 +39,50 @@ fn floor_power(n: usize) -> usize {
     1 << n.max(1).ilog2()
 }
 
-/// Whether a kernel's reductions fit a work-item's registers.
-pub(crate) fn can_fold(builder: &KernelBuilder, specs: &Specs) -> bool {
-    let partial_bytes = builder.insts.iter().map(|inst| match inst.expr {
-        Expr::Reduce(reducer, [folded, _]) => reducer.partial_size(builder.insts[folded].dtype),
+/// Whether the partial results of some instructions' reductions fit a work-item's registers.
+pub(super) fn fits_partials(insts: &[Inst]) -> bool {
+    let partial_bytes = insts.iter().map(|inst| match inst.expr {
+        Expr::Reduce(reducer, [folded, _]) => reducer.partial_size(insts[folded].dtype),
         _ => 0,
     });
-    let holds_points = || {
-        let points = builder.shape.iter().product::<usize>() / builder.kept_lens().product::<usize>();
-        let widest = builder.insts.iter().map(|inst| inst.dtype.size()).fold(4, usize::max);
-        let row = floor_power(specs.max_items.min(RESIDENT_TEAM)) * RESIDENT_BYTES / widest;
-        let limit = if builder.is_reduced(builder.shape.len() - 1) { row } else { RESIDENT_COLUMN };
-        points <= limit && builder.insts.len() <= RESIDENT_INSTS
+    partial_bytes.sum::<usize>() <= MAX_PARTIAL_BYTES
+}
+
+/// How many points of one output can stay in registers, if the fastest axis is reduced or if it is kept.
+pub(super) fn most_resident_points(insts: &[Inst], is_rows: bool, specs: &Specs) -> usize {
+    let widest = insts.iter().map(|inst| inst.dtype.size()).fold(4, usize::max);
+    match is_rows {
+        _ if insts.len() > RESIDENT_INSTS => 0,
+        true => floor_power(specs.max_items.min(RESIDENT_TEAM)) * RESIDENT_BYTES / widest,
+        false => RESIDENT_COLUMN,
+    }
+}
+
+/// Whether moving an access by so many elements leaves its vectors aligned as they were.
+pub(super) fn keeps_alignment(lowered: &Lowered, access: usize, distance: usize) -> bool {
+    !is_run(lowered, access) || distance.is_multiple_of(VECTOR_BYTES / lowered.kernel.dtype_of(access).size())
+}
+
+/// Whether an access's lanes lie side by side in memory.
+fn is_run(lowered: &Lowered, access: usize) -> bool {
+    lowered.kernel.accesses[access].is_affine() && lowered.stride(access, lowered.kernel.lane_axis()).abs() == 1
+}
+
+/// Whether all offsets and counts fit 32 bits.
+pub(super) fn is_narrow(lowered: &Lowered) -> bool {
+    let kernel = &lowered.kernel;
+    let reach = |access: usize| {
+        let steps = (0..kernel.rank)
+            .map(|axis| lowered.stride(access, axis).unsigned_abs().saturating_mul(lowered.len(axis) - 1));
+        let jump = |word: usize| {
+            (lowered.words[word] as isize).unsigned_abs().saturating_mul(lowered.words[word + 1] as usize)
+        };
+        steps
+            .chain(kernel.accesses[access].jump.map(jump))
+            .fold(lowered.offset(access).unsigned_abs(), usize::saturating_add)
     };
-    partial_bytes.sum::<usize>() <= MAX_PARTIAL_BYTES && (!builder.is_resident || holds_points())
+    (0..kernel.rank).map(|axis| lowered.len(axis)).product::<usize>() < NARROW_LIMIT / 2
+        && (0..kernel.accesses.len()).all(|access| reach(access) < NARROW_LIMIT)
 }
 
 pub(super) fn tune(lowered: &mut Lowered, specs: &Specs, max_items: usize, is_resident: bool) -> Geometry {
@@ -62,7 +91,7 @@ pub(super) fn tune(lowered: &mut Lowered, specs: &Specs, max_items: usize, is_re
     // Each work-item of a reduction has its partial results in local memory.
     tuner.max_items = floor_power(max_items.min(tuner.local_bytes() / tuner.partial_bytes().max(1)));
     tuner.items = tuner.max_items.min(if cost > HEAVY { ITEMS / 2 } else { ITEMS });
-    tuner.tuning().narrow = tuner.is_narrow();
+    tuner.tuning().narrow = is_narrow(tuner.lowered);
     tuner.choose_lanes();
     match tuner.lowered.kernel.nest {
         Nest::Map => tuner.map(),
@@ -93,28 +122,6 @@ impl Tuner<'_> {
         self.lowered.kernel.reductions().map(|(_, reducer, dtype)| reducer.partial_size(dtype)).sum()
     }
 
-    fn is_narrow(&self) -> bool {
-        let (lowered, kernel) = (&*self.lowered, &self.lowered.kernel);
-        let reach = |access: usize| {
-            let steps = (0..kernel.rank)
-                .map(|axis| lowered.stride(access, axis).unsigned_abs().saturating_mul(lowered.len(axis) - 1));
-            let jump = |word: usize| {
-                (lowered.words[word] as isize).unsigned_abs().saturating_mul(lowered.words[word + 1] as usize)
-            };
-            steps
-                .chain(kernel.accesses[access].jump.map(jump))
-                .fold(lowered.offset(access).unsigned_abs(), usize::saturating_add)
-        };
-        lowered.words[header::KEPT] * lowered.words[header::REDUCED] < NARROW_LIMIT as u64 / 2
-            && (0..kernel.accesses.len()).all(|access| reach(access) < NARROW_LIMIT)
-    }
-
-    /// Whether an access's lanes lie side by side in memory.
-    fn is_run(&self, access: usize) -> bool {
-        let kernel = &self.lowered.kernel;
-        kernel.accesses[access].is_affine() && self.lowered.stride(access, kernel.lane_axis()).abs() == 1
-    }
-
     /// Where in a vector of `lanes` elements a run starts, if `axis` is the lane axis. For another axis: how far a step
     /// along it moves that place.
     fn phase(&self, access: usize, axis: usize, lanes: usize) -> isize {
@@ -133,7 +140,7 @@ impl Tuner<'_> {
     fn choose_lanes(&mut self) {
         let kernel = &self.lowered.kernel;
         let (rank, len) = (kernel.rank, self.lowered.len(kernel.lane_axis()));
-        let runs = || (0..kernel.accesses.len()).filter(|&access| self.is_run(access));
+        let runs = || (0..kernel.accesses.len()).filter(|&access| is_run(self.lowered, access));
         let widest = runs().map(|access| kernel.dtype_of(access).size()).max().unwrap_or(VECTOR_BYTES);
         let mut lanes = (VECTOR_BYTES / widest).min(floor_power(MAX_CHUNK_COST / self.cost.max(1)));
         if kernel.nest == Nest::Columns {
@@ -152,7 +159,7 @@ impl Tuner<'_> {
             Nest::Map | Nest::Rows => 0..0,
         };
         let can_lead = |&access: &usize| {
-            self.is_run(access) && fixed_axes.clone().all(|axis| self.phase(access, axis, lanes) == 0)
+            is_run(self.lowered, access) && fixed_axes.clone().all(|axis| self.phase(access, axis, lanes) == 0)
         };
         let candidates = kernel.stores.iter().map(|store| store.access).chain(0..kernel.accesses.len());
         let Some(leader) = candidates.into_iter().find(can_lead).filter(|_| lanes > 1) else {
@@ -161,7 +168,7 @@ impl Tuner<'_> {
         };
         let is_aligned = (0..rank).all(|axis| self.phase(leader, axis, lanes) == 0);
         for access in 0..kernel.accesses.len() {
-            if self.is_run(access) {
+            if is_run(self.lowered, access) {
                 self.lowered.kernel.accesses[access].route = self.route(access, leader, lanes);
             }
         }

@@ -1,4 +1,4 @@
-//! A device's private state: its queues, memory, transfers, compiled kernels and counters.
+//! A device's private state: its queues, memory, transfers, compiled kernels and counters; and how routines launch there.
 
 mod disk;
 mod faults;
@@ -7,6 +7,7 @@ mod observe;
 mod pinned;
 mod plans;
 mod pool;
+mod routine;
 mod staging;
 mod template;
 mod timeline;
@@ -23,6 +24,7 @@ use parking_lot::Mutex;
 pub(crate) use pinned::Pinned;
 pub(crate) use plans::Counted;
 pub(crate) use pool::Allocation;
+pub(crate) use routine::{Held, LaunchContext, MIN_ITEMS, MIN_LOCAL_BYTES, Overwrites, Routine, Use};
 pub(crate) use template::Template;
 pub(crate) use timeline::{Checkpoint, TICKETS, Timeline};
 pub(crate) use transfer::fresh_host_memory;

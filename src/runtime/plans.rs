@@ -66,7 +66,7 @@ impl Runtime {
     }
 
     /// A table of constants for a timeline's kernels, of at most so many bytes.
-    pub fn table<K: PartialEq + Any + Send>(
+    pub(super) fn table<K: PartialEq + Any + Send>(
         &'static self,
         timeline: &Timeline,
         (key, bytes): (K, usize),

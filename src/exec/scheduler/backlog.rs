@@ -11,10 +11,10 @@ impl Scheduler {
         self.start_backlog(stream.timeline().id, Cause::Flush);
     }
 
-    /// Starts pending work if there is too much to add a node. `operation` tells kinds of nodes apart.
-    pub fn make_room(&mut self, stream: &StreamRef, operation: u8) {
+    /// Starts pending work if there is too much to add a node.
+    pub fn make_room(&mut self, stream: &StreamRef) {
         self.bound_memory(stream.runtime());
-        if self.graph.backlog(stream).is_due(operation) {
+        if self.graph.backlog(stream).is_due() {
             self.start_backlog(stream.timeline().id, Cause::Cut);
         } else {
             let (backlog, is_pending) = self.graph.backlog_at(stream.timeline().id);

@@ -13,7 +13,7 @@ use crate::runtime::FaultHandler;
 
 /// One run of a kernel, until all its sub-kernels' records have been read.
 pub(super) struct LaunchFaults {
-    pub check: CheckResult,
+    pub check: Arc<CheckResult>,
     pub plan: Arc<Plan>,
     /// By argument.
     pub shapes: Vec<Shape>,

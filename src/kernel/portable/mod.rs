@@ -28,6 +28,7 @@ mod builder;
 #[path = "../../array/complex.rs"]
 #[allow(clippy::duplicate_mod, clippy::op_ref, reason = "as for `maths`")]
 mod complex;
+mod deferred;
 mod faults;
 mod host;
 mod levels;

@@ -2,21 +2,23 @@
 
 use std::sync::Arc;
 
-use super::faults::LaunchFaults;
-use super::host::{Host, index};
+use smallvec::SmallVec;
+
+use super::host::{Passed, Run};
 use super::lower::Part;
-use super::trace::{Extent, Given};
+use super::trace::Extent;
 use super::variants::Variants;
 use super::{Arguments, Plan, Portable};
-use crate::backend::{Backend, Grid, Profile, Specs};
-use crate::dtype::{DType, Scalar};
-use crate::error::{Error, Result};
+use crate::backend::{Grid, Profile, Specs};
+use crate::dtype::DType;
+use crate::error::Result;
 use crate::handle::StreamState;
 use crate::ir::procedure::{Formula, Space, Statement, contains};
 use crate::kernel::Launch;
 use crate::kernel::argument::{Binder, Bound, BoundList};
 use crate::kernel::loan::Loans;
 use crate::layout::{Shape, checked_len};
+use crate::runtime::LaunchContext;
 use crate::stream::Stream;
 
 /// No device is asked for larger groups, so that what runs on one runs on the others.
@@ -34,8 +36,8 @@ impl Stream {
     /// their reads, and the stream's next `sync`, return the error.
     ///
     /// # Errors
-    /// [`Error::Launch`] if the sizes or the arrays' axes do not fit the kernel or the device,
-    /// [`Error::DeviceMismatch`] for an array of another device, and the failure of an argument if that is known
+    /// [`Error::Launch`](crate::Error::Launch) if the sizes or the arrays' axes do not fit the kernel or the device,
+    /// [`Error::DeviceMismatch`](crate::Error::DeviceMismatch) for an array of another device, and the failure of an argument if that is known
     /// already.
     pub fn run<P>(&self, kernel: &Portable<P>, launch: Launch, arguments: impl Arguments<P>) -> Result<()> {
         let (mut binder, mut bound) = (Binder::copying(&self.state), BoundList::new());
@@ -45,7 +47,7 @@ impl Stream {
 }
 
 impl Plan {
-    fn check_shapes(&self, shapes: &[Shape]) -> Result<(), String> {
+    pub(super) fn check_shapes(&self, shapes: &[Shape]) -> Result<(), String> {
         for traced in &self.trace.arrays {
             let Extent::Parameter { number, rank, least_rank } = traced.extent else { continue };
             let shape = &shapes[number][..];
@@ -109,53 +111,31 @@ fn run(
     launch: Launch,
     bound: &mut BoundList<'_>,
 ) -> Result<()> {
-    let (specs, refusal) =
-        (&state.engine().runtime.specs, |reason| Error::Launch { kernel: plan.name.clone(), reason });
+    let runtime = &state.engine().runtime;
     bound
         .iter()
         .filter_map(Bound::handle)
         .try_for_each(|handle| state.check_device("run a kernel", handle.stream()))?;
-    if variants.finds_races && specs.backend != Backend::Cpu {
-        return Err(refusal(format!("only the CPU device checks for races, and not {specs}")));
-    }
-    let shape =
-        |argument: &Bound<'_>| argument.handle().map_or_else(Shape::new, |handle| Shape::from_slice(handle.shape()));
-    let shapes: Vec<Shape> = bound.iter().map(shape).collect();
-    plan.check_shapes(&shapes).map_err(refusal)?;
-    let (global, grid) = plan.grid(launch, specs, specs.max_items).map_err(refusal)?;
-    if global.contains(&0) {
+    let Some(run) = Run::prepare((plan, variants), runtime, launch, bound.iter().map(Bound::shape).collect())? else {
         return Ok(());
-    }
-    let fitted = variants.of(&plan.parts, (&state.engine().runtime, grid.items))?;
-
+    };
     let loans = Loans::take(bound)?;
-    let shelves = plan.saving.shelves.iter().map(|shelf| {
-        let owners = if shelf.per_group { grid.groups } else { global }.iter().product();
-        state.allocate(checked_len("save", &[owners, shelf.slots], shelf.dtype)? * shelf.dtype.size())
-    });
-    let shelves = shelves.collect::<Result<Vec<_>>>()?;
-    let mut values = vec![Scalar::integer(DType::Bool, 0); plan.trace.types.len()];
-    for &(value, given) in &plan.trace.givens {
-        values[value] = match given {
-            Given::Scalar(number) => bound[number].scalar().expect("the arguments have the parameters' types"),
-            Given::Len(number) => index(shapes[number].iter().product()),
-            Given::AxisLen(number, axis) => index(shapes[number][axis]),
-        };
-    }
-    let (mut checks, check) = (Loans::checks(bound), state.new_check());
+    let memories: SmallVec<[_; 8]> = (0..bound.len()).map(|number| loans.of(number)).collect();
+    let scalars: SmallVec<[_; 8]> = bound.iter().map(Bound::scalar).collect();
+    let describe = || bound.iter().map(Bound::to_string).collect::<Vec<_>>().join(", ");
+    let (mut checks, check) = (Loans::checks(bound), Arc::new(state.new_check()));
     checks.add(&check.checks());
-    let faults =
-        Arc::new(LaunchFaults { check, plan: plan.clone(), shapes, global, local: grid.items, rank: grid.rank });
-    let mut host =
-        Host { state, faults, launch, grid, variants, fitted, bound, loans: &loans, shelves, values, launches: 0 };
-    let queued = host.follow(&plan.stages);
+    let allocate = |bytes| state.allocate(bytes);
+    let context = LaunchContext::new(runtime, state.timeline(), &allocate);
+    let queued =
+        run.queue(&context, Passed { memories: &memories, scalars: &scalars, describe: &describe }, check.clone());
     match &queued {
-        Err(Error::Launch { .. }) if host.launches == 0 => return queued,
+        Err(_) if !context.has_queued.get() => return queued,
         // The sub-kernels before one that cannot be built or launched have run.
-        Err(error) => host.faults.check.inherit(error.clone()),
+        Err(error) => check.inherit(error.clone()),
         Ok(()) => (),
     }
-    drop(host);
-    state.engine().runtime.submit(state.timeline());
+    drop((check, memories));
+    runtime.submit(state.timeline());
     queued.and(loans.give_back(bound, &checks, true))
 }

@@ -8,7 +8,9 @@ use num_complex::Complex;
 use crate::array::{Element, Float, OffloadArray, Pad, concatenate};
 use crate::backend::{Direction, Transform};
 use crate::error::{Error, OrPanic, Result};
+use crate::handle::Caller;
 use crate::layout::{Shape, check_axis, checked_len};
+use crate::runtime::Overwrites;
 use crate::stream::Stream;
 
 impl<T: Element> OffloadArray<T> {
@@ -34,20 +36,25 @@ impl<T: Element> OffloadArray<T> {
         shape[axes[axes.len() - 1]] = last_len;
         let transform = Transform { dtype: Complex::<F>::DTYPE, batch, lens: Shape::from_slice(lens), direction };
         (batch == 0 || transform.is_offered(&state.engine().runtime, state.timeline())).then(|| {
-            let order = self.order_ending_in(axes);
-            OffloadArray::new(
-                self.routine(&order, (&shape, U::DTYPE), |context, input| context.transform(&transform, input)),
-            )
+            let overwrites = Overwrites { operands: (direction == Direction::ToReal).into(), is_in_place: false };
+            let (routine, order) = (("fft", overwrites), self.order_ending_in(axes));
+            OffloadArray::new(self.routine(routine, &order, (&shape, U::DTYPE), move |context, input| {
+                context.transform(&transform, input)
+            }))
         })
     }
 
     /// Rolls every axis so that frequency 0 lies in its middle.
+    #[track_caller]
     pub fn fftshift(&self) -> Self {
+        let _caller = Caller::pin();
         (0..self.ndim()).fold(self.clone(), |array, axis| array.roll(Axis(axis), self.shape()[axis] as isize / 2))
     }
 
     /// Undoes [`fftshift`](Self::fftshift).
+    #[track_caller]
     pub fn ifftshift(&self) -> Self {
+        let _caller = Caller::pin();
         (0..self.ndim()).fold(self.clone(), |array, axis| array.roll(Axis(axis), -(self.shape()[axis] as isize / 2)))
     }
 }
@@ -56,6 +63,7 @@ impl<F: Float> OffloadArray<F> {
     /// The first `n / 2 + 1` frequencies of the transform along an axis. The others are their conjugates.
     #[track_caller]
     pub fn rfft(&self, axis: Axis) -> OffloadArray<Complex<F>> {
+        let _caller = Caller::pin();
         let len = self.transformed_len("apply `rfft` to", axis);
         let halved =
             (len > 1).then(|| self.offered::<_, F>(&[axis.0], &[len], Direction::FromReal, len / 2 + 1)).flatten();
@@ -77,6 +85,7 @@ impl<F: Float> OffloadArray<Complex<F>> {
     /// ```
     #[track_caller]
     pub fn fft(&self, axis: Axis) -> Self {
+        let _caller = Caller::pin();
         self.transformed_len("apply `fft` to", axis);
         self.unscaled(axis.0, Direction::Forward)
     }
@@ -84,6 +93,7 @@ impl<F: Float> OffloadArray<Complex<F>> {
     /// Undoes [`fft`](Self::fft). It divides by the axis's length.
     #[track_caller]
     pub fn ifft(&self, axis: Axis) -> Self {
+        let _caller = Caller::pin();
         let len = self.transformed_len("apply `ifft` to", axis);
         self.unscaled(axis.0, Direction::Inverse) * F::of(1.0 / len as f64)
     }
@@ -104,6 +114,7 @@ impl<F: Float> OffloadArray<Complex<F>> {
     /// dropped, missing ones are 0, and the imaginary parts that a real signal cannot have are ignored.
     #[track_caller]
     pub fn irfft(&self, axis: Axis, len: usize) -> OffloadArray<F> {
+        let _caller = Caller::pin();
         let (name, half) = ("apply `irfft` to", len / 2 + 1);
         let (given, mut widths) = (self.transformed_len(name, axis), vec![(0, 0); self.ndim()]);
         if len == 0 {
@@ -112,7 +123,6 @@ impl<F: Float> OffloadArray<Complex<F>> {
         widths[axis.0].1 = half.saturating_sub(given);
         let spectrum =
             self.span(axis.0, 0, half.min(given)).pad(&widths, Pad::Constant(Complex::new(F::zero(), F::zero())));
-        // This is a new array, so the routine may overwrite it.
         let spectrum = spectrum.with_real_ends(axis, len) * F::of(1.0 / len as f64);
         let halved = (len > 1).then(|| spectrum.offered::<_, F>(&[axis.0], &[len], Direction::ToReal, len)).flatten();
         halved.unwrap_or_else(|| {
@@ -130,6 +140,7 @@ impl<F: Float> OffloadArray<Complex<F>> {
 
     #[track_caller]
     fn unscaled_on_all(&self, name: &'static str, direction: Direction) -> Self {
+        let _caller = Caller::pin();
         for axis in 0..self.ndim() {
             self.transformed_len(name, Axis(axis));
         }
@@ -171,14 +182,18 @@ impl<F: Float> OffloadArray<Complex<F>> {
 impl Stream {
     /// The frequency of each place of an [`fft`](OffloadArray::fft) of `n` samples that lie `spacing` apart:
     /// `0, 1, …, −2, −1` over `n · spacing`.
+    #[track_caller]
     pub fn fftfreq<T: Float>(&self, n: usize, spacing: T) -> Result<OffloadArray<T>> {
+        let _caller = Caller::pin();
         checked_len("make", &[n], T::DTYPE)?;
         let indices = self.arange(0, n as i64, 1)?;
         self.frequencies(indices.less(n.div_ceil(2) as i64).if_else(&indices, &indices - n as i64), n, spacing)
     }
 
     /// The same for [`rfft`](OffloadArray::rfft): `0, 1, …, n / 2` over `n · spacing`.
+    #[track_caller]
     pub fn rfftfreq<T: Float>(&self, n: usize, spacing: T) -> Result<OffloadArray<T>> {
+        let _caller = Caller::pin();
         self.frequencies(self.arange(0, (n / 2 + n.min(1)).min(i64::MAX as usize) as i64, 1)?, n, spacing)
     }
 

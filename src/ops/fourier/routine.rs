@@ -9,10 +9,9 @@ use rustfft::{FftDirection, FftNum, FftPlanner};
 use crate::backend::{Backend, Direction, Transform, VendorPlan, rough_part};
 use crate::dtype::{DType, Scalar};
 use crate::error::Result;
-use crate::exec::LaunchContext;
 use crate::host::threads::{self, parallel, tasks_for};
 use crate::layout::share;
-use crate::runtime::{Allocation, Counted, Runtime, Template, Timeline};
+use crate::runtime::{Allocation, Counted, LaunchContext, Runtime, Template, Timeline};
 
 const FOURIER: &str = include_str!("../../../device-kernels/fourier.h");
 
@@ -121,7 +120,7 @@ impl LaunchContext<'_> {
                 .flag("IS_FIRST", done == 1)
                 .flag("IS_WHOLE", radix == len)
                 .include(FOURIER);
-            let roots = self.runtime.table(self.timeline, ((dtype, radix), 2 * radix * dtype.size()), || {
+            let roots = self.table(((dtype, radix), 2 * radix * dtype.size()), || {
                 let twiddles = stages
                     .iter()
                     .flat_map(|&(own, done)| (done..own * done).map(move |k| root(k / done * (k % done), own * done)));

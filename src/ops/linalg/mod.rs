@@ -7,6 +7,7 @@ use num_traits::Zero;
 
 use crate::array::{Float, Inexact, OffloadArray, Operand};
 use crate::error::{Error, Result};
+use crate::handle::Caller;
 
 /// The half of a matrix that [`OffloadArray::solve_triangular`] reads, with the diagonal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,7 +39,9 @@ impl<T: Inexact> OffloadArray<T> {
     /// assert!(stream.ones::<f32>([2, 2])?.solve(&[1.0, 2.0]).is_err());
     /// # Ok::<(), offload_array::Error>(())
     /// ```
+    #[track_caller]
     pub fn solve(&self, right: impl Operand<T>) -> Result<Self> {
+        let _caller = Caller::pin();
         self.with_columns("solve with", right, |right| {
             let (factors, order) = self.lu()?;
             let (pivots, terms) =
@@ -53,7 +56,9 @@ impl<T: Inexact> OffloadArray<T> {
     ///
     /// # Errors
     /// [`Error::Singular`] if the diagonal holds a 0.
+    #[track_caller]
     pub fn solve_triangular(&self, right: impl Operand<T>, triangle: Triangle) -> Result<Self> {
+        let _caller = Caller::pin();
         self.with_columns("solve with", right, |right| {
             insist(&self.diag().not_equal(T::zero()), |pivot| Error::Singular { pivot })?;
             if triangle == Triangle::Lower { self.substitute(right, false) } else { self.substitute_backwards(right) }
@@ -65,7 +70,9 @@ impl<T: Inexact> OffloadArray<T> {
     ///
     /// # Errors
     /// [`Error::Indefinite`] unless the matrix is positive definite by more than rounding errors.
+    #[track_caller]
     pub fn cholesky(&self) -> Result<Self> {
+        let _caller = Caller::pin();
         if self.check_square("factor")? == 0 {
             return Ok(self.clone());
         }

@@ -2,14 +2,17 @@
 
 mod routine;
 
+use std::sync::Arc;
+
 use ndarray::Axis;
 
 use self::routine::Multiplier;
 use crate::array::{Number, OffloadArray, Operand};
 use crate::backend::{Matrices, Product};
 use crate::error::{Error, OrPanic, Result};
-use crate::handle::Held;
+use crate::handle::Caller;
 use crate::layout::{Layout, broadcast_shapes, checked_len};
+use crate::runtime::{Held, Overwrites};
 
 /// With fewer rows or columns than this, a fused sum does better than our tiled kernel.
 const THIN: usize = 12;
@@ -67,7 +70,9 @@ impl<T: Number> OffloadArray<T> {
         self.flatten().insert_axis(Axis(1)) * self.beside(other).flatten()
     }
 
+    #[track_caller]
     fn multiplied(&self, name: &'static str, other: &Self) -> Result<Self> {
+        let _caller = Caller::pin();
         let refuse = |reason: String| Error::mismatch(name, self.shape(), other.shape(), reason);
         self.handle.stream().check_device(name, other.handle.stream())?;
         if self.ndim().min(other.ndim()) == 0 {
@@ -128,13 +133,14 @@ impl<T: Number> OffloadArray<T> {
     fn tiled(&self, right: &Self, multiplier: Multiplier) -> Self {
         let (&[batch, rows, depth], columns) = (self.shape().try_into().expect("it has three axes"), right.shape()[2]);
         let usable = |array: &Self| {
-            if matrices(&array.handle.layout()).is_some() { array.handle.clone() } else { array.handle.packed() }
+            if matrices(&array.handle.layout()).is_some() { array.handle.detached() } else { array.handle.packed() }
         };
         let result = (Layout::dense(&[batch, rows, columns]), T::DTYPE);
-        Self::new(self.handle.stream().produce([&usable(self), &usable(right)], result, |context, held| {
+        let (routine, inputs) = (("product", Overwrites::default()), [&usable(self), &usable(right)]);
+        Self::new(self.handle.stream().call_closure(routine, inputs, result, move |context, held| {
             let operands = held.each_ref().map(|Held { layout, .. }| matrices(layout).expect("a copy has no gaps"));
             let product = Product { dtype: T::DTYPE, batch, rows, columns, depth, operands };
-            context.multiply(multiplier, product, held.each_ref().map(|held| &*held.allocation))
+            context.multiply(multiplier, product, held.each_ref().map(|held| &*held.allocation)).map(Arc::new)
         }))
     }
 }

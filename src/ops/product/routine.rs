@@ -6,9 +6,8 @@ use num_traits::{One, Zero};
 use crate::backend::{Backend, Matrices, Product};
 use crate::dtype::DType;
 use crate::error::Result;
-use crate::exec::{LaunchContext, MIN_ITEMS, MIN_LOCAL_BYTES};
 use crate::host::threads::{in_shares, tasks_for};
-use crate::runtime::{Allocation, Runtime, Template, Timeline};
+use crate::runtime::{Allocation, LaunchContext, MIN_ITEMS, MIN_LOCAL_BYTES, Runtime, Template, Timeline};
 
 const PRODUCT: &str = include_str!("../../../device-kernels/product.h");
 

@@ -8,8 +8,10 @@ use self::routine::Columns;
 use crate::array::{Float, Number, OffloadArray};
 use crate::dtype::DType;
 use crate::error::OrPanic;
+use crate::handle::Caller;
 use crate::ir::{Op, Reducer};
 use crate::layout::{check_axis, checked_len};
+use crate::runtime::Overwrites;
 
 const CUMPROD: &str = "apply `cumprod` to";
 
@@ -36,6 +38,7 @@ impl<T: Number> OffloadArray<T> {
     pub fn cumprod(&self, axis: Axis) -> Self {
         check_axis(CUMPROD, self.shape(), axis.0).or_panic();
         checked_len(CUMPROD, self.shape(), DType::I64).or_panic();
+        let _caller = Caller::pin();
         match T::DTYPE.real() {
             DType::F32 => self.balanced_cumprod::<f32>(axis),
             DType::F64 => self.balanced_cumprod::<f64>(axis),
@@ -70,8 +73,10 @@ impl<T: Number> OffloadArray<T> {
         check_axis(name, self.shape(), axis).or_panic();
         let (order, len) = (self.order_ending_in(&[]), self.shape()[axis]);
         let outer = order.iter().take_while(|&&own| own != axis).map(|&own| self.shape()[own]).product();
-        Self::new(self.routine(&order, (self.shape(), T::DTYPE), |context, input| {
-            context.scan(reducer, T::DTYPE, Columns { outer, len, inner: self.len() / outer / len }, input)
+        let (routine, total) =
+            ((if reducer == Reducer::Sum { "cumsum" } else { "cumprod" }, Overwrites::default()), self.len());
+        Self::new(self.routine(routine, &order, (self.shape(), T::DTYPE), move |context, input| {
+            context.scan(reducer, T::DTYPE, Columns { outer, len, inner: total / outer / len }, input)
         }))
     }
 }

@@ -14,10 +14,9 @@ use smallvec::SmallVec;
 use crate::backend::{Backend, cpu};
 use crate::dtype::DType;
 use crate::error::Result;
-use crate::exec::{LaunchContext, Use};
 use crate::host::threads::{in_shares, tasks_for};
 use crate::ir::Reducer;
-use crate::runtime::{Allocation, Template};
+use crate::runtime::{Allocation, LaunchContext, Template, Use};
 
 pub(crate) const GROUP_SCAN: &str = include_str!("../../../device-kernels/group_scan.h");
 const SCAN_ROWS: &str = include_str!("../../../device-kernels/scan_rows.h");

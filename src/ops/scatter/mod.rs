@@ -10,9 +10,8 @@ use self::frame::Frame;
 use self::write::{Scatter, Write, is_sparse};
 use super::support::kernel;
 use crate::array::{Element, Indices, Integer, Number, OffloadArray, Operand, ViewMut};
-use crate::backend::with_fitting_group;
 use crate::error::OrPanic;
-use crate::handle::Handle;
+use crate::handle::{Caller, Handle};
 use crate::kernel::Launch;
 use crate::kernel::portable::{Atomic, Buf, BufMut};
 use crate::layout::{Layout, check_broadcast};
@@ -47,18 +46,15 @@ impl<T: Element> OffloadArray<T> {
         values: Self,
         write: Write<T>,
     ) {
-        let (shape, state, values) = (self.shape().to_vec(), self.handle.stream().clone(), values.contiguous());
-        let inputs = [&indices.handle.clone(), &values.handle.clone()];
-        // The target must be its memory's only view, or it would be copied.
-        let target = frame.flatten(std::mem::replace(self, values.clone()));
-        let ready = target.eval();
-        *self = Self::new(state.attempt_after(ready, &inputs, (&shape, T::DTYPE), || {
-            let mut scatter = Scatter { target, slabs, indices, values };
-            if !scatter.values.is_empty() && !scatter.target.is_empty() {
-                write(&mut scatter)?;
-            }
-            Ok(frame.restore(&scatter.target).handle)
-        }));
+        let (state, result) = (self.handle.stream(), (self.shape(), T::DTYPE));
+        if values.is_empty() || self.is_empty() {
+            *self = Self::new(state.descended([&indices.handle, &values.handle], result, || self.handle.clone()));
+            return;
+        }
+        self.handle.start_gathers();
+        let mut scatter = Scatter { target: frame.flatten(self.clone()), slabs, indices, values: values.contiguous() };
+        write(&mut scatter);
+        *self = frame.restore(&scatter.target);
     }
 }
 
@@ -87,6 +83,7 @@ impl<T: Element> ViewMut<'_, T> {
         values: impl Operand<T>,
         write: Write<T>,
     ) {
+        let _caller = Caller::pin();
         let (part, values) = (self.view(), self.parent.beside(values));
         part.handle.stream().check_device(name, values.handle.stream()).or_panic();
         let indices = part.checked_indices(name, axis, indices);
@@ -123,12 +120,8 @@ impl<T: Element> ViewMut<'_, T> {
         if self.is_empty() || indices.len() == 0 || !is_sparse(self.shape()[axis.0], indices.len()) {
             return None;
         }
-        if self.len() < self.parent.len() {
-            // Once stored, these no longer read the array. They keep any failure.
-            inputs.iter().for_each(|input| _ = input.eval());
-            if self.parent.handle.shared_len() > self.len() {
-                return None;
-            }
+        if self.len() < self.parent.len() && self.parent.handle.shared_len(&inputs) > self.len() {
+            return None;
         }
         let frame = Frame::as_in_memory(&self.parent.handle.layout());
         frame.slabs(&self.selection, axis.0).map(|slabs| (frame, slabs))
@@ -175,11 +168,8 @@ impl<T: Integer> OffloadArray<T> {
             return totals;
         }
         let indices = totals.checked_indices("count", Axis(0), self);
-        self.attempt(&[&indices.handle], &[bins], || {
-            with_fitting_group(ITEMS, |items| {
-                stream.run(&count, Launch::grid([self.len().div_ceil(SHARE)]).block([items]), (&mut totals, &indices))
-            })?;
-            Ok(totals)
-        })
+        let groups = self.len().div_ceil(SHARE);
+        stream.defer(&count, move |most| Launch::grid([groups]).block([ITEMS.min(most)]), (&mut totals, &indices));
+        totals
     }
 }

@@ -10,10 +10,9 @@ use smallvec::{SmallVec, smallvec};
 use crate::backend::cpu;
 use crate::dtype::DType;
 use crate::error::Result;
-use crate::exec::LaunchContext;
 use crate::host::threads::{in_shares, tasks_for};
 use crate::layout::Layout;
-use crate::runtime::Allocation;
+use crate::runtime::{Allocation, LaunchContext};
 
 #[derive(Clone, Copy, PartialEq, Debug)]
 pub(crate) enum Update {

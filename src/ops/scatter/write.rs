@@ -7,11 +7,12 @@ use super::routine::Update;
 use crate::array::{Element, Number, OffloadArray};
 use crate::backend::Backend;
 use crate::dtype::{DType, Scalar};
-use crate::error::Result;
+use crate::error::OrPanic;
 use crate::kernel::Launch;
 use crate::kernel::portable::{Atomic, Buf, BufMut, Builder, Parameter, Portable, Val};
 use crate::layout::Layout;
 use crate::ops::support::kernel;
+use crate::runtime::Overwrites;
 
 /// Terms of one element are added in a tree with so many branches.
 const BRANCHES: i64 = 32;
@@ -34,10 +35,15 @@ pub(super) struct Scatter<T> {
     pub values: OffloadArray<T>,
 }
 
-pub(super) type Write<T> = fn(&mut Scatter<T>) -> Result<()>;
+pub(super) type Write<T> = fn(&mut Scatter<T>);
 
 pub(super) fn is_sparse(len: usize, indices: usize) -> bool {
     indices <= len / IN_PLACE && u32::try_from(indices).is_ok()
+}
+
+/// A launch of so many work-items, in groups of any size.
+fn items(count: usize) -> impl Fn(usize) -> Launch {
+    move |_| Launch::global([count])
 }
 
 /// A work-item's value, as its index on each of the three axes.
@@ -73,7 +79,7 @@ impl<T: Element> OffloadArray<T> {
 }
 
 impl<T: Element> Scatter<T> {
-    pub fn put(&mut self) -> Result<()> {
+    pub fn put(&mut self) {
         match self.indices.len() {
             _ if self.target.is_on_cpu() => self.in_a_loop::<T>(Update::Put),
             count if count <= FEW_INDICES || count < self.slabs.shape[1] / SPARSE => self.put_last(),
@@ -95,20 +101,24 @@ impl<T: Element> Scatter<T> {
     }
 
     /// The loop works in `W`.
-    fn in_a_loop<W: Element>(&mut self, update: Update) -> Result<()> {
-        let sizes = (&self.slabs, self.indices.len());
-        let mut target = std::mem::replace(&mut self.target, self.values.clone()).cast::<W>();
-        let inputs = [&self.indices.handle.packed(), &self.values.cast::<W>().handle.packed()];
-        let memory = target.handle.lend_mut()?.expect("the target is not empty");
-        target.handle.stream().call(inputs, |context, [indices, values]| {
-            context.scatter((update, W::DTYPE), sizes, [&memory, &indices.allocation, &values.allocation])
-        })?;
-        self.target = target.cast();
-        Ok(())
+    fn in_a_loop<W: Element>(&mut self, update: Update) {
+        let (slabs, count) = (self.slabs.clone(), self.indices.len());
+        let inputs = [self.target.cast::<W>().handle, self.indices.handle.clone(), self.values.cast::<W>().handle];
+        let name = if update == Update::Put { "put" } else { "scatter_add" };
+        let written = self.target.handle.stream().call_closure(
+            (name, Overwrites { operands: 1, is_in_place: true }),
+            inputs.map(|input| input.packed()).each_ref(),
+            (Layout::dense(self.target.shape()), W::DTYPE),
+            move |context, held| {
+                let buffers = held.each_ref().map(|held| &*held.allocation);
+                context.scatter((update, W::DTYPE), (&slabs, count), buffers).map(|()| held[0].allocation.clone())
+            },
+        );
+        self.target = OffloadArray::<W>::new(written).cast();
     }
 
     /// Each index looks for a later one that equals it. Where there are many, a sort makes that its neighbour.
-    fn put_last(&mut self) -> Result<()> {
+    fn put_last(&mut self) {
         let write = writer::<T, Buf<T>, Val<i64>>("put_last", |k, (target, values, indices, reach), at| {
             let ([outer, j, inner], is_last) = (place(k, &values), k.var(true));
             let index = indices.get(j);
@@ -122,12 +132,16 @@ impl<T: Element> Scatter<T> {
             let order = indices.argsort(Axis(0));
             (values, indices, reach) = (values.pick(1, &order), indices.pick(0, &order), 2);
         }
-        let ([first, slab, row, column], launch) = (self.walk(), Launch::global([values.len()]));
-        self.target.stream().run(&write, launch, (&mut self.target, &values, &indices, reach, first, slab, row, column))
+        let ([first, slab, row, column], launch) = (self.walk(), items(values.len()));
+        self.target.stream().defer(
+            &write,
+            launch,
+            (&mut self.target, &values, &indices, reach, first, slab, row, column),
+        );
     }
 
     /// `J` holds the number of any index.
-    fn put_winners<J: Atomic>(&mut self) -> Result<()> {
+    fn put_winners<J: Atomic>(&mut self) {
         let elect = kernel("put_elect", |k, (winners, indices): (BufMut<J>, Buf<i64>)| {
             let j = k.global_id(0);
             // They hold anything at first. This costs what is written, which filling all of them would not.
@@ -144,18 +158,14 @@ impl<T: Element> Scatter<T> {
         });
         let ([first, slab, row, column], Self { target, slabs, indices, values }) = (self.walk(), self);
         let (stream, len) = (target.stream(), slabs.shape[1]);
-        let mut winners = stream.empty::<J>(len)?;
-        stream.run(&elect, Launch::global([indices.len()]), (&mut winners, &*indices))?;
-        stream.run(
-            &write,
-            Launch::global([values.len()]),
-            (target, &*values, &*indices, &winners, first, slab, row, column),
-        )
+        let mut winners = target.blank::<J>(&[len]);
+        stream.defer(&elect, items(indices.len()), (&mut winners, &*indices));
+        stream.defer(&write, items(values.len()), (target, &*values, &*indices, &winners, first, slab, row, column));
     }
 }
 
 impl<T: Number> Scatter<T> {
-    pub fn add(&mut self) -> Result<()> {
+    pub fn add(&mut self) {
         match T::DTYPE {
             DType::F32 if self.suits_a_wide_loop() => self.in_a_loop::<f64>(Update::Add),
             DType::Complex32 if self.suits_a_wide_loop() => self.in_a_loop::<Complex64>(Update::Add),
@@ -170,21 +180,19 @@ impl<T: Number> Scatter<T> {
     }
 
     /// `A` is `T`. Sums of integers do not depend on their order.
-    fn add_atomically<A: Atomic>(&mut self) -> Result<()> {
+    fn add_atomically<A: Atomic>(&mut self) {
         let add = writer::<A, Buf<A>, Val<i64>>("scatter_add", |k, (target, values, indices, _), at| {
             let [outer, j, inner] = place(k, &values);
             target.atomic_add(at([outer, indices.get(j), inner]), values.get(k.global_id(0)));
         });
         let (stream, values) = (self.target.stream(), self.values.cast::<A>());
-        let mut target = std::mem::replace(&mut self.target, self.values.clone()).cast::<A>();
-        let ([first, slab, row, column], launch) = (self.walk(), Launch::global([values.len()]));
-        stream.run(&add, launch, (&mut target, &values, &self.indices, 0, first, slab, row, column))?;
+        let ([first, slab, row, column], mut target) = (self.walk(), self.target.cast::<A>());
+        stream.defer(&add, items(values.len()), (&mut target, &values, &self.indices, 0, first, slab, row, column));
         self.target = target.cast();
-        Ok(())
     }
 
     /// Each work-item adds a run of the terms into a table of its own, and the tables are then summed.
-    fn add_in_tables(&mut self) -> Result<()> {
+    fn add_in_tables(&mut self) {
         let add = kernel(
             "scatter_add_tables",
             |k, (tables, values, indices, run): (BufMut<T>, Buf<T>, Buf<i64>, Val<i64>)| {
@@ -205,17 +213,16 @@ impl<T: Number> Scatter<T> {
             (self.target.stream(), self.slabs.shape[..].try_into().expect("it has three axes"));
         let run = TABLE_TERMS.max(4 * bins);
         let (parts, nothing) = (self.indices.len().div_ceil(run), Scalar::negative_zero(T::DTYPE));
-        let mut tables =
-            OffloadArray::<T>::new(stream.state.constant(&[outer, parts, bins, inner], &[0, 1, 2, 3], nothing)?);
-        let launch = Launch::global([outer * parts * inner]);
-        stream.run(&add, launch, (&mut tables, &self.values, &self.indices, run as i64))?;
+        let mut tables = OffloadArray::<T>::new(
+            stream.state.constant(&[outer, parts, bins, inner], &[0, 1, 2, 3], nothing).or_panic(),
+        );
+        stream.defer(&add, items(outer * parts * inner), (&mut tables, &self.values, &self.indices, run as i64));
         self.target += tables.sum_axis(Axis(1)).flatten();
-        Ok(())
     }
 
     /// Sorts the terms by index. Each level of a tree then adds those of a run into its first, and into each one that
     /// starts a block of the next level.
-    fn add_in_order(&mut self) -> Result<()> {
+    fn add_in_order(&mut self) {
         let add = writer::<T, BufMut<T>, Val<i64>>("scatter_add", |k, (target, terms, indices, _), at| {
             let ([outer, j, inner], step) = (place(k, &terms), k.var(1_i64));
             let is_first = || j.equal(0) | indices.get((j - 1).maximum(0)).not_equal(indices.get(j));
@@ -254,7 +261,7 @@ impl<T: Number> Scatter<T> {
         };
         let (stream, mut terms, indices) =
             (self.target.stream(), self.values.pick(1, &order), self.indices.pick(0, &order));
-        let ([first, slab, row, column], launch) = (self.walk(), Launch::global([terms.len()]));
-        stream.run(&add, launch, (&mut self.target, &mut terms, &indices, 0, first, slab, row, column))
+        let ([first, slab, row, column], launch) = (self.walk(), items(terms.len()));
+        stream.defer(&add, launch, (&mut self.target, &mut terms, &indices, 0, first, slab, row, column));
     }
 }

@@ -6,6 +6,7 @@ use super::support::kernel;
 use crate::array::{Element, Integer, OffloadArray, Operand, Real};
 use crate::dtype::DType;
 use crate::error::{Error, OrPanic, Result};
+use crate::handle::Caller;
 use crate::kernel::Launch;
 use crate::kernel::portable::{Buf, BufMut, Val};
 use crate::layout::checked_len;
@@ -56,18 +57,18 @@ impl<T: Real> OffloadArray<T> {
                 places.set(k.global_id(0), low);
             },
         );
-        self.attempt(&[&self.handle, &values.handle], values.shape(), || {
-            let mut places = stream.empty(values.shape())?;
-            stream.run(&search, Launch::global([values.len()]), (&mut places, self, &values, side == Side::Right))?;
-            Ok(places)
-        })
+        let (mut places, len) = (self.blank(values.shape()), values.len());
+        stream.defer(&search, move |_| Launch::global([len]), (&mut places, self, &values, side == Side::Right));
+        places
     }
 }
 
 impl<T: Element> OffloadArray<T> {
     /// The indices of the elements other than 0 (or `false`), in C order: one vector for each axis.
     /// It waits for their number.
+    #[track_caller]
     pub fn nonzero(&self) -> Result<Vec<OffloadArray<i64>>> {
+        let _caller = Caller::pin();
         let numbers = self.cast::<bool>().true_numbers()?;
         let step = |axis: usize| self.shape()[axis + 1..].iter().product::<usize>() as i64;
         let on_axis = |axis: usize| match (axis, self.ndim()) {
@@ -87,7 +88,9 @@ impl<T: Element> OffloadArray<T> {
     /// assert_eq!(a.filter(a.greater(0))?.to_vec()?, [3, 4]);
     /// # Ok::<(), offload_array::Error>(())
     /// ```
+    #[track_caller]
     pub fn filter(&self, mask: impl Operand<bool>) -> Result<Self> {
+        let _caller = Caller::pin();
         let mask = OffloadArray::<bool>::operand(self.handle.stream(), mask)?;
         self.handle.stream().check_device("filter", mask.handle.stream())?;
         let Some(rest) = self.shape().strip_prefix(mask.shape()) else {
@@ -117,8 +120,9 @@ impl OffloadArray<bool> {
         });
         let (stream, counts) = (self.stream(), self.flatten().cast::<C>().cumsum(Axis(0)));
         let last = counts.span(0, self.len().saturating_sub(1), self.len()).to_vec()?;
-        let mut numbers = stream.empty(last.first().and_then(C::to_usize).unwrap_or(0))?;
-        stream.run(&compact, Launch::global([self.len()]), (&mut numbers, &counts))?;
-        Ok(numbers)
+        let (mut numbers, len) = (self.blank(&[last.first().and_then(C::to_usize).unwrap_or(0)]), self.len());
+        stream.defer(&compact, move |_| Launch::global([len]), (&mut numbers, &counts));
+        // The counts are larger than most results, so they are let go at once.
+        numbers.eval().map(|()| numbers)
     }
 }

@@ -6,10 +6,10 @@ use ndarray::Axis;
 
 use crate::array::{OffloadArray, Real};
 use crate::error::OrPanic;
-use crate::exec::LaunchContext;
 use crate::handle::{Handle, Input};
 use crate::ir::Op;
 use crate::layout::check_axis;
+use crate::runtime::{LaunchContext, Overwrites};
 
 impl<T: Real> OffloadArray<T> {
     /// Sorts along an axis, from the least up. It is stable: −0 and +0 are equal, and so are all NaNs, which come last.
@@ -38,8 +38,9 @@ impl<T: Real> OffloadArray<T> {
         check_axis(name, self.shape(), axis).or_panic();
         let (len, dtype) =
             (self.shape()[axis], if has_positions { LaunchContext::position_type(self.len()) } else { T::DTYPE });
-        self.routine(&self.order_ending_in(&[axis]), (self.shape(), dtype), |context, input| {
-            context.sort(T::DTYPE, [self.len() / len, len], has_positions, input)
+        let (routine, total) = ((if has_positions { "argsort" } else { "sort" }, Overwrites::default()), self.len());
+        self.routine(routine, &self.order_ending_in(&[axis]), (self.shape(), dtype), move |context, input| {
+            context.sort(T::DTYPE, [total / len, len], has_positions, input)
         })
     }
 }

@@ -7,11 +7,10 @@ use num_traits::{AsPrimitive, PrimInt};
 use crate::backend::cpu;
 use crate::dtype::{DType, Scalar};
 use crate::error::Result;
-use crate::exec::{LaunchContext, Use};
 use crate::host::threads::{in_shares, tasks_for};
 use crate::ir::Reducer;
 use crate::ops::scan::routine::{Columns, GROUP_SCAN};
-use crate::runtime::{Allocation, Template};
+use crate::runtime::{Allocation, LaunchContext, Template, Use};
 
 const KEYS: &str = include_str!("../../../device-kernels/keys.h");
 const SORT_SHORT: &str = include_str!("../../../device-kernels/sort_short.h");

@@ -2,259 +2,341 @@
 
 use smallvec::SmallVec;
 
-use super::{DENSE, Frame, Jump, KernelBuilder, Obstacle, Walk, WalkId};
-use crate::dtype::{DType, Scalar};
-use crate::graph::{Fold, Graph, Kind, NodeId, Operand, State, ViewId, is_wide};
+use super::kernel::{KernelBuilder, Obstacle, Walk, kept_axes};
+use super::pieces::Piece;
+use crate::dtype::DType;
+use crate::graph::Kind;
 use crate::ir::{Expr, Guard, Op, Value};
-use crate::layout::{Layout, Region, Strides, compose};
-use crate::plan::notes::Notes;
-use crate::plan::roots::SPARSE;
+use crate::layout::{Layout, Strides, compose};
+use crate::plan::notes::{Notes, SPARSE};
+use crate::plan::outline::{Slot, Status, ViewSlot};
+use crate::plan::terms::Term;
+use crate::plan::work::{Operand, Work};
 
-impl KernelBuilder {
-    fn enter(&mut self, node: NodeId, walk: WalkId) {
-        self.stack.push(Frame { node, walk, first_inst: self.insts.len(), values: SmallVec::new() });
+/// A visit whose operands are being visited.
+struct Frame {
+    node: Slot,
+    walk: Walk,
+    /// Whether its operands' own layouts are the walks through them.
+    is_direct: bool,
+    first_inst: usize,
+    values: SmallVec<[Value; 3]>,
+    /// Of a join, the pieces that the walk meets.
+    pieces: Vec<Piece>,
+}
+
+enum Next {
+    Scalar((Slot, usize), DType),
+    Node(Slot, Walk),
+}
+
+impl<'a> KernelBuilder<'a> {
+    /// Starts a kernel for `root`. That of a narrow write has the points of its region.
+    pub fn begin(work: &'a Work<'a>, notes: &Notes, root: Slot) -> Result<Self, Obstacle> {
+        let (node, terms) = (&work[root], &work.terms);
+        let dense_like =
+            |layout: Term<Layout>| Self::new(work, terms.derive(layout, |layout| Layout::dense(&layout.shape)));
+        let (mut builder, walk) = match (work.kind(root), node.region) {
+            (Kind::Update { is_wide: false }, Some(region)) => {
+                let target = terms.derive((region, node.shape), |(region, shape)| region.layout(shape).squeezed());
+                (dense_like(target), Some(Walk::plain(target)))
+            }
+            (Kind::Reduce(_, axes), _) => {
+                let mut builder = dense_like(work[node.view(0).expect("an array is folded")].layout);
+                builder.reduced = axes;
+                let walk = builder.output_walk();
+                (builder, Some(walk))
+            }
+            _ => (Self::new(work, terms.derive(node.shape, |shape| Layout::dense(shape))), None),
+        };
+        builder.inline(notes, root, walk.unwrap_or(builder.dense)).map(|()| builder)
+    }
+
+    /// Computes another root. After an obstacle the builder must be rewound.
+    pub fn add_root(&mut self, notes: &Notes, root: Slot) -> Result<(), Obstacle> {
+        let (work, dense, reduced) = (self.work, self.dense.layout, self.reduced);
+        let (node, terms, question) = (&work[root], &work.terms, "have two roots the same points");
+        let is_per_output = || {
+            terms.holds(question, (node.shape, dense), move |(shape, dense)| {
+                *shape == dense.permuted(&kept_axes(&dense.shape, reduced)).shape
+            })
+        };
+        let walk = match work.kind(root) {
+            Kind::Reduce(_, axes) => {
+                let inputs = (work[node.view(0).expect("an array is folded")].layout, dense);
+                if ![0, axes].contains(&reduced)
+                    || !terms.holds(question, inputs, |(own, dense)| own.shape == dense.shape)
+                {
+                    return Err(Obstacle::Unfit);
+                }
+                self.reduced = axes;
+                self.output_walk()
+            }
+            Kind::Update { is_wide: false } | Kind::Call(_) => return Err(Obstacle::Unfit),
+            _ if terms.holds(question, (node.shape, dense), |(shape, dense)| *shape == dense.shape) => self.dense,
+            Kind::Update { .. } => return Err(Obstacle::Unfit),
+            _ if reduced != 0 && is_per_output() => self.output_walk(),
+            _ => return Err(Obstacle::Unfit),
+        };
+        self.oldest_shared = usize::MAX;
+        self.inline(notes, root, walk)
     }
 
     /// Computes a root and everything pending below it, depth first.
-    pub(super) fn inline(&mut self, graph: &Graph, notes: &Notes, root: NodeId, walk: WalkId) -> Result<(), Obstacle> {
+    fn inline(&mut self, notes: &Notes, root: Slot, walk: Walk) -> Result<(), Obstacle> {
+        let is_own_walk = matches!(self.work.kind(root), Kind::Reduce(..) | Kind::Update { .. });
+        let is_per_output = walk != self.dense && !is_own_walk;
         self.roots.push(root);
-        self.enter(root, walk);
-        while let Some(frame) = self.stack.last() {
-            let next = self.next_operand(graph, frame.node, frame.walk, frame.values.len());
-            let value = match next.map_err(|obstacle| self.below_gather(graph, obstacle))? {
-                Some(Next::Scalar(source, scalar)) => self.argument(source, scalar),
-                Some(Next::Node(node, walk)) => match self.reach(graph, notes, node, walk)? {
+        let mut stack = vec![self.frame(root, walk, !is_per_output)];
+        while let Some(frame) = stack.last_mut() {
+            let next = self.next_operand(frame, is_per_output);
+            let value = match next.map_err(|obstacle| self.below_gather(&stack, obstacle))? {
+                Some(Next::Scalar(source, dtype)) => self.argument(source, dtype),
+                Some(Next::Node(node, walk)) => match self.reach(notes, node, walk, &mut stack)? {
                     Some(value) => value,
                     None => continue,
                 },
-                None => self.leave(graph),
+                None => self.leave(stack.pop().expect("a visit is open")),
             };
-            match self.stack.last_mut() {
+            match stack.last_mut() {
                 Some(frame) => frame.values.push(value),
-                None => self.is_resident |= walk == DENSE && self.is_late[value],
+                None => self.is_resident |= walk == self.dense && self.is_late[value],
             }
             if !self.has_room(self.roots.len()) {
-                self.split(graph).map_or(Ok(()), Err)?;
+                self.split(&stack).map_or(Ok(()), Err)?;
             }
         }
         Ok(())
     }
 
+    fn frame(&self, node: Slot, walk: Walk, is_direct: bool) -> Frame {
+        Frame { node, walk, is_direct, first_inst: self.insts.len(), values: SmallVec::new(), pieces: Vec::new() }
+    }
+
     /// Where a gather cannot reach through a large part of its source, the source is stored, and not each such part.
-    fn below_gather(&self, graph: &Graph, obstacle: Obstacle) -> Obstacle {
-        let source = self.stack.iter().find(|frame| self.walks[frame.walk].jump.is_some()).map(|frame| frame.node);
+    fn below_gather(&self, stack: &[Frame], obstacle: Obstacle) -> Obstacle {
+        let source = stack.iter().find(|frame| frame.walk.index.is_some()).map(|frame| frame.node);
+        let is_large_part = |part: Slot, source: Slot| {
+            let lens = (self.work[part].len, self.work[source].len);
+            self.work.terms.holds("is a part of a gather's source large", lens, |(&part, all)| part > all / SPARSE)
+        };
         match (obstacle, source) {
-            (Obstacle::Needs(part), Some(source)) if graph[part].len() > graph[source].len() / SPARSE => {
-                Obstacle::Needs(source)
-            }
+            (Obstacle::Needs(part), Some(source)) if is_large_part(part, source) => Obstacle::Needs(source),
             (obstacle, _) => obstacle,
         }
     }
 
     /// Where to cut a kernel that has grown too large, if it can be cut.
-    fn split(&self, graph: &Graph) -> Option<Obstacle> {
+    fn split(&self, stack: &[Frame]) -> Option<Obstacle> {
         if self.roots.len() > 1 {
             return Some(Obstacle::Unfit);
         }
         let inlined =
-            self.visits.iter().filter(|visit| graph[visit.node].recipe().is_some() && visit.node != self.roots[0]);
+            self.visits.iter().filter(|visit| self.work[visit.node].is_pending() && visit.node != self.roots[0]);
         let largest = inlined.max_by_key(|visit| visit.size);
-        let middle = self.stack.get(1..).and_then(|frames| frames.get(frames.len() / 2)).map(|frame| frame.node);
+        let middle = stack.get(1..).and_then(|frames| frames.get(frames.len() / 2)).map(|frame| frame.node);
         let large = largest.filter(|visit| 4 * visit.size >= self.insts.len() || middle.is_none());
         large.map(|visit| visit.node).or(middle).map(Obstacle::Needs)
+    }
+
+    /// Where every point has an element, a guard only spares loads: those of a write's old values inside its region.
+    /// Dropping it lets the visit be shared with the node's others.
+    fn without_needless_guard(&self, node: Slot, walk: Walk) -> Walk {
+        let is_dense = || {
+            let inputs = (walk.layout, self.points_of(walk.guard), self.dense.layout, self.work[node].len);
+            self.work.terms.holds("is a guarded view its whole array's", inputs, |(own, points, dense, &len)| {
+                len == dense.len() && own.strides == dense.strides && own.offset as isize == points.lead(&dense.strides)
+            })
+        };
+        let is_shared = || self.work[node].is_pending() || self.visit_along(node, self.dense).is_some();
+        match walk.guard {
+            Guard::Inside(_) if is_dense() => self.dense,
+            Guard::Outside(_) if is_shared() && is_dense() => self.dense,
+            _ => walk,
+        }
     }
 
     /// The value of a node along a walk; `None` if its operands must be visited first.
     fn reach(
         &mut self,
-        graph: &Graph,
         notes: &Notes,
-        node: NodeId,
-        mut walk: WalkId,
+        node: Slot,
+        walk: Walk,
+        stack: &mut Vec<Frame>,
     ) -> Result<Option<Value>, Obstacle> {
-        let Walk { strides, offset, guard, .. } = &self.walks[walk];
-        let is_dense = || *offset == 0 && *strides == self.walks[DENSE].strides;
-        // Where every point has an element, a guard only spares loads: those of a write's old values inside its region.
-        // Dropping it lets this visit be shared with the node's others.
-        if *guard != Guard::Always && is_dense() && graph[node].len() == self.shape.iter().product() {
-            let is_loaded = self.visits_of(node).any(|visit| self.visits[visit].walk == DENSE);
-            if matches!(guard, Guard::Inside(_)) || is_loaded || graph[node].recipe().is_some() {
-                walk = DENSE;
-            }
-        }
+        let (work, walk) = (self.work, self.without_needless_guard(node, walk));
         self.oldest_shared = self.visits_of(node).fold(self.oldest_shared, usize::min);
-        if let Some(visit) = self.visits_of(node).find(|&visit| self.visits[visit].walk == walk) {
-            return Ok(Some(self.visits[visit].value));
+        if let Some(visit) = self.visit_along(node, walk) {
+            return Ok(Some(visit.value));
         }
-        match &graph[node].state {
-            State::Pending(recipe) if notes[node].is_root || !recipe.kind.is_inlined() => Err(Obstacle::Needs(node)),
-            State::Pending(_) => {
-                self.enter(node, walk);
+        match work[node].status.expect("an operand is alive") {
+            Status::Pending(kind) if notes[node].root.is_some() || !kind.is_inlined() => Err(Obstacle::Needs(node)),
+            Status::Pending(_) => {
+                let is_direct = walk == Walk::plain(walk.layout)
+                    && work.terms.holds(
+                        "is a value read as it lies",
+                        (walk.layout, work[node].shape),
+                        |(own, shape)| own.offset == 0 && own.shape == *shape && own.is_contiguous(),
+                    );
+                stack.push(self.frame(node, if is_direct { self.dense } else { walk }, is_direct));
                 Ok(None)
             }
-            State::Stored(_) => {
-                let buffer = self.buffer_of(node, graph[node].dtype);
+            Status::Stored { .. } => {
+                let buffer = self.buffer_of(node, work[node].dtype);
                 let access = self.access(Some(buffer), walk);
-                let load = self.walks[walk].jump.map_or(Expr::Load(access), |jump| Expr::Gather(access, [jump.index]));
-                let value = self.emit(load, graph[node].dtype);
+                let load = walk.index.map_or(Expr::Load(access), |index| Expr::Gather(access, [index]));
+                let value = self.emit(load, work[node].dtype);
                 self.note_visit(node, walk, value, 1);
                 Ok(Some(value))
             }
-            State::Failed(error) => Err(Obstacle::Inherited((**error).clone())),
-            State::Empty => unreachable!("no operand is empty"),
+            Status::Failed => Err(Obstacle::Inherited(node)),
         }
     }
 
-    /// What a node needs after `done` of its operands. An update visits its new values before its base.
-    fn next_operand(&mut self, graph: &Graph, id: NodeId, walk: WalkId, done: usize) -> Result<Option<Next>, Obstacle> {
-        let (node, recipe) = (&graph[id], graph.recipe(id));
-        let (operand, guard) = match (&recipe.kind, done) {
-            (Kind::Update(region), 0) if is_wide(region, node) => (1, Guard::Inside(self.window(region))),
-            (Kind::Update(region), 1) if is_wide(region, node) => (0, Guard::Outside(self.window(region))),
-            (Kind::Update(_), 0) => (1, Guard::Always),
-            (Kind::Update(_), _) => return Ok(None),
-            (Kind::Join(_), _) if self.walks[walk].jump.is_some() => return Err(Obstacle::Needs(id)),
-            (Kind::Join(join), _) => return self.next_piece(graph, (id, join.axis), walk, done),
-            (Kind::Check(_), 0) if !self.covers(walk, node.len()) => return Err(Obstacle::Needs(id)),
-            (Kind::Gather, 0) if self.walks[walk].guard != Guard::Always => return Err(Obstacle::Needs(id)),
-            (Kind::Gather, 1) => return self.gathered(graph, recipe.view(1).expect("a gather has a source")).map(Some),
-            // A check runs in every work-item, but only the first of a team is sure to have a reduction's result.
-            (Kind::Check(_), 1) if self.stack.last().is_some_and(|frame| self.is_late[frame.values[0]]) => {
-                return Err(Obstacle::Unfit);
+    /// What an open visit needs next. An update visits its new values before its base.
+    fn next_operand(&mut self, frame: &mut Frame, is_per_output: bool) -> Result<Option<Next>, Obstacle> {
+        let (work, id, walk, done) = (self.work, frame.node, frame.walk, frame.values.len());
+        let mut window = || self.window(work[id].region.expect("an update has a region"));
+        let (operand, guard) = match (work.kind(id), done) {
+            (Kind::Update { is_wide: true }, 0) => (1, Guard::Inside(window())),
+            (Kind::Update { is_wide: true }, 1) => (0, Guard::Outside(window())),
+            (Kind::Update { .. }, 0) => (1, Guard::Always),
+            (Kind::Update { .. }, _) => return Ok(None),
+            (Kind::Join { .. }, _) if walk.index.is_some() => return Err(Obstacle::Needs(id)),
+            // Pieces are chosen point by point, which a value with one element for each output cannot be.
+            (Kind::Join { .. }, _) if is_per_output => return Err(Obstacle::Unfit),
+            (Kind::Join { axis, .. }, _) => return self.next_piece(frame, axis.into()),
+            (Kind::Check, 0) if !frame.is_direct && !self.covers(walk, id) => return Err(Obstacle::Needs(id)),
+            (Kind::Gather, 0) if walk.guard != Guard::Always => return Err(Obstacle::Needs(id)),
+            (Kind::Gather, 1) => {
+                return self.gathered(frame, work[id].view(1).expect("a gather has a source")).map(Some);
             }
+            // A check runs in every work-item, but only the first of a team is sure to have a reduction's result.
+            (Kind::Check, 1) if self.is_late[frame.values[0]] => return Err(Obstacle::Unfit),
             _ => (done, Guard::Always),
         };
-        let view = match recipe.operands.get(operand) {
-            Some(Operand::View(view)) => *view,
-            Some(Operand::Scalar(scalar)) => return Ok(Some(Next::Scalar((id, operand), *scalar))),
+        let view = match work[id].operands.get(operand) {
+            Some(&Operand::View(view)) => &work[view],
+            Some(&Operand::Scalar(dtype)) => return Ok(Some(Next::Scalar((id, operand), dtype))),
             None => return Ok(None),
         };
-        let layout = &graph[view].layout;
-        let walk = if recipe.kind.is_inlined() && (walk != DENSE || node.shape != self.shape) {
-            self.through(walk, layout).ok_or(Obstacle::Needs(id))?
-        } else {
-            let offset = layout.offset as isize - self.lead(guard, &layout.strides);
-            self.intern(Walk { guard, ..Walk::plain(&layout.strides, offset) })
+        let walk = match frame.is_direct {
+            true => Walk { guard, ..Walk::plain(view.layout) },
+            false => self.through(walk, view.layout).ok_or(Obstacle::Needs(id))?,
         };
-        Ok(Some(Next::Node(graph[view].node, walk)))
+        Ok(Some(Next::Node(view.node, walk)))
     }
 
-    /// Whether a walk is sure to reach each of so many elements.
-    fn covers(&self, walk: WalkId, len: usize) -> bool {
-        matches!(self.walks[walk], Walk { guard: Guard::Always, jump: None, .. })
-            && self.layout_of(walk).distinct().len() == len
+    /// Whether a walk is sure to reach each element of a node.
+    fn covers(&self, walk: Walk, node: Slot) -> bool {
+        let inputs = (walk.layout, self.work[node].len);
+        walk == Walk::plain(walk.layout)
+            && self.work.terms.holds("are all indices read", inputs, |(own, &len)| own.distinct().len() == len)
     }
 
-    fn next_piece(
-        &mut self,
-        graph: &Graph,
-        (id, axis): (NodeId, usize),
-        walk: WalkId,
-        done: usize,
-    ) -> Result<Option<Next>, Obstacle> {
-        // Pieces are chosen point by point, which a value with one element for each output cannot be.
-        if self.is_per_output {
-            return Err(Obstacle::Unfit);
+    fn next_piece(&mut self, frame: &mut Frame, axis: usize) -> Result<Option<Next>, Obstacle> {
+        if frame.values.is_empty() {
+            frame.pieces = self.pieces(frame.node, axis, frame.walk)?;
         }
-        let pieces = self.pieces(graph, id, axis, walk)?;
-        let Some(piece) = pieces.get(done) else { return Ok(None) };
-        let walk = self.through(piece.walk, &piece.layout).ok_or(Obstacle::Needs(id))?;
-        Ok(Some(Next::Node(graph[piece.view].node, walk)))
+        let Some(piece) = frame.pieces.get(frame.values.len()) else { return Ok(None) };
+        let walk = self.through(piece.walk, piece.layout).ok_or(Obstacle::Needs(frame.node))?;
+        Ok(Some(Next::Node(piece.node, walk)))
     }
 
-    /// The walk through the source of the gather on top of the stack, whose indices are known.
-    fn gathered(&mut self, graph: &Graph, source: ViewId) -> Result<Next, Obstacle> {
-        let frame = self.stack.last().expect("a visit is open");
-        let (id, walk, index) = (frame.node, frame.walk, frame.values[0]);
-        let mut layout = graph[source].layout.clone();
-        let jump = layout.strides.pop().zip(layout.shape.pop()).map(|(stride, len)| Jump { index, stride, len });
-        let walk = self.through(walk, &layout.broadcast(&graph[id].shape));
-        // A walk jumps along one axis at most.
-        let walk = walk.filter(|&walk| self.walks[walk].jump.is_none()).ok_or(Obstacle::Needs(id))?;
-        Ok(Next::Node(graph[source].node, self.intern(Walk { jump, ..self.walks[walk].clone() })))
-    }
-
-    pub fn window(&mut self, region: &Region) -> usize {
-        self.windows.iter().position(|window| window == region).unwrap_or_else(|| {
-            self.windows.push(region.clone());
-            self.windows.len() - 1
-        })
-    }
-
-    /// How far strides lead from the first point to the first that a guard is sure to let through.
-    pub fn lead(&self, guard: Guard, strides: &[isize]) -> isize {
-        let Guard::Inside(window) = guard else { return 0 };
-        self.windows[window].0.iter().zip(strides).map(|(span, stride)| span.start as isize * stride).sum()
+    /// The walk through the source of a gather whose indices are known.
+    fn gathered(&mut self, frame: &Frame, source: ViewSlot) -> Result<Next, Obstacle> {
+        let (work, source) = (self.work, &self.work[source]);
+        let first = work.terms.derive((source.layout, work[frame.node].shape), |(source, shape)| {
+            without_last_axis(source).broadcast(shape)
+        });
+        // A walk follows one index at most.
+        let walk =
+            self.through(frame.walk, first).filter(|walk| walk.index.is_none()).ok_or(Obstacle::Needs(frame.node))?;
+        let layout = work.terms.derive((walk.layout, source.layout), |(first, source)| {
+            let mut layout = first.clone();
+            layout.shape.push(source.shape[source.rank() - 1]);
+            layout.strides.push(source.strides[source.rank() - 1]);
+            layout
+        });
+        Ok(Next::Node(source.node, Walk { layout, index: Some(frame.values[0]), ..walk }))
     }
 
     /// Continues a walk through a node into one of its operands, if fixed strides can.
-    fn through(&mut self, walk: WalkId, operand: &Layout) -> Option<WalkId> {
-        let (visited, guard) = (self.layout_of(walk), self.walks[walk].guard);
-        let (mut strides, first) = compose(&visited.shape, &visited.strides, visited.offset as isize, operand)?;
-        let jump = self.walks[walk].jump.and_then(|jump| Some(Jump { stride: strides.pop()?, ..jump }));
-        let offset = first - self.lead(guard, &strides);
-        Some(self.intern(Walk { strides, offset, guard, jump: jump.filter(|jump| jump.stride != 0) }))
+    fn through(&self, walk: Walk, operand: Term<Layout>) -> Option<Walk> {
+        let terms = &self.work.terms;
+        let layout =
+            terms.try_derive("has a view of a view fixed strides", (walk.layout, operand), |(own, operand)| {
+                let (strides, offset) = compose(&own.shape, &own.strides, own.offset as isize, operand)?;
+                Some(Layout { shape: own.shape.clone(), strides, offset: offset as usize })
+            })?;
+        let stands_still = |layout: &Layout| layout.strides.last() == Some(&0);
+        if walk.index.is_some() && terms.holds("is the indexed axis broadcast", layout, stands_still) {
+            return Some(Walk { layout: terms.derive(layout, without_last_axis), index: None, ..walk });
+        }
+        Some(Walk { layout, ..walk })
     }
 
-    /// Ends the visit on top of the stack, whose operands are all known.
-    fn leave(&mut self, graph: &Graph) -> Value {
-        let Frame { node, walk, first_inst, values } = self.stack.pop().expect("a visit is open");
-        let dtype = graph[node].dtype;
-        let value = match &graph.recipe(node).kind {
+    /// Ends a visit whose operands are all known.
+    fn leave(&mut self, Frame { node, walk, first_inst, values, pieces, .. }: Frame) -> Value {
+        let (own, dtype) = (&self.work[node], self.work[node].dtype);
+        let value = match self.work.kind(node) {
             Kind::Map(Op::Cast) if self.insts[values[0]].dtype == dtype => values[0],
-            Kind::Map(op) => self.emit(Expr::Apply(*op, std::array::from_fn(|k| *values.get(k).unwrap_or(&0))), dtype),
+            Kind::Map(op) => self.emit(Expr::Apply(op, std::array::from_fn(|k| *values.get(k).unwrap_or(&0))), dtype),
             Kind::Indices => self.offsets(walk),
-            Kind::Reduce(fold) => {
-                let Fold { reducer, positions, .. } = &**fold;
+            Kind::Reduce(reducer, _) => {
                 self.is_resident |= self.is_late[values[0]];
-                let walk = || Walk::plain(positions, 0);
-                let positions = reducer.locates().then(|| self.intern(walk())).map_or(0, |walk| self.offsets(walk));
-                self.emit(Expr::Reduce(*reducer, [values[0], positions]), dtype)
+                let positions = own.positions.map_or(0, |positions| self.offsets(Walk::plain(positions)));
+                self.emit(Expr::Reduce(reducer, [values[0], positions]), dtype)
             }
             Kind::Gather => values[1],
-            Kind::Check(_) => {
+            Kind::Check => {
                 self.checks.push(node);
                 self.emit(Expr::Check(self.checks.len() - 1, [values[0], values[1]]), dtype)
             }
-            Kind::Join(join) => {
-                let Ok(pieces) = self.pieces(graph, node, join.axis, walk) else {
-                    unreachable!("they have been visited")
-                };
-                pieces.iter().zip(&values).skip(1).fold(values[0], |others, (piece, &value)| {
-                    let Guard::Inside(window) = self.walks[piece.walk].guard else { unreachable!("it is not alone") };
-                    let inside = self.emit(Expr::Inside(window), DType::Bool);
-                    self.emit(Expr::Apply(Op::Select, [inside, value, others]), dtype)
-                })
+            Kind::Join { .. } => pieces.iter().zip(&values).skip(1).fold(values[0], |others, (piece, &value)| {
+                let Guard::Inside(window) = piece.walk.guard else { unreachable!("it is not alone") };
+                self.choose(window, [value, others], dtype)
+            }),
+            Kind::Update { is_wide: false } => values[0],
+            Kind::Update { is_wide: true } => {
+                let window = self.window(own.region.expect("an update has a region"));
+                self.choose(window, [values[0], values[1]], dtype)
             }
-            Kind::Update(_) if values.len() == 1 => values[0],
-            Kind::Update(region) => {
-                let window = self.window(region);
-                let inside = self.emit(Expr::Inside(window), DType::Bool);
-                self.emit(Expr::Apply(Op::Select, [inside, values[0], values[1]]), dtype)
-            }
+            Kind::Call(_) => unreachable!("a routine is a step of its own"),
         };
         self.note_visit(node, walk, value, self.insts.len() - first_inst);
         value
     }
 
+    /// The first value inside a window, and the second outside.
+    fn choose(&mut self, window: usize, [inside, outside]: [Value; 2], dtype: DType) -> Value {
+        let is_inside = self.emit(Expr::Inside(window), DType::Bool);
+        self.emit(Expr::Apply(Op::Select, [is_inside, inside, outside]), dtype)
+    }
+
     /// The offsets themselves, as `i64`.
-    fn offsets(&mut self, walk: WalkId) -> Value {
-        let Some(Jump { index, stride, .. }) = self.walks[walk].jump else {
+    fn offsets(&mut self, walk: Walk) -> Value {
+        let Some(index) = walk.index else {
             let access = self.access(None, walk);
             return self.emit(Expr::Offset(access), DType::I64);
         };
+        let (terms, stride) = (&self.work.terms, |layout: &Layout| layout.strides[layout.rank() - 1]);
         // The stride becomes an argument as the offset of a walk that stands still. An offset has no sign.
-        let still = Walk::plain(&Strides::filled(0, self.shape.len()), stride.abs());
-        let [first, step] = [Walk { jump: None, ..self.walks[walk].clone() }, still].map(|walk| {
-            let walk = self.intern(walk);
-            self.offsets(walk)
+        let still = terms.derive(walk.layout, move |own| Layout {
+            strides: Strides::filled(0, own.rank() - 1),
+            offset: stride(own).unsigned_abs(),
+            ..without_last_axis(own)
         });
+        let is_backward = terms.holds("does the indexed axis run backward", walk.layout, move |own| stride(own) < 0);
+        let [first, step] =
+            [terms.derive(walk.layout, without_last_axis), still].map(|own| self.offsets(Walk::plain(own)));
         let distance = self.emit(Expr::Apply(Op::Mul, [index, step, 0]), DType::I64);
-        self.emit(Expr::Apply(if stride < 0 { Op::Sub } else { Op::Add }, [first, distance, 0]), DType::I64)
+        self.emit(Expr::Apply(if is_backward { Op::Sub } else { Op::Add }, [first, distance, 0]), DType::I64)
     }
 }
 
-enum Next {
-    Scalar((NodeId, usize), Scalar),
-    Node(NodeId, WalkId),
+fn without_last_axis(layout: &Layout) -> Layout {
+    let mut layout = layout.clone();
+    layout.index_axis(layout.rank() - 1, 0);
+    layout
 }

@@ -1,37 +1,31 @@
 //! Decides which nodes of a kernel are stored, and which of them take over the memory of an input.
 
-use super::{DENSE, Extras, KernelBuilder, Obstacle, Visit};
-use crate::graph::{Graph, NodeId, State, ViewId};
-use crate::ir::{Store, Value};
-use crate::plan::notes::{Cause, Notes};
+use super::kernel::{KernelBuilder, Obstacle, Visit, kept_axes};
+use crate::ir::{Guard, Store};
+use crate::plan::notes::Notes;
+use crate::plan::outline::{Slot, Status, ViewSlot};
+use crate::plan::program::{Fused, Output, Reason};
+use crate::plan::work::Holder;
 
-impl KernelBuilder {
-    fn first_visit(&self, node: NodeId) -> Option<&Visit> {
-        self.visits_of(node).last().map(|visit| &self.visits[visit])
-    }
-
-    /// Whether a view is still there after the kernel. It must have been decided whether its consumer stays.
-    pub fn outlives(&self, graph: &Graph, view: ViewId) -> bool {
-        graph[view].consumer.and_then(|consumer| self.first_visit(consumer)).is_none_or(|visit| visit.stays)
-    }
-
+impl KernelBuilder<'_> {
     /// Decides for every node whether it is stored, stays pending or goes. Returns the visits to store, youngest first.
-    pub fn choose_outputs(&mut self, graph: &Graph, notes: &mut Notes, extras: Extras) -> Result<Vec<Visit>, Obstacle> {
-        let mut chosen = Vec::new();
-        let mut is_weighed = false;
+    /// A kernel that `is_alone` stores only its roots.
+    pub fn choose_outputs(&mut self, notes: &mut Notes, is_alone: bool) -> Result<Vec<Visit>, Obstacle> {
+        let (work, mut chosen, mut is_weighed) = (self.work, Vec::new(), false);
         for index in (0..self.visits.len()).rev() {
             let visit @ Visit { node, earlier: None, .. } = self.visits[index] else { continue };
-            let is_needed = graph[node].views.iter().any(|&view| self.outlives(graph, view));
-            let output = match extras {
-                _ if !is_needed || graph[node].recipe().is_none() => None,
-                _ if notes[node].is_root => Some(visit),
-                Extras::Welcome(cause) if self.has_room(self.roots.len() + chosen.len() + 1) => {
-                    if !std::mem::replace(&mut is_weighed, true) {
-                        self.weigh(graph, notes);
-                    }
-                    self.extra_output(graph, notes, node, cause)?
+            let is_needed = work[node].unlisted > 0 || work[node].views.iter().any(|&view| self.outlives(view));
+            let output = if !is_needed || !work[node].is_pending() {
+                None
+            } else if notes[node].root.is_some() {
+                Some(visit)
+            } else if !is_alone && self.has_room(self.roots.len() + chosen.len() + 1) {
+                if !std::mem::replace(&mut is_weighed, true) {
+                    self.weigh(notes);
                 }
-                _ => None,
+                self.extra_output(notes, node)?
+            } else {
+                None
             };
             self.visits[index].stays = is_needed && output.is_none();
             chosen.extend(output);
@@ -39,35 +33,36 @@ impl KernelBuilder {
         Ok(chosen)
     }
 
-    fn weigh(&self, graph: &Graph, notes: &mut Notes) {
-        for visit in self.visits.iter().filter(|visit| visit.earlier.is_none()) {
-            if graph[visit.node].recipe().is_some() {
-                notes.weigh(graph, visit.node);
-            }
-        }
+    /// The first visit of each pending node, with operands before their consumers.
+    fn computed(&self) -> impl Iterator<Item = &Visit> {
+        self.visits.iter().filter(|visit| visit.earlier.is_none() && self.work[visit.node].is_pending())
+    }
+
+    fn weigh(&self, notes: &mut Notes) {
+        self.computed().for_each(|visit| notes.weigh(self.work, visit.node));
     }
 
     /// The visit from which an inlined node that is needed afterwards is stored, if it should be.
-    fn extra_output(
-        &mut self,
-        graph: &Graph,
-        notes: &Notes,
-        id: NodeId,
-        cause: Cause,
-    ) -> Result<Option<Visit>, Obstacle> {
-        let node = &graph[id];
-        let is_foreign =
-            |&view: &ViewId| graph[view].consumer.is_none_or(|consumer| self.first_visit(consumer).is_none());
-        let is_own = graph.recipe(id).stream == graph.recipe(self.roots[0]).stream;
-        if !is_own || !node.views.iter().any(is_foreign) || !notes.is_worth_storing(graph, id, cause) {
+    fn extra_output(&self, notes: &Notes, id: Slot) -> Result<Option<Visit>, Obstacle> {
+        let (work, node, reduced) = (self.work, &self.work[id], self.reduced);
+        let is_foreign = |&view: &ViewSlot| !matches!(work[view].holder, Holder::Consumer(consumer) if self.first_visit(consumer).is_some());
+        let is_seen = node.unlisted > 0 || node.views.iter().any(is_foreign);
+        if node.stream != work[self.roots[0]].stream || !is_seen || !notes.is_worth_storing(work, id) {
             return Ok(None);
         }
-        let whole = if node.len() == self.shape.iter().product() {
-            Some(DENSE)
-        } else {
-            (self.reduced != 0 && node.len() == self.kept_lens().product()).then(|| self.output_walk())
+        let is_per_output = || {
+            work.terms.holds(
+                "has a value an element for each output",
+                (node.len, self.dense.layout),
+                move |(&len, dense)| len == dense.permuted(&kept_axes(&dense.shape, reduced)).len(),
+            )
         };
-        match self.visits_of(id).map(|visit| self.visits[visit]).find(|visit| Some(visit.walk) == whole) {
+        let whole = if self.is_full_size(id) {
+            Some(self.dense)
+        } else {
+            (reduced != 0 && is_per_output()).then(|| self.output_walk())
+        };
+        match whole.and_then(|walk| Some(Visit { walk, ..self.visit_along(id, walk)? })) {
             None if node.names > 0 || node.computed > 1 => Err(Obstacle::Wants(id)),
             visit => Ok(visit),
         }
@@ -75,34 +70,62 @@ impl KernelBuilder {
 
     /// Adds the stores. Each goes to new memory, to that of an input which is not needed afterwards, or for the
     /// first root to `target`.
-    pub fn add_stores(&mut self, graph: &Graph, chosen: &[Visit], target: Option<NodeId>) {
+    pub fn finish(mut self, notes: &Notes, chosen: &[Visit], target: Option<Slot>) -> Fused {
+        let (work, mut stores, mut outputs) = (self.work, Vec::new(), Vec::new());
         for &Visit { node, walk, value, .. } in chosen.iter().rev() {
             let target = target.filter(|_| node == self.roots[0]);
-            let donor =
-                || (0..self.buffers.len()).find(|&buffer| walk == DENSE && self.can_donate(graph, buffer, node));
+            let donor = || (0..self.buffers.len()).find(|&buffer| walk == self.dense && self.can_donate(buffer, node));
             let owner = target.or_else(|| donor().map(|buffer| self.buffers[buffer].node)).unwrap_or(node);
-            self.add_store(owner, graph, node, walk, value);
+            let buffer = self.buffer_of(owner, work[node].dtype);
+            self.buffers[buffer].written = true;
+            stores.push(Store { access: self.access(Some(buffer), walk), value });
+            outputs.push(Output { node, buffer, reason: notes[node].root.unwrap_or(Reason::NeededLater) });
+        }
+        let largest = work.specs.buffer_bytes.min(work.specs.memory_bytes / 2);
+        let fits =
+            |node: Slot| work.terms.holds("would a value fit in memory", work.bytes(node), move |&own| own <= largest);
+        let passed = self.computed().filter(|visit| visit.stays).map(|visit| (visit.node, fits(visit.node))).collect();
+        let Self {
+            insts, dense, reduced, is_resident, windows, accesses, buffers, scalars, scalar_words, checks, ..
+        } = self;
+        let points = dense.layout;
+        Fused {
+            insts,
+            stores,
+            points,
+            reduced,
+            is_resident,
+            windows,
+            accesses,
+            buffers,
+            scalars,
+            scalar_words,
+            outputs,
+            passed,
+            checks,
         }
     }
 
-    fn add_store(&mut self, owner: NodeId, graph: &Graph, node: NodeId, walk: usize, value: Value) {
-        let buffer = self.buffer_of(owner, graph[node].dtype);
-        self.buffers[buffer].written = true;
-        let access = self.access(Some(buffer), walk);
-        self.stores.push(Store { access, value });
-        self.outputs.push(node);
-    }
-
-    /// Whether `output` can overwrite a buffer: each element is read only by the point that then writes it.
-    fn can_donate(&self, graph: &Graph, buffer: usize, output: NodeId) -> bool {
-        let id = self.buffers[buffer].node;
-        let (donor, dense) = (&graph[id], &self.walks[DENSE]);
-        let mut walks = self.visits_of(id).map(|visit| &self.walks[self.visits[visit].walk]);
+    /// Whether an output with an element for each point can overwrite a buffer: each element is read only by the point that
+    /// then writes it.
+    fn can_donate(&self, buffer: usize, output: Slot) -> bool {
+        let (work, donor) = (self.work, self.buffers[buffer].node);
+        let is_plain = |visit: usize| {
+            let walk = self.visits[visit].walk;
+            walk.index.is_none() && !matches!(walk.guard, Guard::Inside(_))
+        };
+        let is_aligned = || {
+            let inputs = (self.layouts_of(donor), self.dense.layout, work[donor].len);
+            work.terms.holds("is an input read as a result is written", inputs, |(mut loads, dense, &len)| {
+                len == dense.len() && loads.all(|load| load == dense)
+            })
+        };
         !self.buffers[buffer].written
-            && graph.destination_of(output).is_none()
-            && matches!(&donor.state, State::Stored(allocation) if allocation.can_be_overwritten())
-            && (donor.dtype, donor.len()) == (graph[output].dtype, graph[output].len())
-            && self.first_visit(id).is_some_and(|visit| !visit.stays)
-            && walks.all(|walk| walk.offset == 0 && walk.strides == dense.strides && walk.jump.is_none())
+            && !work[output].has_destination
+            && work[donor].status == Some(Status::Stored { is_lent: false })
+            && work[donor].dtype == work[output].dtype
+            && self.first_visit(donor).is_some_and(|visit| !visit.stays)
+            && self.visits_of(donor).all(is_plain)
+            && is_aligned()
     }
 }

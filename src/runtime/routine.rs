@@ -1,18 +1,20 @@
-//! Launches the routines that no fused kernel can stand for. Most have device text, and a twin for the host.
+//! Routines: the work that no fused kernel can stand for, and how they launch. Most have device text, and a twin for the host.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use super::{Activity, Allocation, Counted, Runtime, Template, Timeline};
 use crate::backend::cpu::{CpuFunction, Task};
-use crate::backend::{Arg, Backend, Function, Grid, Memory, Queue};
+use crate::backend::{Arg, Backend, Foreign, Function, Grid, Memory, Queue};
 use crate::codegen::memory_type;
 use crate::dtype::DType;
 use crate::error::Result;
-use crate::runtime::{Activity, Allocation, Runtime, Template, Timeline};
+use crate::layout::Layout;
 
 /// A group has so many work-items if the device allows, and never fewer than `MIN_ITEMS`.
-pub(crate) const ITEMS: usize = 256;
+const ITEMS: usize = 256;
 pub(crate) const MIN_ITEMS: usize = 32;
 /// What a kernel may declare on CUDA, and the least that it needs for each work-item.
 const MAX_LOCAL_BYTES: usize = 48 << 10;
@@ -24,13 +26,48 @@ const ARITHMETIC: &str = include_str!("../../device-kernels/arithmetic.h");
 /// A buffer of a launch, and whether it is written.
 pub(crate) type Use<'a> = (&'a Allocation, bool);
 
+/// A stored array's memory, which no other work overwrites while this lives, and where its elements lie in that.
+pub(crate) struct Held {
+    pub allocation: Arc<Allocation>,
+    pub layout: Layout,
+}
+
+/// Which operands a routine overwrites. Each is dense and in C order from offset 0, and no other array sees its memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Overwrites {
+    /// So many of the first ones.
+    pub operands: u8,
+    /// Whether the result lies in the very first.
+    pub is_in_place: bool,
+}
+
+/// An operation with kernels of its own. As a node it is deferred like any other, and planning knows no more of it than this.
+pub(crate) trait Routine: Send {
+    fn name(&self) -> &str;
+
+    fn overwrites(&self) -> Overwrites {
+        Overwrites::default()
+    }
+
+    /// Queues its kernels, and gives the memory of its dense result. No operand is empty. After an error it may be called again,
+    /// unless it has queued anything that overwrites an operand.
+    fn run(&self, context: &LaunchContext<'_>, operands: &[Held]) -> Result<Arc<Allocation>>;
+}
+
+/// Is told of a launch in place of the device: its name, its buffers and any text.
+pub(crate) type Rehearsal<'a> = &'a dyn Fn(&str, &[Use<'_>], Option<String>);
+
 /// Where a routine runs: a device, one of its queues, and how to get memory.
 pub(crate) struct LaunchContext<'a> {
     pub runtime: &'static Runtime,
     pub timeline: &'static Timeline,
-    pub allocate: &'a dyn Fn(usize) -> Result<Allocation>,
+    allocate: &'a dyn Fn(usize) -> Result<Allocation>,
     /// The largest group to ask for.
     pub max_items: usize,
+    /// With one, nothing is compiled or queued.
+    pub rehearsal: Option<Rehearsal<'a>>,
+    /// Whether the driver has been given any launch, though it may have refused that.
+    pub has_queued: Cell<bool>,
 }
 
 /// A closure on the buffers' addresses, and how many additions it is worth.
@@ -55,7 +92,16 @@ impl Template {
     }
 }
 
-impl LaunchContext<'_> {
+impl<'a> LaunchContext<'a> {
+    pub fn new(
+        runtime: &'static Runtime,
+        timeline: &'static Timeline,
+        allocate: &'a dyn Fn(usize) -> Result<Allocation>,
+    ) -> Self {
+        let max_items = 1 << runtime.specs.max_items.min(ITEMS).ilog2();
+        Self { runtime, timeline, allocate, max_items, rehearsal: None, has_queued: Cell::new(false) }
+    }
+
     pub fn is_host(&self) -> bool {
         self.runtime.specs.backend == Backend::Cpu
     }
@@ -77,6 +123,18 @@ impl LaunchContext<'_> {
         (self.allocate)(len.saturating_mul(dtype.size()).min(isize::MAX as usize))
     }
 
+    /// As [`Runtime::table`].
+    pub fn table<K: PartialEq + Send + 'static>(
+        &self,
+        key: (K, usize),
+        make: impl FnOnce() -> Vec<u8>,
+    ) -> Result<Counted<Arc<dyn Memory>>> {
+        match self.rehearsal {
+            Some(_) => self.runtime.plan((), 0, || Ok(Arc::new(Foreign(0)) as _)),
+            None => self.runtime.table(self.timeline, key, make),
+        }
+    }
+
     /// Queues work on some buffers, as one launch.
     pub fn queue(
         &self,
@@ -85,6 +143,11 @@ impl LaunchContext<'_> {
         uses: &[Use<'_>],
         work: impl FnOnce(&dyn Queue) -> Result<()>,
     ) -> Result<()> {
+        if let Some(rehearse) = self.rehearsal {
+            rehearse(name, uses, None);
+            return Ok(());
+        }
+        self.has_queued.set(true);
         let describe =
             |(buffer, written): &Use<'_>| format!("&{}{} bytes", if *written { "mut " } else { "" }, buffer.bytes);
         let arguments = || uses.iter().map(describe).collect::<Vec<_>>().join(", ");
@@ -105,6 +168,10 @@ impl LaunchContext<'_> {
         fields: &[(&'static str, usize)],
     ) -> Result<()> {
         template.fields = fields.iter().map(|field| field.0).collect();
+        if let Some(rehearse) = self.rehearsal {
+            rehearse(&template.name, uses, self.runtime.source(&template));
+            return Ok(());
+        }
         let grid = Grid { groups: [groups, 1, 1], items: [template.items, 1, 1], rank: 1, local_bytes: 0 };
         let words: SmallVec<[u64; 12]> = fields.iter().map(|field| field.1 as u64).collect();
         let function = self.runtime.function(&template)?;

@@ -1,0 +1,130 @@
+//! Prints the program of some work, and lists the kernels that it would launch. It compiles, allocates and launches nothing.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::explanation::{Explanation, Line, PlannedKernel};
+use crate::error::Result;
+use crate::graph::{Graph, Node, Recipe};
+use crate::ir::Finish;
+use crate::layout::Layout;
+use crate::plan::{Arguments, Fused, Lowering, Reason, Slot, Step, Survey, Values, plan};
+use crate::runtime::{Held, LaunchContext, Runtime, Use};
+
+pub(super) fn explain(arguments: Arguments<'_>, runtime: &'static Runtime) -> Result<Explanation> {
+    let (Arguments { graph, survey }, program) = (arguments, plan(arguments, &runtime.specs));
+    let bytes = survey.nodes.iter().map(|&node| graph[node].bytes()).collect();
+    let mut printer = Printer { graph, survey, runtime, values: program.bindings.values(), bytes, kernels: Vec::new() };
+    let mut lines = Vec::new();
+    for step in &program.steps {
+        let text = match *step {
+            Step::Kernel(_, ref kernel) => printer.kernel(kernel),
+            Step::Copy { source, ref kernel, .. } => {
+                printer.bytes.push(printer.values[source].len() * kernel.buffers[0].dtype.size());
+                printer.kernel(kernel)
+            }
+            Step::Call(goal, reason, ref operands) => printer.call(
+                goal.node,
+                reason,
+                operands.iter().map(|&(node, layout)| (node, &printer.values[layout])).collect(),
+            )?,
+            Step::Rebind { from, to } => format!("{from} goes on as {to}, whose other parts are still in use"),
+            Step::Inherit { from, .. } => return Err(printer.node(from).failure().expect("it has failed").clone()),
+        };
+        let caller = step.goal().map(|goal| printer.recipe(goal.node).caller);
+        lines.push(Line { caller, text, kernels_end: printer.kernels.len() });
+    }
+    let mut facts = BTreeMap::new();
+    program.bindings.facts().for_each(|fact| *facts.entry(fact).or_insert(0) += 1);
+    let facts = facts.into_iter().map(|((question, answer), count)| {
+        let answer = answer.map_or("as now", |answer| if answer { "yes" } else { "no" });
+        format!("{question}? {answer} ({count})")
+    });
+    Ok(Explanation { kernels: printer.kernels, lines, facts: facts.collect() })
+}
+
+struct Printer<'a> {
+    graph: &'a Graph,
+    survey: &'a Survey,
+    runtime: &'static Runtime,
+    values: &'a Values,
+    /// By slot.
+    bytes: Vec<usize>,
+    kernels: Vec<PlannedKernel>,
+}
+
+fn listed(items: impl Iterator<Item = impl ToString>) -> String {
+    items.map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}
+
+impl<'a> Printer<'a> {
+    fn node(&self, slot: Slot) -> &'a Node {
+        &self.graph[self.survey.node(slot)]
+    }
+
+    fn recipe(&self, slot: Slot) -> &'a Recipe {
+        self.graph.recipe(self.survey.node(slot))
+    }
+
+    /// Why a node is stored, and where: in new memory, or in that of `owner`.
+    fn storage(&self, node: Slot, reason: Reason, owner: Slot) -> String {
+        let place = if owner == node {
+            format!("takes {} bytes", self.bytes[node.index()])
+        } else {
+            format!("overwrites {owner}")
+        };
+        format!("{node} {reason}, and {place}")
+    }
+
+    fn kernel(&mut self, kernel: &Fused) -> String {
+        let (mut lowering, specs) = (Lowering::new(kernel), &self.runtime.specs);
+        lowering.lower(kernel, self.values, specs, specs.max_items);
+        let (name, points) = (lowering.lowered.kernel.name(), lowering.points());
+        let outputs = || kernel.outputs.iter().map(|output| (output, kernel.buffers[output.buffer].node));
+        let new = outputs().filter(|(output, owner)| output.node == *owner);
+        let reasons = outputs().map(|(output, owner)| self.storage(output.node, output.reason, owner));
+        let (results, inputs) = (listed(kernel.outputs.iter().map(|output| output.node)), listed(kernel.inputs()));
+        let text =
+            format!("{results} = {name}({inputs}) at {points} points; {}", reasons.collect::<Vec<_>>().join("; "));
+        self.kernels.push(PlannedKernel {
+            name,
+            points,
+            inputs: kernel.inputs().count(),
+            outputs: kernel.outputs.len(),
+            new_bytes: new.fold(0, |bytes: usize, (_, node)| bytes.saturating_add(self.bytes[node.index()])),
+            launches: 1 + usize::from(lowering.geometry.finish == Finish::Relaunch),
+            source: self.runtime.source(&lowering.lowered.kernel),
+        });
+        text
+    }
+
+    /// Has a routine go through its launches with no memory behind them.
+    fn call(&mut self, node: Slot, reason: Reason, operands: Vec<(Slot, &Layout)>) -> Result<String> {
+        let (recipe, runtime, points) = (self.recipe(node), self.runtime, self.node(node).len());
+        let (kernels, allocated) = (RefCell::new(Vec::new()), Cell::new(0_usize));
+        let allocate = |bytes: usize| {
+            allocated.set(allocated.get().saturating_add(bytes));
+            Ok(runtime.placeholder(bytes))
+        };
+        let rehearse = |name: &str, uses: &[Use<'_>], source| {
+            let outputs = uses.iter().filter(|(_, is_written)| *is_written).count();
+            let (name, inputs, new_bytes) = (name.into(), uses.len() - outputs, allocated.take());
+            kernels.borrow_mut().push(PlannedKernel { name, points, inputs, outputs, new_bytes, launches: 1, source });
+        };
+        let mut context = LaunchContext::new(runtime, recipe.stream.timeline(), &allocate);
+        context.rehearsal = Some(&rehearse);
+        let hold = |&(operand, layout): &(Slot, &Layout)| Held {
+            allocation: Arc::new(runtime.placeholder(self.bytes[operand.index()])),
+            layout: layout.clone(),
+        };
+        let routine = recipe.routine();
+        routine.run(&context, &operands.iter().map(hold).collect::<Vec<_>>())?;
+        let (launches, owner) =
+            (kernels.borrow().len(), if routine.overwrites().is_in_place { operands[0].0 } else { node });
+        self.kernels.append(&mut kernels.borrow_mut());
+        let (inputs, storage) = (listed(operands.iter().map(|operand| operand.0)), self.storage(node, reason, owner));
+        let plural = if launches == 1 { "" } else { "es" };
+        Ok(format!("{node} = {}({inputs}) in {launches} launch{plural}; {storage}", routine.name()))
+    }
+}
