@@ -136,13 +136,15 @@ impl<T: Element> OffloadArray<T> {
         self.handle.eval()
     }
 
-    /// The kernels that [`eval`](Self::eval) would launch now. It compiles and runs nothing.
+    /// The program that [`eval`](Self::eval) would run now. It compiles and runs nothing.
     ///
     /// ```
     /// # use offload_array::prelude::*;
     /// let x = Device::best()?.new_stream()?.array(&[1.0_f32; 1000])?;
-    /// let y = (&x * 2.0 + 1.0).sqrt();
-    /// assert_eq!(y.explain()?.to_string(), "1. mul_add_sqrt_f32_contiguous: 1000 points, 1 in, 1 out, 4000 new bytes");
+    /// let explanation = (&x * 2.0 + 1.0).sqrt().explain()?;
+    /// assert_eq!((explanation.kernels.len(), explanation.kernels[0].new_bytes), (1, 4000));
+    /// // 1. src/main.rs:3:36: %2 = mul_add_sqrt_f32_contiguous(%3) at 1000 points; %2 is asked for, and takes 4000 bytes
+    /// println!("{explanation}");
     /// # Ok::<(), offload_array::Error>(())
     /// ```
     pub fn explain(&self) -> Result<Explanation> {

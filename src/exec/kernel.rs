@@ -61,13 +61,13 @@ impl Compiled {
     fn enqueue(
         &mut self,
         (kernel, stream): (&Fused, &StreamRef),
-        buffers: &[Arc<Allocation>],
+        buffers: &[&Allocation],
         [tickets, records]: [Option<&Arc<dyn Memory>>; 2],
         arguments: &dyn Fn() -> String,
     ) -> Result<()> {
         let (runtime, timeline, words) = (stream.runtime(), stream.timeline(), &mut self.lowering.lowered.words);
         let Geometry { groups, items, finish, blocks, .. } = self.lowering.geometry;
-        let uses = buffers.iter().enumerate().map(|(k, buffer)| (&**buffer, is_written(kernel, k)));
+        let uses = buffers.iter().enumerate().map(|(k, buffer)| (*buffer, is_written(kernel, k)));
         timeline.enqueue(uses, |queue| {
             for (finishing, &groups) in (0..).zip(&[groups, blocks][..1 + usize::from(finish == Finish::Relaunch)]) {
                 words[header::FINISHING] = finishing;
@@ -108,9 +108,16 @@ impl Site<'_> {
         let (runtime, timeline) = (stream.runtime(), stream.timeline());
         let compiled = Compiled::renew(known, kernel, bindings, runtime)?;
         let Geometry { finish, scratch_bytes, .. } = compiled.lowering.geometry;
-        let mut buffers = self.buffers(kernel, stream)?;
-        if finish != Finish::Alone {
-            buffers.push(Arc::new(runtime.allocate(scratch_bytes, timeline)?));
+        let results = self.results(kernel, stream)?;
+        let scratch = (finish != Finish::Alone).then(|| runtime.allocate(scratch_bytes, timeline)).transpose()?;
+        let mut buffers: SmallVec<[&Allocation; 8]> = SmallVec::new();
+        for (number, buffer) in kernel.buffers.iter().enumerate() {
+            let result = || Some(&results[kernel.outputs.iter().position(|output| output.buffer == number)?]);
+            buffers
+                .push(self.graph[self.survey.node(buffer.node)].allocation().or_else(result).expect("it has memory"));
+        }
+        if let Some(scratch) = &scratch {
+            buffers.push(scratch);
         }
         let tickets = (finish == Finish::LastGroup).then(|| runtime.tickets(timeline)).transpose()?;
         let words = compiled.lowering.lowered.words[header::LEN..].iter_mut();
@@ -126,6 +133,7 @@ impl Site<'_> {
         } else {
             self.checking(kernel, stream, |page, first| enqueue(Some(page), first)).map(Some)
         };
+        drop(buffers);
         match queued {
             Ok(receipt) => receipt.into_iter().for_each(|receipt| self.start_checks(kernel, receipt)),
             Err(error) => {
@@ -140,20 +148,21 @@ impl Site<'_> {
         for &(node, could_be_stored) in &kernel.passed {
             self.graph.note_computed(self.survey.node(node), could_be_stored);
         }
-        for output in &kernel.outputs {
-            self.graph.set_state(self.survey.node(output.node), State::Stored(buffers[output.buffer].clone()));
+        for (output, result) in kernel.outputs.iter().zip(results) {
+            self.graph.set_state(self.survey.node(output.node), State::Stored(result));
         }
         Ok(())
     }
 
-    /// The memory of its stored nodes, and new memory for the pending ones.
-    fn buffers(&self, kernel: &Fused, stream: &StreamRef) -> Result<SmallVec<[Arc<Allocation>; 8]>> {
+    /// The memory of each output: an input's, or new.
+    #[inline]
+    fn results(&self, kernel: &Fused, stream: &StreamRef) -> Result<SmallVec<[Arc<Allocation>; 2]>> {
         let mut buffers = SmallVec::new();
-        for buffer in &kernel.buffers {
-            let node = self.survey.node(buffer.node);
+        for output in &kernel.outputs {
+            let node = self.survey.node(kernel.buffers[output.buffer].node);
             let stored = self.graph[node].allocation();
             debug_assert!(
-                !buffer.written || stored.is_none_or(Allocation::can_be_overwritten),
+                stored.is_none_or(Allocation::can_be_overwritten),
                 "a kernel overwrites only memory that nobody else holds"
             );
             buffers.push(match stored.or_else(|| self.graph.destination_of(node)) {
@@ -174,7 +183,7 @@ impl Site<'_> {
     }
 
     /// The arguments as a log shows them.
-    fn describe(&self, kernel: &Fused, buffers: &[Arc<Allocation>]) -> String {
+    fn describe(&self, kernel: &Fused, buffers: &[&Allocation]) -> String {
         let borrow = |buffer: usize| if is_written(kernel, buffer) { "&mut " } else { "&" };
         let buffers = buffers.iter().enumerate().map(|(k, buffer)| format!("{}{} bytes", borrow(k), buffer.bytes));
         buffers.chain(self.scalars(kernel).map(|scalar| scalar.to_string())).collect::<Vec<_>>().join(", ")

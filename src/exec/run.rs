@@ -32,7 +32,6 @@ impl Executable {
         let Program { steps, bindings, .. } = &self.program;
         let values = bindings.values();
         for (step, compiled) in steps.iter().zip(&mut self.compiled) {
-            let attempt = step.goal().map(|goal| (goal, graph.stamp(survey.node(goal.node))));
             let outcome = match *step {
                 Step::Kernel(_, ref kernel) => Site { graph, survey, started }.launch(kernel, bindings, compiled),
                 Step::Copy { goal, view, source, moved, ref kernel } => {
@@ -58,7 +57,10 @@ impl Executable {
                     Ok(())
                 }
             };
-            if let (Err(error), Some((goal, node))) = (outcome, attempt) {
+            if let Err(error) = outcome {
+                let goal = step.goal().expect("no other step fails");
+                // No node has been added since, so even one that is gone has kept its stamp.
+                let node = graph.stamp(survey.node(goal.node));
                 return Err(Box::new(Setback { goal, node, error }));
             }
         }

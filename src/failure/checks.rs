@@ -104,7 +104,14 @@ impl PendingChecks {
         self.0.is_empty()
     }
 
+    #[inline]
     pub fn add(&mut self, other: &Self) {
+        if !(self.is_empty() && other.is_empty()) {
+            self.merge(other);
+        }
+    }
+
+    fn merge(&mut self, other: &Self) {
         if other.0.len() > MAX_BATCHES {
             // A dropped stream never syncs, so its records must be fetched here, or the list would grow for ever.
             for (batch, number) in other.open().take(2) {

@@ -100,9 +100,9 @@ impl Backlog {
         }
         self.stamps.retain(|&stamp| is_pending(stamp));
         let mut guests = std::mem::take(&mut self.guests);
-        guests.retain(|&guest| is_pending(guest));
-        guests.sort_unstable_by_key(|guest| guest.birth);
-        guests.dedup_by_key(|guest| guest.birth);
+        if !guests.is_empty() {
+            guests.retain(|&guest| is_pending(guest));
+        }
         guests
     }
 

@@ -26,3 +26,20 @@ pub(crate) fn risks(graph: &Graph, node: NodeId) -> Vec<NodeId> {
         state => matches!(state, State::Failed(_)),
     })
 }
+
+/// The pending nodes through which some targets depend on a node, with those targets, from the oldest on.
+pub(crate) fn dependents(graph: &Graph, node: NodeId, targets: impl Iterator<Item = NodeId>) -> Vec<NodeId> {
+    let mut below = FxHashSet::default();
+    let mut stack = Vec::from_iter(targets.filter(|&target| below.insert(target)));
+    while let Some(next) = stack.pop() {
+        let operands = graph.recipe(next).views().map(|view| graph[view].node);
+        stack.extend(operands.filter(|&operand| graph[operand].recipe().is_some() && below.insert(operand)));
+    }
+    let (mut found, mut stack) = (Vec::new(), vec![node]);
+    while let Some(next) = stack.pop() {
+        let consumers = graph[next].views.iter().filter_map(|&view| graph[view].consumer);
+        stack.extend(consumers.filter(|consumer| below.remove(consumer)).inspect(|&consumer| found.push(consumer)));
+    }
+    found.sort_unstable_by_key(|&node| graph[node].birth);
+    found
+}

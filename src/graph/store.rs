@@ -233,6 +233,15 @@ impl Graph {
         self.remove_views(|_| ());
     }
 
+    /// Gives a pending node another way to its value: an operation on one view of a node that is not pending.
+    pub fn redefine(&mut self, id: NodeId, kind: Kind, operand: NodeId, layout: Layout) {
+        let view = self.add_view(operand, layout, Some(id));
+        let State::Pending(recipe) = &mut self.nodes[id.index()].state else { unreachable!("the node is pending") };
+        self.doomed.extend(recipe.views());
+        (recipe.kind, recipe.detail, recipe.operands) = (kind, Detail::None, [Operand::View(view)][..].into());
+        self.remove_views(|_| ());
+    }
+
     /// Fails a pending node, and its stream's next sync.
     pub fn fail(&mut self, id: NodeId, error: &Error) {
         self.recipe(id).stream.report(error);

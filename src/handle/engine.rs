@@ -58,9 +58,11 @@ impl Engine {
 
     #[inline]
     pub fn check_same(&self, operation: &'static str, other: &Self) -> Result<()> {
-        if std::ptr::eq(self, other) {
-            return Ok(());
-        }
+        if std::ptr::eq(self, other) { Ok(()) } else { self.refuse(operation, other) }
+    }
+
+    #[cold]
+    fn refuse(&self, operation: &'static str, other: &Self) -> Result<()> {
         let (left, right) = (self.runtime.specs.to_string(), other.runtime.specs.to_string());
         Err(Error::DeviceMismatch { operation, left, right })
     }

@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::affine::place;
-use super::{Dims, Layout};
+use super::{Dims, Layout, Shape};
 
 /// The indices `start, start + step, …` of one axis, `len` of them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,6 +39,20 @@ fn gcd(a: usize, b: usize) -> usize {
 pub(crate) struct Region(pub SmallVec<[Span; 3]>);
 
 impl Region {
+    pub fn whole(frame: &[usize]) -> Self {
+        Self(frame.iter().map(|&len| Span { start: 0, step: 1, len }).collect())
+    }
+
+    /// The least box without gaps that holds both.
+    pub fn hull(&self, other: &Self) -> Self {
+        let span = |(a, b): (&Span, &Span)| Span::between(a.start.min(b.start), a.last().max(b.last()), 1);
+        Self(self.0.iter().zip(&other.0).map(span).collect())
+    }
+
+    pub fn shape(&self) -> Shape {
+        self.0.iter().map(|span| span.len).collect()
+    }
+
     /// A box that holds every element of a layout that is not empty. It is exact for a slice of the frame.
     pub fn covering(layout: &Layout, frame: &[usize]) -> Self {
         let Some(placement) = place(&layout.shape, &layout.strides, layout.offset as isize, frame) else {
@@ -58,7 +72,7 @@ impl Region {
     /// The slabs of the frame's first long axis that the layout's range of offsets touches.
     fn covering_offsets(layout: &Layout, frame: &[usize]) -> Self {
         let (least, greatest) = layout.bounds().expect("the layout is not empty");
-        let mut spans: SmallVec<_> = frame.iter().map(|&len| Span { start: 0, step: 1, len }).collect();
+        let Self(mut spans) = Self::whole(frame);
         if let Some(axis) = frame.iter().position(|&len| len > 1) {
             let slab: usize = frame[axis + 1..].iter().product();
             spans[axis] = Span::between(least / slab, greatest / slab, 1);

@@ -42,7 +42,7 @@ pub(crate) enum Cause {
     Cut,
     /// Memory is short. Nothing fails for that: it stays pending.
     MemoryPressure,
-    /// It would spare other work. Nothing fails at all.
+    /// It would spare other work, or memory. Whatever meets an error stays pending.
     Precaution,
 }
 
@@ -109,7 +109,7 @@ impl Entry {
 
     /// All of it in two words. Its counts must have been stopped below 256.
     #[inline]
-    fn words(self) -> [u64; 2] {
+    fn words(&self) -> [u64; 2] {
         let Self {
             status,
             dtype,
@@ -122,7 +122,7 @@ impl Entry {
             names,
             outsiders,
             remedies,
-        } = self;
+        } = *self;
         let Remedies { is_alone, needs_room, is_inlined, is_left } = remedies;
         let flags = [is_target, has_destination, is_used, is_alone, needs_room, is_inlined, is_left];
         let flags = flags.into_iter().fold(0, |bits, flag| bits << 1 | u8::from(flag));
@@ -166,7 +166,7 @@ impl Outline {
         let Self { cause, room, entries, inputs, onlookers } = self;
         key.clear();
         key.push((entries.len() as u64) << 16 | u64::from(room.ilog2()) << 8 | *cause as u64);
-        key.extend(entries.iter().flat_map(|entry| entry.words()));
+        entries.iter().for_each(|entry| key.extend_from_slice(&entry.words()));
         key.extend(inputs.iter().map(|&input| match input {
             Input::View(slot) => u64::from(slot.0),
             Input::Scalar(dtype) => !(dtype as u64),

@@ -83,8 +83,7 @@ impl Planner<'_> {
     }
 
     fn goal(&self, node: Slot, is_alone: bool) -> Goal {
-        let can_stay = self.work[node].consumers() == 0 && self.notes[node].weight.depth <= SHALLOW;
-        Goal { node, need: self.reason(node).need(), is_alone, can_stay }
+        Goal { node, need: self.reason(node).need(), is_alone, is_shallow: self.notes[node].weight.depth <= SHALLOW }
     }
 
     /// The node of a view, if that is stored.

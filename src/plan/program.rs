@@ -76,8 +76,8 @@ pub(crate) struct Goal {
     pub need: Need,
     /// Whether the step stores nothing else.
     pub is_alone: bool,
-    /// Whether a cut may leave the node pending, without letting the pending work grow from step to step.
-    pub can_stay: bool,
+    /// Whether its expression is short, and so not that of a loop which has gone on for long.
+    pub is_shallow: bool,
 }
 
 /// The memory of a stored node, or new memory for a pending one.

@@ -38,7 +38,7 @@ const JOIN_READS: usize = 5;
 /// Notes which nodes are roots, and lists them from the youngest to the oldest.
 pub(super) fn choose_roots(work: &Work<'_>, notes: &mut Notes) -> Vec<Slot> {
     for target in work.pending().filter(|&slot| work[slot].is_target) {
-        let can_wait = work.cause != Cause::Read
+        let can_wait = !matches!(work.cause, Cause::Read | Cause::Precaution)
             && work.kind(target).is_inlined()
             && notes[target].weight.depth <= SHALLOW
             && notes.is_far_larger(work, target);

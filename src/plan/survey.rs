@@ -13,7 +13,7 @@ pub(super) const MANY_CONSUMERS: u32 = 65;
 /// Some work to start.
 #[derive(Clone, Copy)]
 pub(crate) struct Request<'a> {
-    /// Those that are no longer pending are passed over.
+    /// They are pending. One may be listed twice.
     pub targets: &'a [Stamp],
     pub cause: Cause,
     /// The memory that no named array takes.
@@ -61,14 +61,14 @@ impl Survey {
         inputs.clear();
         onlookers.clear();
         self.views.clear();
-        entries.extend(self.nodes.iter().map(|&node| entry(graph, node)));
+        self.nodes.iter().for_each(|&node| entries.push(entry(graph, node)));
         let (pending, mut has_writes) = (self.nodes.len(), false);
         for slot in 0..pending {
             let recipe = graph.recipe(self.nodes[slot]);
             has_writes |= matches!(recipe.kind, Kind::Update { is_wide: false } | Kind::Call(_));
             recipe.operands.iter().for_each(|&operand| self.add_operand(graph, operand));
         }
-        for target in request.targets.iter().filter(|&&target| graph.is_pending(target)) {
+        for target in request.targets {
             self.outline.entries[self.slots[target.node.index()] as usize].is_target = true;
         }
         if has_writes {
@@ -88,7 +88,7 @@ impl Survey {
         self.nodes.clear();
         self.slots.resize(graph.places(), 0);
         for target in targets.iter().rev() {
-            if graph.is_pending(*target) && self.slot_of(target.node).is_none() {
+            if self.slot_of(target.node).is_none() {
                 self.add(target.node);
             }
         }
@@ -101,8 +101,10 @@ impl Survey {
             }
             next += 1;
         }
-        self.nodes.sort_unstable_by_key(|&node| graph[node].birth);
-        (0..).zip(&self.nodes).for_each(|(slot, node)| self.slots[node.index()] = slot);
+        if self.nodes.len() > 1 {
+            self.nodes.sort_unstable_by_key(|&node| graph[node].birth);
+            (0..).zip(&self.nodes).for_each(|(slot, node)| self.slots[node.index()] = slot);
+        }
     }
 
     fn add_operand(&mut self, graph: &Graph, operand: Operand) {
@@ -179,7 +181,7 @@ impl Survey {
 }
 
 /// A node's entry, with all its views counted as not listed.
-#[inline]
+#[inline(always)]
 fn entry(graph: &Graph, id: NodeId) -> Entry {
     let node = &graph[id];
     let (names, outsiders) = (node.names, node.views.len() as u32 - node.names);

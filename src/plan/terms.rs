@@ -491,3 +491,44 @@ impl Bindings {
         true
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+    use std::sync::atomic::AtomicUsize;
+    use std::sync::atomic::Ordering::Relaxed;
+
+    use super::Terms;
+
+    #[test]
+    fn a_formula_is_evaluated_only_after_the_facts_before_it() {
+        let terms = Terms::for_nodes(1);
+        let (len, parts) = (terms.parameter(&12_usize), terms.parameter(&3_usize));
+        assert!(terms.holds("are there parts", parts, |&parts| parts > 0));
+        let share = terms.derive((len, parts), |(len, parts)| len / parts);
+        let mut bindings = terms.finish(vec![share.id()]);
+        for (new_len, new_parts, expected) in [(20, 4, Some(5)), (8, 0, None), (8, 0, None), (8, 4, Some(2))] {
+            bindings.set(len, &new_len);
+            bindings.set(parts, &new_parts);
+            assert_eq!(bindings.update().then(|| bindings.values()[share]), expected);
+        }
+    }
+
+    #[test]
+    fn only_what_is_used_and_has_changed_is_evaluated_again() {
+        let (terms, calls) = (Terms::for_nodes(1), Arc::new(AtomicUsize::new(0)));
+        let halved = |term| {
+            let calls = calls.clone();
+            terms.derive(term, move |len: &usize| (len / 2, calls.fetch_add(1, Relaxed)).0)
+        };
+        let (a, b) = (terms.parameter(&40_usize), terms.parameter(&80_usize));
+        let (quarter, other, _unused) = (halved(halved(a)), halved(b), halved(a));
+        let mut bindings = terms.finish(vec![quarter.id(), other.id()]);
+        for (len, evaluated) in [(40, 0), (41, 1), (100, 2)] {
+            calls.store(0, Relaxed);
+            bindings.set(a, &len);
+            assert!(bindings.update());
+            assert_eq!((bindings.values()[quarter], calls.load(Relaxed)), (len / 4, evaluated));
+        }
+    }
+}

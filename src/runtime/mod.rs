@@ -14,7 +14,7 @@ mod timeline;
 mod trace;
 mod transfer;
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 pub(crate) use faults::{FaultHandler, Receipt};
@@ -70,6 +70,8 @@ pub(crate) struct Runtime {
     /// Set with the first timeline, if a trace is written.
     origin: OnceLock<Option<Arc<trace::Origin>>>,
     pool: Mutex<pool::Pool>,
+    /// It follows the pool's counts, and is read without their lock.
+    free_bytes: AtomicUsize,
     /// From the latest used to the earliest.
     plans: Mutex<Vec<plans::Entry>>,
     kernels: Mutex<kernels::Kernels>,
@@ -82,6 +84,7 @@ impl Runtime {
     pub fn new(driver: Box<dyn Driver>) -> Self {
         Self {
             specs: driver.specs().clone(),
+            free_bytes: driver.specs().memory_bytes.into(),
             driver,
             counters: Counters::default(),
             origin: OnceLock::new(),

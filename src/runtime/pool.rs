@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use parking_lot::{Mutex, MutexGuard};
@@ -113,6 +114,7 @@ impl Drop for Allocation {
         let block = Block { memory: self.memory.clone(), size: self.size, uses: std::mem::take(self.uses.get_mut()) };
         let mut pool = self.runtime.pool.lock();
         pool.in_use -= self.bytes;
+        self.runtime.publish_free_bytes(&pool);
         pool.idle_bytes += block.size;
         pool.returns += 1;
         let key = (block.size, pool.returns);
@@ -133,6 +135,7 @@ impl Runtime {
             }
         };
         pool.in_use += bytes;
+        self.publish_free_bytes(&pool);
         pool.peak = pool.peak.max(pool.in_use);
         pool.high_water = pool.high_water.max(pool.in_use);
         drop(pool);
@@ -210,16 +213,21 @@ impl Runtime {
         }
         let mut pool = self.pool.lock();
         pool.limit = limit;
+        self.publish_free_bytes(&pool);
         let held = pool.reserved - pool.idle_bytes;
         let freed = pool.shrink(limit.map_or(usize::MAX, |limit| limit.saturating_sub(held)), usize::MAX);
         drop(pool);
         drop(freed);
     }
 
+    fn publish_free_bytes(&self, pool: &Pool) {
+        let limit = pool.limit.unwrap_or(usize::MAX).min(self.specs.memory_bytes);
+        self.free_bytes.store(limit.saturating_sub(pool.in_use), Relaxed);
+    }
+
     /// What arrays could still take, as far as this process knows.
     pub fn free_bytes(&self) -> usize {
-        let pool = self.pool.lock();
-        pool.limit.unwrap_or(usize::MAX).min(self.specs.memory_bytes).saturating_sub(pool.in_use)
+        self.free_bytes.load(Relaxed)
     }
 
     /// The size of the largest buffer that could be had, if so many more bytes were freed first.

@@ -5,122 +5,18 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use super::idle;
 use crate::backend::cuda::nvrtc::Nvrtc;
-use crate::backend::{Arg, Author, Driver, Function, Grid, Memory, Module, Profile, Queue, Signal, Specs};
-use crate::handle::Engine;
+use crate::backend::{Author, Specs};
 use crate::portable::{Atomic, BufMut, Portable};
 use crate::prelude::*;
 use crate::{Element, Float, Integer, Number, Real, Result};
 
-/// The text of all that a [`Compiler`] has compiled.
+/// The text of all that a device has compiled.
 type Sources = Arc<Mutex<String>>;
-
-struct Compiler(Specs, Nvrtc, Sources);
-
-/// Every object of the device.
-struct Idle;
-
-impl Driver for Compiler {
-    fn specs(&self) -> &Specs {
-        &self.0
-    }
-
-    fn allocate(&self, _: usize) -> Result<Arc<dyn Memory>> {
-        Ok(Arc::new(Idle))
-    }
-
-    fn allocate_pinned(&self, bytes: usize) -> Result<Arc<dyn Memory>> {
-        Backend::Cpu.discover().expect("there is a CPU")[0].allocate(bytes)
-    }
-
-    fn new_queue(&self) -> Result<Box<dyn Queue>> {
-        Ok(Box::new(Idle))
-    }
-
-    fn compile(&self, source: &str, author: Author<'_>) -> Result<Box<dyn Module>> {
-        let compiled =
-            self.1.compile(source, 90, author).map_err(|log| self.0.build_error(format!("{log}\n{source}")))?;
-        assert!(compiled.binary.starts_with(b"\x7fELF"));
-        self.2.lock().push_str(source);
-        Ok(Box::new(Idle))
-    }
-
-    unsafe fn load(&self, _: &[u8]) -> Result<Box<dyn Module>> {
-        unreachable!("its modules have no binary to cache")
-    }
-}
-
-impl Memory for Idle {
-    fn raw(&self) -> usize {
-        0
-    }
-}
-
-impl Module for Idle {
-    fn binary(&self) -> Result<Vec<u8>> {
-        Err(crate::Error::argument("cache a kernel", "each is to be compiled"))
-    }
-
-    fn names(&self) -> Result<Option<Vec<String>>> {
-        Ok(None)
-    }
-
-    fn function(&self, name: &str) -> Result<Arc<dyn Function>> {
-        Ok(Arc::new(Named(Profile::unlimited(name.into()))))
-    }
-}
-
-struct Named(Profile);
-
-impl Function for Named {
-    fn profile(&self) -> &Profile {
-        &self.0
-    }
-}
-
-impl Queue for Idle {
-    unsafe fn upload(&self, _: &Arc<dyn Memory>, _: usize, _: *const u8, _: usize) -> Result<()> {
-        Ok(())
-    }
-
-    unsafe fn download(&self, _: &Arc<dyn Memory>, _: usize, _: *mut u8, _: usize) -> Result<()> {
-        unreachable!("the test copies nothing")
-    }
-
-    unsafe fn launch(&self, _: &Arc<dyn Function>, _: &Grid, _: &[Arg<'_>]) -> Result<()> {
-        Ok(())
-    }
-
-    fn record(&self) -> Result<Box<dyn Signal>> {
-        Ok(Box::new(Idle))
-    }
-
-    fn native(&self) -> Result<[usize; 2]> {
-        Ok([0; 2])
-    }
-
-    fn wait_for(&self, _: &dyn Signal) -> Result<()> {
-        Ok(())
-    }
-}
-
-impl Signal for Idle {
-    fn wait(&self) -> Result<()> {
-        Ok(())
-    }
-
-    fn has_fired(&self) -> Result<bool> {
-        Ok(true)
-    }
-
-    fn time_since(&self, _: &dyn Signal) -> Result<Duration> {
-        unreachable!("the test times nothing")
-    }
-}
 
 fn stream() -> Result<Stream> {
     stream_with(Some(90), &Sources::default())
@@ -129,21 +25,13 @@ fn stream() -> Result<Stream> {
 /// `ptx` is the architecture whose instructions its kernels may use.
 fn stream_with(ptx: Option<u32>, sources: &Sources) -> Result<Stream> {
     let (nvrtc, _) = Nvrtc::choose(13, 90).expect("this test needs NVRTC");
-    let version = nvrtc.version;
-    let specs = Specs {
-        backend: Backend::Cuda,
-        name: "a compiler alone".into(),
-        driver_version: format!("{version:?}"),
-        memory_bytes: usize::MAX,
-        compute_units: 132,
-        max_items: 1024,
-        local_bytes: 227 << 10,
-        parameter_bytes: 4096,
-        stack_bytes: None,
-        ptx,
-        ..Device::cpu().engine.runtime.specs.clone()
-    };
-    Device { engine: Engine::leak(Box::new(Compiler(specs, nvrtc, sources.clone()))) }.new_stream()
+    let (specs, sources) =
+        (Specs { driver_version: format!("{:?}", nvrtc.version), ptx, ..idle::gpu() }, sources.clone());
+    idle::stream(specs, move |source, author| {
+        assert!(nvrtc.compile(source, 90, author)?.binary.starts_with(b"\x7fELF"));
+        sources.lock().push_str(source);
+        Ok(())
+    })
 }
 
 /// Builds one kernel of each loop shape.
@@ -247,7 +135,9 @@ fn nvrtc_compiles_portable_kernels() -> Result<()> {
 fn nvrtc_compiles_the_routines_and_every_header() -> Result<()> {
     fn shared<T: Number>(stream: &Stream) -> Result<()> {
         let a = stream.empty::<T>([2000, 5000])?;
-        let _results = (a.cumsum(Axis(0)), a.cumprod(Axis(1)), a.dot(a.t()), a.roll(Axis(1), 1) + &a);
+        [a.cumsum(Axis(0)), a.cumprod(Axis(1)), a.dot(a.t()), a.roll(Axis(1), 1) + &a]
+            .iter()
+            .try_for_each(OffloadArray::eval)?;
         a.select(Axis(1), stream.random(1).integers::<u8>(99, ..9)?).eval()
     }
     fn sorts<T: Real>(stream: &Stream) -> Result<()> {

@@ -1,4 +1,6 @@
-//! When pending work is planned, and when it has the launches of an earlier plan.
+//! When pending work is planned, and when an earlier program is reused. In these tests each reuse is also compared with a new plan.
+
+use ndarray::{Array1, Array2};
 
 use super::faulty::Bench;
 use crate::Result;
@@ -10,7 +12,7 @@ fn on_new_devices(test: fn(&Stream) -> Result<()>) {
 }
 
 /// How many plans `work` makes, and how many it reuses.
-fn plans_of(stream: &Stream, work: impl FnOnce() -> Result<()>) -> Result<[u64; 2]> {
+pub fn plans_of(stream: &Stream, work: impl FnOnce() -> Result<()>) -> Result<[u64; 2]> {
     let count = || stream.device().engine.runtime.plans();
     let before = count();
     work()?;
@@ -74,9 +76,9 @@ fn a_plan_serves_other_arrays_but_no_other_structure() {
         let (anew, reused) = ([1, 0], [0, 1]);
         assert_eq!(plans(&b - &a, &[9, 18, 27, 36])?, anew);
         assert_eq!(plans(&c - &b, &[-5, -14, -23, -32])?, reused);
-        // Another operation, other strides, one array twice, and an input whose buffer the result may take.
+        assert_eq!(plans(&b - a.t(), &[9, 17, 28, 36])?, reused);
+        // Another operation, one array twice, and an input whose buffer the result may take.
         assert_eq!(plans(&b + &a, &[11, 22, 33, 44])?, anew);
-        assert_eq!(plans(&b - a.t(), &[9, 17, 28, 36])?, anew);
         assert_eq!(plans(&b - &b, &[0; 4])?, anew);
         assert_eq!(plans(square([2; 4])? - &a, &[1, 0, -1, -2])?, anew);
         assert_eq!(plans(&c - &a, &[4; 4])?, reused);
@@ -91,6 +93,85 @@ fn explaining_neither_makes_nor_reuses_a_plan() {
         let sum = stream.array(&[1_i32, 2])? + 1;
         assert_eq!(plans_of(stream, || sum.explain().map(drop))?, [0, 0]);
         assert_eq!(plans_of(stream, || sum.eval())?, [1, 0]);
+        Ok(())
+    });
+}
+
+const SIDE: usize = 150;
+
+/// One step of a loop, by its number: on the device, and on the host.
+type Step = (&'static str, fn(&mut OffloadArray<i32>, usize), fn(&mut Array2<i32>, usize));
+
+const STEPS: [Step; 6] = [
+    (
+        "row updates",
+        |a, k| a.slice_sub_assign(s![k, ..], a.slice(s![k - 1, ..])),
+        |a, k| (0..SIDE).for_each(|j| a[[k, j]] -= a[[k - 1, j]]),
+    ),
+    (
+        "single elements",
+        |a, k| a.slice_assign(s![k, k / 2], a.slice(s![k - 1, (k - 1) / 2]) + 3),
+        |a, k| a[[k, k / 2]] = a[[k - 1, (k - 1) / 2]] + 3,
+    ),
+    (
+        "shrinking blocks",
+        |a, k| a.slice_bitxor_assign(s![k.., k..], a.slice(s![k.., k - 1..k]) & a.slice(s![k - 1, k..])),
+        |a, k| (k..SIDE).for_each(|i| (k..SIDE).for_each(|j| a[[i, j]] ^= a[[i, k - 1]] & a[[k - 1, j]])),
+    ),
+    (
+        "growing sums",
+        |a, k| a.slice_assign(s![k, 0], a.slice(s![k, ..=k]).dot(a.slice(s![..=k, k])) % 99),
+        |a, k| a[[k, 0]] = a.slice(s![k, ..=k]).dot(&a.slice(s![..=k, k])) % 99,
+    ),
+    (
+        "sorted scans",
+        |a, k| a.slice_assign(s![k, ..=k], a.slice(s![..=k, k]).sort(Axis(0)).cumsum(Axis(0)) % 99),
+        |a, k| {
+            let mut column = a.slice(s![..=k, k]).to_vec();
+            column.sort_unstable();
+            a.slice_mut(s![k, ..=k]).assign(&Array1::from_shape_fn(k + 1, |j| column[..=j].iter().sum::<i32>() % 99));
+        },
+    ),
+    (
+        "scatters",
+        |a, k| a.scatter_add(Axis(0), &[k, 0], a.slice(s![k - 1, ..]) & 7),
+        |a, k| {
+            let added = &a.row(k - 1) & 7;
+            [k, 0].into_iter().for_each(|i| a.row_mut(i).scaled_add(1, &added));
+        },
+    ),
+];
+
+#[test]
+fn a_loop_whose_offsets_and_lengths_change_plans_a_few_times() {
+    on_new_devices(|stream| {
+        for (name, on_device, on_host) in STEPS {
+            let mut host = Array2::from_shape_fn([SIDE, SIDE], |(i, j)| ((i * 31 + j * j) % 97) as i32);
+            let mut a = stream.array(&host)?;
+            let step = |k: usize| {
+                on_device(&mut a, k);
+                on_host(&mut host, k);
+                stream.flush()
+            };
+            let [made, reused] = plans_of(stream, || (1..SIDE).try_for_each(step))?;
+            assert!(made <= 8 && reused >= 140, "{name}: {made} plans, {reused} reuses");
+            assert_eq!(a.to_ndarray()?, host.into_dyn(), "{name}");
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn an_unread_loop_of_narrow_writes_plans_no_more_as_it_grows_longer() {
+    on_new_devices(|stream| {
+        let mut a = stream.array(&vec![1_i64; 6000])?;
+        let mut run = |mut steps: std::ops::Range<usize>| {
+            let step = |k: usize| a.try_slice_add_assign(s![k], a.slice(s![k - 1]) + 2);
+            plans_of(stream, || steps.try_for_each(step))
+        };
+        let ([first, _], [made, reused]) = (run(1..1000)?, run(1000..6000)?);
+        assert!(first > 0 && made == 0 && reused > 0, "{first}, {made}, {reused}");
+        assert_eq!(a.to_vec()?, Vec::from_iter((0..6000).map(|k| 3 * k + 1)));
         Ok(())
     });
 }

@@ -102,7 +102,7 @@ fn the_widest_product_is_tiled_in_32_kib_of_local_memory() {
                 let (stream, host) =
                     (bench.device().new_stream()?, numbers(70, 70).mapv(|k| Complex64::new(k as f64, 1.0)));
                 let product = stream.array(&host)?.dot(&host);
-                assert!(product.explain()?.kernels.is_empty(), "it has become a fused sum");
+                assert!(product.explain()?.to_string().contains("= product("), "it has become a fused sum");
                 assert_eq!(product.to_ndarray()?, host.dot(&host).into_dyn());
             }
             Ok(())

@@ -1,4 +1,4 @@
-//! Seeing what happens: a device's facts, `explain`, `tracing`, `OFFLOAD_DEBUG` and `OFFLOAD_TRACE`.
+//! Seeing what happens: a device's facts, `tracing`, `OFFLOAD_DEBUG` and `OFFLOAD_TRACE`.
 
 use std::sync::{Arc, Mutex};
 
@@ -9,8 +9,7 @@ use tracing::{Event, Metadata, Subscriber, field, span};
 
 use crate::invoke::kernel;
 use crate::process::{Scratch, is_child, isolated, rerun};
-use crate::samples::assert_bits;
-use crate::support::{Outcome, assert_mentions, cost_of, device_names, each_device, each_device_alone};
+use crate::support::{Outcome, assert_mentions, device_names, each_device};
 
 #[test]
 fn a_device_describes_itself() {
@@ -30,65 +29,6 @@ fn a_device_describes_itself() {
             info.extensions.iter().any(|name| name == "cl_khr_fp64"),
             info.backend == Backend::OpenCl && info.has_f64
         );
-        Ok(())
-    });
-}
-
-type Program = fn(OffloadArray<f32>) -> (OffloadArray<f32>, Option<OffloadArray<f32>>);
-
-#[test]
-fn an_explanation_runs_nothing_and_foretells_the_launches() {
-    let programs: [(Program, usize); 5] = [
-        (|x| ((&x * 2.0).exp(), Some(x)), 1),
-        (|x| (&x - x.mean_axis(Axis(1)).insert_axis(Axis(1)), None), 1),
-        (|x| (&x / x.sum(), None), 2),
-        (|x| ((0..3).fold(x, |x, _| x.slice(s![2.., ..]) * x.slice(s![1..-1, ..]) * x.slice(s![..-2, ..])), None), 3),
-        (
-            |mut x| {
-                let row = x.slice(s![0, ..]);
-                x.slice_mut(s![..2, ..]).fill(0.0);
-                (x, Some(row))
-            },
-            2,
-        ),
-    ];
-    each_device_alone(|stream| {
-        for (program, kernels) in programs {
-            let (result, _kept) = program(stream.array(&ndarray::Array2::from_elem([300, 200], 0.5))?);
-            let before = stream.device().stats();
-            let explanation = result.explain()?;
-            assert_eq!(stream.device().stats(), before);
-            assert_eq!((explanation.kernels.len(), explanation.to_string().lines().count()), (kernels, kernels));
-            result.eval()?;
-            let launches = explanation.kernels.iter().map(|kernel| kernel.launches as u64).sum::<u64>();
-            assert_eq!(stream.device().stats().launches - before.launches, launches, "{explanation}");
-            assert!(result.explain()?.kernels.is_empty());
-            for kernel in &explanation.kernels {
-                let is_shown = kernel
-                    .source
-                    .as_ref()
-                    .map(|text| text.contains(&kernel.name) && format!("{explanation:#}").contains(text));
-                assert_eq!(is_shown, (stream.device().backend() != Backend::Cpu).then_some(true));
-            }
-        }
-        Ok(())
-    });
-}
-
-#[test]
-fn an_explanation_counts_memory_and_leaves_the_work_as_it_was() {
-    each_device_alone(|stream| {
-        let (mut x, y) = (stream.array(&[1_i64; 100])?, stream.array(&[2_i64; 100])?);
-        let cost = cost_of(stream, || {
-            let sum = &x + &y;
-            assert_eq!(sum.explain()?.to_string(), "1. add_i64_contiguous: 100 points, 2 in, 1 out, 800 new bytes");
-            drop(sum);
-            x += &y;
-            assert_eq!(x.explain()?.kernels[0].new_bytes, 0);
-            Ok(())
-        })?;
-        assert_eq!((cost.launches, cost.extra_bytes), (1, 0));
-        assert_bits(&x, &[3; 100]);
         Ok(())
     });
 }

@@ -1,7 +1,8 @@
 //! Long random programs over a pool of integer arrays of related shapes, against ndarray.
 //!
-//! A program is a few loops. Each repeats one random step with other scalars, so that its launches are replayed, while
-//! clones and views come and go. Steps also invoke a kernel, and call routines. Some loops never start their work, so that it is cut.
+//! A program is a few loops. Each repeats one random step with other scalars, so that its plans are reused, while
+//! clones and views come and go, and in some loops slices move or change their lengths.
+//! Steps also invoke a kernel, and call routines. Some loops never start their work, so that it is cut.
 //! Some programs have stray indices, which must fail exactly the arrays that are computed from them.
 //! `OFFLOAD_TEST_PROGRAMS` is the number of programs of each test, or a range of them such as `17..18`.
 
@@ -9,214 +10,18 @@ use std::fmt::Write;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use ndarray::{ArcArray, ArrayD, ArrayView1, IxDyn, Slice, SliceInfoElem, Zip};
-use num_traits::{PrimInt, WrappingAdd, WrappingMul, WrappingSub};
+use ndarray::{ArrayD, Slice, SliceInfoElem};
 use offload_array::prelude::*;
-use offload_array::{Bits, Error, Integer, Kernel, Pad};
+use offload_array::{Error, Kernel};
 
 use crate::invoke::both_dialects;
 use crate::samples::{Random, Sample};
 use crate::support::{Outcome, each_device};
+use crate::twins::{Value, Word, apply, show};
 
 /// More operations than a stream leaves pending.
 const LONG_STRETCH: usize = 600;
 const MAX_KEPT: usize = 4;
-
-trait Word: Integer + Bits + Sample + PrimInt + WrappingAdd + WrappingSub + WrappingMul {}
-impl<T: Integer + Bits + Sample + PrimInt + WrappingAdd + WrappingSub + WrappingMul> Word for T {}
-
-/// An array, what it should hold, and how it was made.
-#[derive(Clone)]
-struct Value<T> {
-    array: OffloadArray<T>,
-    host: ArcArray<T, IxDyn>,
-    /// Whether it has been computed from a stray index, so that its read must fail.
-    is_spoilt: bool,
-    text: String,
-}
-
-fn show(cuts: &[SliceInfoElem]) -> String {
-    format!("[{}]", cuts.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "))
-}
-
-fn apply<T: Word>(sign: char, a: T, b: T) -> T {
-    match sign {
-        '=' => b,
-        '+' => a.wrapping_add(&b),
-        '-' => a.wrapping_sub(&b),
-        '*' => a.wrapping_mul(&b),
-        '^' => a ^ b,
-        '/' if b == T::small(0) => b,
-        '/' => a.checked_div(&b).unwrap_or(a),
-        _ => Ord::min(a, b),
-    }
-}
-
-impl<T: Word> Value<T> {
-    fn shape(&self) -> Vec<usize> {
-        self.host.shape().to_vec()
-    }
-
-    fn slice(self, cuts: &[SliceInfoElem]) -> Self {
-        Self { array: self.array.slice(cuts), host: self.host.slice_move(cuts), text: self.text + &show(cuts), ..self }
-    }
-
-    fn permuted(self, axes: &[usize]) -> Self {
-        let text = if axes.is_sorted() { self.text } else { format!("{}.permuted({axes:?})", self.text) };
-        Self { array: self.array.permuted_axes(axes), host: self.host.permuted_axes(axes), text, ..self }
-    }
-
-    fn reshape(self, shape: &[usize]) -> Self {
-        let host = self.host.to_shape(shape).unwrap().into_owned().into();
-        Self {
-            array: self.array.reshape(shape).unwrap(),
-            host,
-            text: format!("{}.reshape({shape:?})", self.text),
-            ..self
-        }
-    }
-
-    fn broadcast(self, shape: &[usize]) -> Self {
-        if self.host.shape() == shape {
-            return self;
-        }
-        let host = self.host.broadcast(shape).unwrap().to_shared();
-        Self {
-            array: self.array.broadcast(shape).unwrap(),
-            host,
-            text: format!("{}.broadcast({shape:?})", self.text),
-            ..self
-        }
-    }
-
-    fn combine(self, sign: char, other: Self) -> Self {
-        let (a, b) = (self.array, other.array);
-        let array = match sign {
-            '+' => a + b,
-            '-' => a - b,
-            '*' => a * b,
-            '^' => a ^ b,
-            '/' => a / b,
-            _ => a.less(&b).if_else(&a, &b),
-        };
-        let host = Zip::from(&self.host).and(&other.host).map_collect(|&a, &b| apply(sign, a, b)).into();
-        let is_spoilt = self.is_spoilt || other.is_spoilt;
-        Self { array, host, is_spoilt, text: format!("({} {sign} {})", self.text, other.text) }
-    }
-
-    /// Zeros of the same shape, by a route that needs none of its values.
-    fn ignored(self, route: usize) -> Self {
-        let x = self.array.cast::<f32>();
-        let zeros = match route {
-            0 => x.cast::<Complex32>().im(),
-            1 => x.stream().zeros::<f32>(()).unwrap().to_complex(&x).re(),
-            2 => x.sum().cast::<Complex32>().im().broadcast(x.shape()).unwrap(),
-            _ => x.powi(0) - 1.0,
-        };
-        let host = self.host.mapv(|_| T::small(0)).into();
-        Self { array: zeros.cast(), host, text: format!("{}.ignored({route})", self.text), ..self }
-    }
-
-    /// Its lanes along an axis, picked by indices of which the one at `place` is out of range.
-    fn strayed(self, axis: Axis, place: usize) -> Self {
-        let mut picks: Vec<usize> = (0..self.host.len_of(axis)).collect();
-        picks[place] = picks.len();
-        let text = format!("{}.strayed({axis:?}, {place})", self.text);
-        Self { array: self.array.select(axis, &picks), is_spoilt: true, text, ..self }
-    }
-
-    /// A one-to-one map, so that a wrong element stays wrong.
-    fn scrambled(self, scalar: T) -> Self {
-        let factor = scalar | T::small(1);
-        let host = self.host.mapv(|value| apply('+', apply('*', value, factor), scalar)).into();
-        Self { array: self.array * factor + scalar, host, text: format!("({} * k + k)", self.text), ..self }
-    }
-
-    /// A folded axis is kept, with length 1.
-    fn reduce(self, name: &str, axis: Option<Axis>) -> Self {
-        let x = &self.array;
-        let array = match name {
-            "sum" => axis.map_or_else(|| x.sum(), |axis| x.sum_axis(axis)),
-            "max" => axis.map_or_else(|| x.max(), |axis| x.max_axis(axis)),
-            "argmin" => axis.map_or_else(|| x.argmin(), |axis| x.argmin_axis(axis)).cast(),
-            _ => axis.map_or_else(|| x.argmax(), |axis| x.argmax_axis(axis)).cast(),
-        };
-        let fold = |lane: ArrayView1<'_, T>| match name {
-            "sum" => lane.fold(T::small(0), |sum, &value| apply('+', sum, value)),
-            "max" => *lane.iter().max().unwrap(),
-            "argmin" => ((0..lane.len()).min_by_key(|&at| lane[at]).unwrap() as i64).convert(),
-            _ => ((0..lane.len()).rev().max_by_key(|&at| lane[at]).unwrap() as i64).convert(),
-        };
-        let (array, host) = match axis {
-            Some(axis) => (array.insert_axis(axis), self.host.map_axis(axis, fold).insert_axis(axis)),
-            None => (array, ndarray::arr0(fold(self.host.flatten().view())).into_dyn()),
-        };
-        Self { array, host: host.into(), text: format!("{}.{name}({axis:?})", self.text), ..self }
-    }
-
-    /// A routine or a rearrangement of each lane along an axis. `random` draws its arguments.
-    fn along(self, name: &str, axis: Axis, random: &mut Random) -> Self {
-        let (x, len) = (&self.array, self.host.len_of(axis));
-        let (shift, picks) = (random.below(len), (0..len).map(|_| random.below(len)).collect::<Vec<_>>());
-        let array = match name {
-            "roll" => x.roll(axis, shift as isize),
-            "select" => x.select(axis, &picks),
-            "cumsum" => x.cumsum(axis),
-            "sort" => x.sort(axis),
-            "pad" => {
-                let widths: Vec<_> = (0..x.ndim()).map(|own| (shift * usize::from(own == axis.0), 0)).collect();
-                let cuts: Vec<_> = x.shape().iter().map(|&len| SliceInfoElem::from(..len)).collect();
-                x.pad(&widths, Pad::Edge).slice(&cuts[..])
-            }
-            _ => {
-                let mut sums = x.clone();
-                sums.scatter_add(axis, &picks, x);
-                sums
-            }
-        };
-        let mut host = self.host.to_owned();
-        for mut lane in host.lanes_mut(axis) {
-            let (old, mut new) = (lane.to_vec(), lane.to_vec());
-            match name {
-                "roll" => new.rotate_right(shift),
-                "select" => new = picks.iter().map(|&at| old[at]).collect(),
-                "cumsum" => (1..len).for_each(|at| new[at] = apply('+', new[at - 1], old[at])),
-                "sort" => new.sort(),
-                "pad" => new = (0..len).map(|at| old[at.saturating_sub(shift)]).collect(),
-                _ => picks.iter().zip(&old).for_each(|(&at, &value)| new[at] = apply('+', new[at], value)),
-            }
-            lane.assign(&ArrayView1::from(&new));
-        }
-        Self { array, host: host.into(), text: format!("{}.{name}({axis:?}, {shift})", self.text), ..self }
-    }
-
-    /// Some lanes along an axis: by `select`, or by `take_along_axis` with the same indices for each.
-    fn picked(self, axis: Axis, picks: &[usize], is_along: bool) -> Self {
-        let array = if is_along {
-            let shape = Vec::from_iter((0..self.host.ndim()).map(|own| if own == axis.0 { picks.len() } else { 1 }));
-            let indices = self.array.stream().array(&Vec::from_iter(picks.iter().map(|&pick| pick as u32)));
-            self.array.take_along_axis(axis, indices.unwrap().reshape(shape).unwrap())
-        } else {
-            self.array.select(axis, picks)
-        };
-        let text = format!("{}.picked({axis:?}, {}, {is_along})", self.text, picks.len());
-        Self { array, host: self.host.select(axis, picks).into(), text, ..self }
-    }
-
-    fn check(&self) -> Outcome {
-        let actual = match self.array.to_ndarray() {
-            Err(Error::OutOfRange { .. }) if self.is_spoilt => return Ok(()),
-            Ok(_) if self.is_spoilt => return Err(format!("{} has lost its stray index", self.text).into()),
-            actual => actual?,
-        };
-        if actual == self.host {
-            return Ok(());
-        }
-        let wrong = actual.indexed_iter().find(|(at, value)| self.host.get(at) != Some(value));
-        let (at, value) = wrong.ok_or("a shape is wrong")?;
-        Err(format!("{} has {value:?} at {at:?}, not {:?}", self.text, self.host.get(&at)).into())
-    }
-}
 
 /// The sizes of a test's programs.
 #[derive(Clone, Copy)]
@@ -244,8 +49,9 @@ struct Machine<T> {
     form: Random,
     /// Draws what differs.
     chance: Random,
-    /// Whether slices start elsewhere in each step.
+    /// Whether slices start elsewhere in each step, and whether written ones have other lengths.
     slides: bool,
+    stretches: bool,
     has_strays: bool,
     operations: usize,
     /// The first step of each loop, for a person to read.
@@ -298,7 +104,7 @@ impl<T: Word> Machine<T> {
                 0 => len,
                 _ if is_wide => len - self.form.below(3).min(len / 4),
                 1 => 1,
-                _ => 1 + self.form.below(len),
+                _ => 1 + if self.stretches { &mut self.chance } else { &mut self.form }.below(len),
             };
             self.window(len, count)
         };
@@ -369,9 +175,9 @@ impl<T: Word> Machine<T> {
                 if route < 4 { picked.ignored(route) } else { picked }
             }
             10 if !shape.is_empty() => {
-                let name =
-                    self.form.pick(&["roll", "roll", "pad", "select", "select", "cumsum", "sort", "scatter_add"]);
+                let names = ["roll", "roll", "pad", "select", "select", "cumsum", "sort", "scatter_add", "matmul"];
                 let (value, axis) = (self.expression(shape, near, depth), Axis(self.form.below(shape.len())));
+                let name = self.form.pick(&names[..names.len() - usize::from(shape[axis.0] > 40)]);
                 value.along(name, axis, &mut Random(if self.slides { &mut self.chance } else { &mut self.form }.bits()))
             }
             0..3 => self.expression(shape, near, depth).combine(sign, self.expression(shape, near, depth)),
@@ -456,7 +262,7 @@ impl<T: Word> Machine<T> {
         format!("#{target}{} at {} of {axis:?} {sign}= {}", show(cuts), picks.len(), right.text)
     }
 
-    /// Narrow writes are never replayed, so only some loops have `writes`.
+    /// Only some loops have `writes`.
     fn statement(&mut self, target: usize, writes: bool) -> String {
         let (shape, depth) = (self.pool[target].shape(), self.form.below(5));
         if writes && self.one_in(2) {
@@ -522,8 +328,8 @@ impl<T: Word> Machine<T> {
     fn run_loop(&mut self, scale: Scale) -> Outcome {
         let (is_lazy, writes) = (self.one_in(scale.lazy_one_in), !self.one_in(3));
         let (statements, meddling) = (1 + self.form.below(scale.statements), self.form.pick(&[0, 1, 4]));
-        self.slides = self.one_in(4);
-        writeln!(self.log, "loop (meddling {meddling}, slides {}):", self.slides)?;
+        (self.slides, self.stretches) = (self.one_in(3), self.one_in(4));
+        writeln!(self.log, "loop (meddling {meddling}, slides {}, stretches {}):", self.slides, self.stretches)?;
         let (seed, end) = (self.form.bits(), self.operations + LONG_STRETCH);
         for step in 0..if is_lazy { LONG_STRETCH } else { scale.steps } {
             self.form = Random(seed);
@@ -612,6 +418,7 @@ fn run<T: Word>(stream: &Stream, kernel: Kernel, scale: Scale, seed: u64) -> Out
         form,
         chance,
         slides: false,
+        stretches: false,
         has_strays: seed % 4 == 1,
         operations: 0,
         log,

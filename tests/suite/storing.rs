@@ -115,8 +115,7 @@ fn what_does_not_fit_is_computed_again_wherever_it_is_read() {
         stream.sync()?;
 
         // The error is still that of the memory, where nothing can do without.
-        let joined = values()?.roll(Axis(0), 1).select(Axis(0), &picks).sum();
-        assert!(matches!(joined.item(), Err(Error::OutOfMemory { .. })));
+        assert!(matches!(values()?.cumsum(Axis(0)).sum().item(), Err(Error::OutOfMemory { .. })));
         assert_refused(stream.sync(), &["out of memory"]);
         Ok(())
     });

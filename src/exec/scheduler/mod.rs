@@ -3,6 +3,7 @@
 mod backlog;
 mod memory_pressure;
 mod recovery;
+mod slabs;
 mod write;
 
 use rustc_hash::FxHashMap;
@@ -43,21 +44,21 @@ impl Scheduler {
 
     /// What evaluating a node would do. It changes nothing.
     pub fn explain(&mut self, node: NodeId) -> Result<Explanation> {
-        match self.survey(&[self.graph.stamp(node)], Cause::Read, &FxHashMap::default()) {
+        let targets = Vec::from_iter(self.graph[node].recipe().map(|_| self.graph.stamp(node)));
+        match self.survey(&targets, Cause::Read, &FxHashMap::default()) {
             Some(runtime) => explain(Arguments { graph: &self.graph, survey: &self.survey }, runtime),
             None => self.graph[node].failure().cloned().map_or_else(|| Ok(Explanation::empty()), Err),
         }
     }
 
-    /// Surveys the work of some targets, and gives its device, unless none is pending. `remedies` are by a node's birth.
+    /// Surveys the work of some pending targets, and gives its device, unless there are none. `remedies` are by a node's birth.
     fn survey(
         &mut self,
         targets: &[Stamp],
         cause: Cause,
         remedies: &FxHashMap<u64, Remedies>,
     ) -> Option<&'static Runtime> {
-        let first = targets.iter().find(|&&target| self.graph.is_pending(target))?;
-        let runtime = self.graph.recipe(first.node).stream.runtime();
+        let runtime = self.graph.recipe(targets.first()?.node).stream.runtime();
         let room = runtime.free_bytes().saturating_add(self.graph.orphaned_bytes);
         self.survey.take(&mut self.graph, Request { targets, cause, room, remedies });
         Some(runtime)

@@ -1,16 +1,18 @@
 //! After a step has failed: notes what to try in its place, and plans the rest anew.
-//! Invariant: each setback brings a new remedy or fails a node, so recovery ends.
+//! Invariant: each setback brings a new remedy, frees a node of another, or fails one, so recovery ends.
 
 use rustc_hash::FxHashMap;
 
 use super::Scheduler;
 use crate::error::Error;
 use crate::exec::run::Setback;
-use crate::graph::Stamp;
+use crate::graph::{Graph, Stamp, dependents};
 use crate::plan::{Cause, Goal, Need, Remedies};
 
 /// So many targets are planned together. With all at once, many failures would take quadratic time.
 const TARGETS: usize = 32;
+/// A cut leaves a node that does not fit pending, unless more than so many need it. Those of a loop would grow without end.
+const FEW_DEPENDENTS: usize = 32;
 
 struct Recovery {
     cause: Cause,
@@ -24,26 +26,26 @@ impl Scheduler {
     #[cold]
     pub(super) fn recover(&mut self, targets: &[Stamp], cause: Cause, setback: Setback) {
         let mut recovery = Recovery { cause, remedies: FxHashMap::default(), has_freed: false };
-        self.remedy(&mut recovery, setback);
+        self.remedy(&mut recovery, targets, setback);
         for targets in targets.chunks(TARGETS) {
-            while let Err(setback) = self.attempt(targets, cause, &recovery.remedies) {
-                self.remedy(&mut recovery, *setback);
+            while let Err(setback) = self.attempt(&pending(&self.graph, targets), cause, &recovery.remedies) {
+                self.remedy(&mut recovery, targets, *setback);
             }
         }
     }
 
     /// Picks the mildest remedy that has not been tried.
-    fn remedy(&mut self, recovery: &mut Recovery, Setback { goal, node, error }: Setback) {
+    fn remedy(&mut self, recovery: &mut Recovery, targets: &[Stamp], Setback { goal, node, error }: Setback) {
         // A step that may have overwritten an input has failed its readers already.
         if !self.graph.is_pending(node) {
             return;
         }
-        let (Goal { need, is_alone, can_stay, .. }, cause) = (goal, recovery.cause);
+        let (Goal { need, is_alone, is_shallow, .. }, cause) = (goal, recovery.cause);
         let (remedies, lacks_memory) =
             (recovery.remedies.entry(node.birth).or_default(), matches!(error, Error::OutOfMemory { .. }));
         if !is_alone {
             remedies.is_alone = true;
-        } else if need == Need::Optional {
+        } else if need == Need::Optional || (need == Need::Preferred && cause == Cause::Precaution) {
             remedies.is_inlined = true;
         } else if cause == Cause::Precaution {
             remedies.is_left = true;
@@ -56,12 +58,19 @@ impl Scheduler {
         } else if !recovery.has_freed && self.graph.orphaned_bytes > 0 {
             (recovery.has_freed, recovery.remedies) = (true, FxHashMap::default());
             self.free_memory();
-        } else if cause == Cause::Cut && can_stay {
-            remedies.is_left = true;
         } else if need == Need::Preferred {
             remedies.is_inlined = true;
         } else {
-            self.graph.fail(node.node, &error);
+            let above = dependents(&self.graph, node.node, pending(&self.graph, targets).iter().map(|own| own.node));
+            if cause == Cause::Cut && is_shallow && above.len() <= FEW_DEPENDENTS {
+                remedies.is_left = true;
+            } else if !self.compute_in_slabs(node.node, &above) && self.graph.is_pending(node) {
+                self.graph.fail(node.node, &error);
+            }
         }
     }
+}
+
+fn pending(graph: &Graph, targets: &[Stamp]) -> Vec<Stamp> {
+    targets.iter().copied().filter(|&target| graph.is_pending(target)).collect()
 }

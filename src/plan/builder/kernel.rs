@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use crate::dtype::{DType, Scalar};
 use crate::graph::AxisSet;
 use crate::ir::{AxisWords, Expr, Guard, Inst, Value, header};
-use crate::layout::{AxisOrder, Layout, Region, Span};
+use crate::layout::{AxisOrder, Layout, Region};
 use crate::plan::outline::{Slot, ViewSlot};
 use crate::plan::program::{Access, Buffer};
 use crate::plan::terms::Term;
@@ -273,10 +273,9 @@ impl<'a> KernelBuilder<'a> {
 
     /// A box that holds the points which a guard lets through.
     pub(super) fn points_of(&self, guard: Guard) -> Term<Region> {
-        let all = |dense: &Layout| Region(dense.shape.iter().map(|&len| Span { start: 0, step: 1, len }).collect());
         match guard {
             Guard::Inside(window) => self.windows[window],
-            _ => self.work.terms.derive(self.dense.layout, all),
+            _ => self.work.terms.derive(self.dense.layout, |dense| Region::whole(&dense.shape)),
         }
     }
 

@@ -92,7 +92,7 @@ impl KernelBuilder<'_> {
                         region
                     });
                     let narrowed = terms.derive((walk.layout, points, region), |(walk, points, region)| Layout {
-                        shape: region.0.iter().map(|span| span.len).collect(),
+                        shape: region.shape(),
                         strides: walk.strides.clone(),
                         offset: walk
                             .offset
