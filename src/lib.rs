@@ -31,7 +31,7 @@
 //! An operation only records what to do. A read ([`to_vec`](OffloadArray::to_vec), [`item`](OffloadArray::item), …) fuses
 //! what it needs into few kernels, starts them and waits. [`OffloadArray::eval`] and [`Stream::flush`] start work
 //! without waiting, and a long loop starts its own. Fusion never changes a bit of an elementwise result.
-//! [`explain`](OffloadArray::explain) shows the kernels. To time some work, end it with [`Stream::sync`].
+//! [`explain`](OffloadArray::explain) shows the steps. To time some work, end it with [`Stream::sync`].
 //!
 //! # Streams
 //! A [`Stream`] is a queue on a [`Device`], and makes that device's arrays. Streams run side by side, from any thread,

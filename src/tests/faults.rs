@@ -155,7 +155,7 @@ const UPDATES: [(Update, usize); 3] = [
     (|a, ones| a.slice_add_assign(s![..4], ones.slice(s![..4])), 4),
 ];
 
-/// Repeats an update under a fault. Its first step is planned, and the others may be replayed.
+/// Repeats an update under a fault. Its first step is planned, and the others may reuse that.
 fn updated(stream: &Stream, bench: &Bench, update: Update, steps: usize, fault: Fault) -> Result<Result<Vec<i32>>> {
     let (mut a, ones) = (stream.array(&[0; LEN])?, stream.array(&[1; LEN])?);
     *bench.switch.lock() = Switch { fault: Some(fault), calls: 0 };
