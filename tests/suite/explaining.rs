@@ -69,7 +69,8 @@ fn an_explanation_counts_memory_and_leaves_the_work_as_it_was() {
 
 #[test]
 fn an_explanation_sees_past_routines_and_foretells_their_launches() {
-    let programs: [fn(&OffloadArray<f32>) -> OffloadArray<f32>; 7] = [
+    type Program = fn(&OffloadArray<f32>) -> OffloadArray<f32>;
+    let programs: [Program; 7] = [
         |x| (x + 1.0).dot(x.t()).sort(Axis(1)) * 2.0,
         |x| x.flatten().cumsum(Axis(0)).argsort(Axis(0)).cast(),
         |x| x.rfft(Axis(1)).irfft(Axis(1), 200) - x,

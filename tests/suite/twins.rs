@@ -149,7 +149,7 @@ impl<T: Word> Value<T> {
             "matmul" => {
                 let mut lanes = x.clone();
                 lanes.swap_axes(axis.0, x.ndim() - 1);
-                lanes = lanes.matmul(&Array2::from_shape_fn([len, len], |(i, j)| weight(i, j)));
+                lanes = lanes.matmul(Array2::from_shape_fn([len, len], |(i, j)| weight(i, j)));
                 lanes.swap_axes(axis.0, x.ndim() - 1);
                 lanes
             }
