@@ -2,9 +2,13 @@
 
 use rustc_hash::FxHashSet;
 
-use super::id::NodeId;
-use super::node::State;
+use super::id::{NodeId, Stamp, ViewId};
+use super::node::{Kind, State};
 use super::store::Graph;
+use super::write::WORTH_SPARING;
+
+/// A search for the routines that read a view gives up after so many views.
+const NEAR: usize = 32;
 
 /// The wanted ones among a node and all that it depends on. It does not look below those.
 pub(crate) fn find_below(graph: &Graph, node: NodeId, is_wanted: impl Fn(NodeId) -> bool) -> Vec<NodeId> {
@@ -42,4 +46,21 @@ pub(crate) fn dependents(graph: &Graph, node: NodeId, targets: impl Iterator<Ite
     }
     found.sort_unstable_by_key(|&node| graph[node].birth);
     found
+}
+
+/// Lists the pending routines that read a large view, at once or through a few other nodes. If they run before its buffer is
+/// written, it need not be copied out.
+pub(crate) fn list_routines_above(graph: &Graph, view: ViewId, routines: &mut Vec<Stamp>) {
+    if graph[view].consumer.is_none() || graph[view].layout.distinct().len() < WORTH_SPARING {
+        return;
+    }
+    let (mut views, mut next) = (vec![view], 0);
+    while let Some(&view) = views.get(next) {
+        match graph[view].consumer {
+            Some(node) if matches!(graph.recipe(node).kind, Kind::Call(_)) => routines.push(graph.stamp(node)),
+            Some(node) => views.extend(graph[node].views.iter().take(NEAR - views.len())),
+            None => (),
+        }
+        next += 1;
+    }
 }

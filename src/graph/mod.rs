@@ -12,7 +12,7 @@ mod stream;
 mod write;
 
 pub(crate) use id::{NodeId, Stamp, ViewId};
-pub(crate) use lineage::{dependents, find_below, risks};
+pub(crate) use lineage::{dependents, find_below, list_routines_above, risks};
 pub(crate) use node::{AxisSet, Detail, Kind, Node, Operand, Recipe, State};
 pub(crate) use slab::{Slab, is_divisible, points};
 pub(crate) use store::{FEW_VIEWS, Graph, Operation, Source, long_axes};

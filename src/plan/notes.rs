@@ -70,6 +70,8 @@ pub(super) enum Reading {
 pub(super) struct Note {
     /// Why it is a root, if it is one.
     pub root: Option<Reason>,
+    /// Whether that root waits until a step needs it, and not just for its turn.
+    pub is_postponed: bool,
     pub reading: Reading,
     /// Whether it is costly, and a consumer broadcasts it widely.
     pub is_spread: bool,

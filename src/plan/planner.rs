@@ -61,6 +61,7 @@ impl Planner<'_> {
         };
         match outcome {
             Ok(()) => (),
+            Err(Obstacle::Needs(node)) if self.notes[node].is_postponed => self.add_root(node, self.reason(node)),
             // It needs an older root, which has been left pending. So this one is left too.
             Err(Obstacle::Needs(node)) if self.notes[node].root.is_some() => _ = self.roots.pop(),
             Err(Obstacle::Needs(node)) => self.add_root(node, Reason::Unreachable),
@@ -74,7 +75,7 @@ impl Planner<'_> {
     }
 
     fn add_root(&mut self, node: Slot, reason: Reason) {
-        self.notes[node].root = Some(reason);
+        (self.notes[node].root, self.notes[node].is_postponed) = (Some(reason), false);
         self.roots.insert(self.roots.partition_point(|&root| root > node), node);
     }
 

@@ -5,11 +5,11 @@ use std::hash::BuildHasher;
 use rustc_hash::FxBuildHasher;
 
 use super::notes::{CHEAP, Effort, Note, Notes, Reading, SHALLOW, SPARSE, Weight, own_cost};
-use super::outline::{Cause, Slot};
+use super::outline::{Cause, Slot, ViewSlot};
 use super::program::{Need, Reason};
 use super::survey::MANY_CONSUMERS;
 use super::terms::Size;
-use super::work::{LARGE, Work};
+use super::work::{Holder, LARGE, Work};
 use crate::backend::Backend;
 use crate::graph::Kind;
 
@@ -35,7 +35,7 @@ const REPEATED_ON_CPU: usize = 512;
 /// Each view of a join tests its pieces again. A CPU is faster to store a join that is read more than so many times over.
 const JOIN_READS: usize = 5;
 
-/// Notes which nodes are roots, and lists them from the youngest to the oldest.
+/// Notes which nodes are roots, and lists those that are not postponed, from the youngest to the oldest.
 pub(super) fn choose_roots(work: &Work<'_>, notes: &mut Notes) -> Vec<Slot> {
     for target in work.pending().filter(|&slot| work[slot].is_target) {
         let can_wait = !matches!(work.cause, Cause::Read | Cause::Precaution)
@@ -57,7 +57,22 @@ pub(super) fn choose_roots(work: &Work<'_>, notes: &mut Notes) -> Vec<Slot> {
     for slot in work.pending().filter(|&slot| work[slot].remedies.is_inlined) {
         notes[slot].root.take_if(|reason| reason.need() != Need::Required);
     }
-    work.pending().rev().filter(|&slot| notes[slot].root.is_some()).collect()
+    postpone_operands(work, notes);
+    work.pending().rev().filter(|&slot| notes[slot].root.is_some() && !notes[slot].is_postponed).collect()
+}
+
+/// Postpones the large operands of routines that other routines would run before. A program may record a hundred frames, and
+/// then transform each. They should not all be stored at once.
+fn postpone_operands(work: &Work<'_>, notes: &mut Notes) {
+    let mut next_call = None;
+    for slot in work.pending().rev() {
+        if matches!(work.kind(slot), Kind::Call(_)) {
+            next_call = Some(slot);
+        } else if let (Some(Reason::Operand), Some(call)) = (notes[slot].root, next_call) {
+            let is_read_by_then = |&view: &ViewSlot| matches!(work[view].holder, Holder::Consumer(own) if own <= call);
+            notes[slot].is_postponed = !work[slot].views.iter().any(is_read_by_then) && work.is_large(slot);
+        }
+    }
 }
 
 /// Whether a node is too large to be stored only for having a name, now that a consumer has used it.

@@ -4,7 +4,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::outline::{Cause, Entry, Input, Onlooker, Outline, Remedies, Slot, Status, ViewSlot};
-use crate::graph::{FEW_VIEWS, Graph, Kind, NodeId, Operand, Stamp, State, ViewId, Written};
+use crate::graph::{FEW_VIEWS, Graph, Kind, NodeId, Operand, Stamp, State, ViewId, Written, list_routines_above};
 use crate::layout::{Layout, Region, Shape};
 
 /// No rule tells more consumers of a pending node from so many.
@@ -33,6 +33,8 @@ pub(crate) struct Survey {
     /// For a narrow write, the nearest of the earlier values of its buffer that has outside views.
     watched: Vec<Option<Slot>>,
     onlookers: FxHashSet<ViewId>,
+    /// The routines of other work that large onlookers lead to.
+    routines: Vec<Stamp>,
 }
 
 impl Survey {
@@ -53,7 +55,18 @@ impl Survey {
     }
 
     /// Lists the targets and all that they depend on. The graph changes only in how it finds views.
+    ///
+    /// A routine that reads what the work overwrites becomes a target too, since that spares a copy. After a failure it does not.
     pub fn take(&mut self, graph: &mut Graph, request: Request<'_>) {
+        self.list(graph, request);
+        if !self.routines.is_empty() && request.remedies.is_empty() {
+            let targets = [request.targets, &self.routines].concat();
+            self.list(graph, Request { targets: &targets, ..request });
+        }
+    }
+
+    fn list(&mut self, graph: &mut Graph, request: Request<'_>) {
+        self.routines.clear();
         self.list_pending(graph, request.targets);
         let Outline { cause, room, entries, inputs, onlookers } = &mut self.outline;
         (*cause, *room) = (request.cause, 1 << request.room.max(1).ilog2());
@@ -175,6 +188,7 @@ impl Survey {
                 *(if consumer.is_none() { &mut entry.names } else { &mut entry.outsiders }) -= 1;
                 self.outline.onlookers.push(Onlooker { node: slot, is_named: consumer.is_none() });
                 self.views.push(view);
+                list_routines_above(graph, view, &mut self.routines);
             }
         }
     }

@@ -3,6 +3,7 @@
 #![allow(clippy::reversed_empty_ranges, reason = "`s![1..-1]` counts from the end")]
 
 use ndarray::{Array1, Array2, Array3};
+use offload_array::portable::{BufMut, Builder, Portable};
 use offload_array::prelude::*;
 use offload_array::{Error, Pad};
 
@@ -245,6 +246,53 @@ fn a_few_elements_of_a_join_are_read_without_storing_it() {
         drop(rolled);
         assert_eq!(sum.explain()?.kernels.len(), 1);
         assert_bits(&sum, &[99_999 + 28]);
+        Ok(())
+    });
+}
+
+#[test]
+fn frames_that_were_recorded_together_are_stored_one_at_a_time_for_their_routines() {
+    each_device_alone(|stream| {
+        let (len, bytes) = (1 << 16, 4 << 16);
+        let x = stream.array(&vec![1_i32; len])?;
+        let frames = Vec::from_iter((0..40).map(|k| &x * k));
+        let mut total = stream.zeros::<i32>(())?;
+        for frame in frames {
+            total += frame.cumsum(Axis(0)).max();
+        }
+        let cost = cost_of(stream, || Ok(total.eval()?))?;
+        assert!(cost.extra_bytes < 4 * bytes, "{cost:?}");
+        assert_eq!(total.item()?, (0..40).sum::<i32>() * len as i32);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_routine_runs_before_a_write_to_its_operand_and_spares_a_copy() {
+    type Write = fn(&mut OffloadArray<f32>);
+    let writes: [Write; 3] = [
+        |x| x.slice_assign(s![3, ..], 5.0),
+        |x| x.put(Axis(0), &[3], 5.0),
+        |x| {
+            let fill = Portable::new("fill", |k: Builder, (x,): (BufMut<f32>,)| x.set(k.global_id(0) + 3 * 512, 5.0));
+            x.stream().clone().run(&fill.unwrap(), Launch::global([512]), (x,)).unwrap();
+        },
+    ];
+    each_device_alone(|stream| {
+        let weights = stream.array(&Array2::<f32>::ones([512, 16]))?;
+        for (write, is_direct) in writes.into_iter().flat_map(|write| [(write, true), (write, false)]) {
+            let mut x = stream.array(&Array2::<f32>::ones([512, 512]))?;
+            let mut product = None;
+            let cost = cost_of(stream, || {
+                let rows = if is_direct { x.clone() } else { x.slice(s![..16, ..]).abs() };
+                product = Some(rows.dot(&weights));
+                drop(rows);
+                write(&mut x);
+                Ok(x.eval()?)
+            })?;
+            assert!(cost.extra_bytes < MIB / 2, "{cost:?}");
+            assert_eq!((product.unwrap().max().item()?, x.sum().item()?), (512.0, 516.0 * 512.0));
+        }
         Ok(())
     });
 }

@@ -3,7 +3,9 @@
 use std::panic::Location;
 
 use super::Scheduler;
-use crate::graph::{FEW_VIEWS, Kind, NodeId, StreamRef, ViewId, WORTH_SPARING, copied_out, is_spared};
+use crate::graph::{
+    FEW_VIEWS, Kind, NodeId, StreamRef, ViewId, WORTH_SPARING, copied_out, is_spared, list_routines_above,
+};
 use crate::plan::Cause;
 
 impl Scheduler {
@@ -23,13 +25,16 @@ impl Scheduler {
         });
     }
 
-    /// Before a user's kernel writes a whole stored array: copies out the node's other views, if they are few and small.
-    /// Where a copy fails, the target is copied after all.
+    /// Before a user's kernel writes a whole stored array: starts the routines that read it, and copies out the node's other views,
+    /// if they are few and small. Where a copy fails, the target is copied after all.
     pub fn move_readers(&mut self, target: ViewId, stream: &StreamRef) {
-        let (graph, node) = (&self.graph, self.graph[target].node);
-        if graph[node].views.len() > FEW_VIEWS {
+        if !(2..=FEW_VIEWS).contains(&self.graph[self.graph[target].node].views.len()) {
             return;
         }
+        self.evaluate(Cause::Precaution, |graph, targets| {
+            graph[graph[target].node].views.iter().for_each(|&view| list_routines_above(graph, view, targets));
+        });
+        let (graph, node) = (&self.graph, self.graph[target].node);
         let readers: Vec<ViewId> = graph[node].views.iter().copied().filter(|&view| view != target).collect();
         if !is_spared(&graph[target].layout, graph[node].len(), readers.iter().map(|&view| &graph[view].layout)) {
             return;
