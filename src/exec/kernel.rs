@@ -208,9 +208,8 @@ impl Site<'_> {
     /// Takes the checks from their nodes, so that no later kernel reports the same index.
     fn start_checks(&mut self, kernel: &Fused, receipt: Receipt) {
         for &node in &kernel.checks {
-            if let State::Pending(recipe) = &mut self.graph[self.survey.node(node)].state
-                && let Detail::Check(check) = std::mem::replace(&mut recipe.detail, Detail::None)
-            {
+            let detail = &mut self.graph.recipe_mut(self.survey.node(node)).detail;
+            if let Detail::Check(check) = std::mem::replace(detail, Detail::None) {
                 check.start(receipt);
             }
         }

@@ -25,6 +25,8 @@ pub(crate) const FEW_VIEWS: usize = 16;
 /// An operand of a node that is still to be added.
 pub(crate) enum Source {
     View(NodeId, Layout),
+    /// The node and the layout of a view that exists.
+    Like(ViewId),
     Scalar(Scalar),
 }
 
@@ -121,6 +123,10 @@ impl Graph {
         self[node].recipe().expect("the node is pending")
     }
 
+    pub fn recipe_mut(&mut self, node: NodeId) -> &mut Recipe {
+        if let State::Pending(recipe) = &mut self[node].state { recipe } else { unreachable!("the node is pending") }
+    }
+
     pub fn backlog(&mut self, stream: &StreamRef) -> &mut Backlog {
         let id = stream.timeline().id;
         if self.backlogs.len() <= id {
@@ -173,16 +179,21 @@ impl Graph {
     ) -> NodeId {
         debug_assert!(!shape.contains(&0) && !shape.contains(&1), "a pending node has only long axes");
         let node = self.add_node(shape, dtype);
-        let mut operands = SmallVec::new();
-        while let Some(source) = sources(self, operands.len()) {
-            operands.push(match source {
-                Source::View(operand, layout) => Operand::View(self.add_view(operand, layout, Some(node))),
-                Source::Scalar(scalar) => Operand::Scalar(scalar),
-            });
-        }
         let stamp = self.stamp(node);
         self.backlog(stream).add(stamp);
+        let operands = SmallVec::new();
         self[node].state = State::Pending(Recipe { kind, detail, operands, stream: stream.clone(), caller });
+        for number in 0.. {
+            let operand = match sources(self, number) {
+                Some(Source::View(operand, layout)) => Operand::View(self.add_view(operand, layout, Some(node))),
+                Some(Source::Like(view)) => {
+                    Operand::View(self.add_view(self[view].node, self[view].layout.clone(), Some(node)))
+                }
+                Some(Source::Scalar(scalar)) => Operand::Scalar(scalar),
+                None => break,
+            };
+            self.recipe_mut(node).operands.push(operand);
+        }
         node
     }
 
@@ -209,22 +220,25 @@ impl Graph {
         NodeId(last_place(&self.nodes))
     }
 
-    #[inline]
+    /// Every operation adds a few. Inlined, it writes the layout straight to its place.
+    #[inline(always)]
     pub fn add_view(&mut self, node: NodeId, layout: Layout, consumer: Option<NodeId>) -> ViewId {
         debug_assert!(
             consumer.is_none_or(|consumer| self[node].recipe().is_none() || self[node].birth < self[consumer].birth),
             "a pending node is younger than its pending operands"
         );
-        let view = View { node, layout, consumer, place: 0 };
-        let id = if let Some(id) = self.free_views.pop() {
-            self.views[id.0 as usize] = view;
-            id
-        } else {
-            self.views.push(view);
-            ViewId(last_place(&self.views))
-        };
+        let id = self.free_views.pop().unwrap_or_else(|| self.new_view());
+        let view = &mut self.views[id.0 as usize];
+        (view.layout, view.consumer) = (layout, consumer);
         self.attach(id, node);
         id
+    }
+
+    /// A place for one more view.
+    #[cold]
+    fn new_view(&mut self) -> ViewId {
+        self.views.push(View { node: NodeId(0), layout: Layout::dense(&[]), consumer: None, place: 0 });
+        ViewId(last_place(&self.views))
     }
 
     /// Gives a node another state. The operands of a pending one are let go.
@@ -294,7 +308,6 @@ impl Graph {
         self.change(id, |node| node.state = state);
     }
 
-    #[inline]
     fn attach(&mut self, id: ViewId, node: NodeId) {
         let (view, own) = (&mut self.views[id.0 as usize], &mut self.nodes[node.index()]);
         (view.node, view.place) = (node, own.views.len());

@@ -45,6 +45,7 @@ impl Input<'_> {
 }
 
 impl Handle {
+    #[inline]
     pub(super) fn new(
         graph: &mut Graph,
         stream: &StreamState,

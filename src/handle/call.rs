@@ -47,10 +47,7 @@ impl StreamState {
             return self.descended(inputs.iter().copied(), (&shape, dtype), || self.adopt(layout, dtype, State::Empty));
         }
         let (kind, detail) = (Kind::Call(routine.overwrites()), Detail::Routine(Box::new(routine)));
-        let sources = |graph: &Graph, k: usize| {
-            let view = &graph[inputs.iter().filter(|input| input.len() > 0).nth(k)?.id()];
-            Some(Source::View(view.node, view.layout.clone()))
-        };
+        let sources = |_: &Graph, k| Some(Source::Like(inputs.iter().filter(|input| input.len() > 0).nth(k)?.id()));
         let operation = Operation { kind, detail, shape: Layout::dense(&[layout.len()]).squeezed().shape, dtype };
         self.descended(inputs.iter().copied().filter(|input| input.len() == 0), (&shape, dtype), || {
             self.record(checks_of(inputs.iter().copied()), |_| (operation, layout, sources))

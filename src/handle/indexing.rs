@@ -69,8 +69,7 @@ impl Handle {
         let (inputs, shape) = ([self.input(), Input::Scalar(Scalar::integer(DType::I64, len as i128))], self.shape());
         let order = long_axes(shape, &c_order(shape.len()));
         let operation = Operation { kind: Kind::Check, detail, shape: permute(shape, &order), dtype: DType::I64 };
-        let sources =
-            |graph: &Graph, k: usize| Some(operand(graph, inputs.get(k)?, shape, |layout| layout.permuted(&order)));
+        let sources = |graph: &Graph, k: usize| Some(operand(graph, inputs.get(k)?, shape, Some(&order)));
         stream.record(checks, |_| (operation, Layout::dense(shape), sources))
     }
 

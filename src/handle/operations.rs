@@ -64,16 +64,22 @@ impl StreamState {
             return self.descended(inputs.iter().filter_map(Input::handle), (shape, dtype), empty);
         }
         self.record(checks_of(inputs.iter().filter_map(Input::handle)), |graph| {
-            let layouts = inputs.iter().filter_map(|input| Some(&graph[input.handle()?.id()].layout));
-            let mut full = layouts.filter(|layout| layout.shape == *shape && !layout.repeats());
-            let order = match order {
-                Some(order) => long_axes(shape, order),
-                None => long_axes(shape, &full.next().map_or_else(|| c_order(shape.len()), Layout::axis_order)),
+            let mut layouts = inputs.iter().filter_map(|input| Some(&graph[input.handle()?.id()].layout));
+            let full = layouts.find(|layout| layout.shape == *shape && !layout.repeats());
+            // The usual result lies just as its operand does, and no axes need arranging.
+            let (order, own_shape, layout) = match full {
+                Some(full) if order.is_none() && full.is_contiguous() && !shape.contains(&1) => {
+                    (None, full.shape.clone(), Layout { offset: 0, ..full.clone() })
+                }
+                _ => {
+                    let in_memory = || full.map_or_else(|| c_order(shape.len()), Layout::axis_order);
+                    let order = long_axes(shape, &order.map_or_else(in_memory, AxisOrder::from_slice));
+                    let (own_shape, layout) = (permute(shape, &order), Layout::dense_in(shape, &order));
+                    (Some(order), own_shape, layout)
+                }
             };
-            let (operation, layout) =
-                (Operation::plain(Kind::Map(op), permute(shape, &order), dtype), Layout::dense_in(shape, &order));
-            (operation, layout, move |graph: &Graph, k: usize| {
-                Some(operand(graph, inputs.get(k)?, shape, |layout| layout.permuted(&order)))
+            (Operation::plain(Kind::Map(op), own_shape, dtype), layout, move |graph: &Graph, k: usize| {
+                Some(operand(graph, inputs.get(k)?, shape, order.as_ref()))
             })
         })
     }
@@ -124,7 +130,7 @@ impl Handle {
             let operation =
                 Operation { kind: Kind::Reduce(reducer, axes), detail, shape: permute(shape, &kept_order), dtype };
             (operation, Layout::dense_in(shape, &kept_order).permuted(&kept), move |graph: &Graph, k| {
-                (k == 0).then(|| operand(graph, &self.input(), shape, |layout| layout.permuted(&order)))
+                (k == 0).then(|| operand(graph, &self.input(), shape, Some(&order)))
             })
         }))
     }
@@ -172,9 +178,13 @@ impl Handle {
                 Operation { kind, detail: Detail::Region(Box::new(region)), shape: layout.shape.clone(), dtype };
             (operation, Layout::dense_in(shape, &order), move |graph: &Graph, k| match k {
                 0 => Some(Source::View(base, layout.clone())),
-                1 => {
-                    Some(operand(graph, source, &selection.shape, |source| aligned(source).permuted(&order).squeezed()))
-                }
+                1 => Some(match source {
+                    Input::Array(handle) => {
+                        let values = aligned(&graph[handle.id()].layout.broadcast(&selection.shape));
+                        Source::View(graph[handle.id()].node, values.permuted(&order).squeezed())
+                    }
+                    Input::Scalar(scalar) => Source::Scalar(*scalar),
+                }),
                 _ => None,
             })
         }))

@@ -5,7 +5,7 @@ use super::caller::Caller;
 use super::stream::StreamState;
 use crate::failure::PendingChecks;
 use crate::graph::{Graph, Operation, Source};
-use crate::layout::Layout;
+use crate::layout::{AxisOrder, Layout};
 
 impl StreamState {
     /// Adds a pending node, and makes an array of it that has these checks. `describe` gives the operation, the array's layout,
@@ -29,19 +29,19 @@ impl StreamState {
     }
 }
 
-/// An input as an operand: broadcast to `shape`, and then arranged.
-pub(super) fn operand(
-    graph: &Graph,
-    input: &Input<'_>,
-    shape: &[usize],
-    arrange: impl FnOnce(&Layout) -> Layout,
-) -> Source {
-    match input {
-        Input::Scalar(scalar) => Source::Scalar(*scalar),
-        Input::Array(handle) => match &graph[handle.id()] {
-            view if view.layout.shape == *shape => Source::View(view.node, arrange(&view.layout)),
-            view => Source::View(view.node, arrange(&view.layout.broadcast(shape))),
-        },
+/// An input as an operand: broadcast to `shape`, and then with its axes in some other order, if one is given.
+#[inline(always)]
+pub(super) fn operand(graph: &Graph, input: &Input<'_>, shape: &[usize], order: Option<&AxisOrder>) -> Source {
+    let view = match input {
+        Input::Scalar(scalar) => return Source::Scalar(*scalar),
+        Input::Array(handle) => handle.id(),
+    };
+    let (node, layout) = (graph[view].node, &graph[view].layout);
+    match (layout.shape == *shape, order) {
+        (true, None) => Source::Like(view),
+        (true, Some(order)) => Source::View(node, layout.permuted(order)),
+        (false, None) => Source::View(node, layout.broadcast(shape)),
+        (false, Some(order)) => Source::View(node, layout.broadcast(shape).permuted(order)),
     }
 }
 

@@ -46,10 +46,14 @@ impl<T: Copy + Default> FromIterator<T> for Dims<T> {
 }
 
 impl<T: Copy + Default> Clone for Dims<T> {
-    #[inline]
+    #[inline(always)]
     fn clone(&self) -> Self {
+        #[cold]
+        fn on_the_heap<T: Copy>(items: &[T]) -> Dims<T> {
+            Dims(SmallVec::from_slice(items))
+        }
         if self.0.spilled() {
-            return Self(SmallVec::from_slice(self));
+            return on_the_heap(self);
         }
         // SAFETY: its items are `Copy` and lie in the value itself, so it owns nothing that a copy of its bytes would share.
         unsafe { std::ptr::read(self) }

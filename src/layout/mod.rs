@@ -18,11 +18,18 @@ pub(crate) type Strides = Dims<isize>;
 pub(crate) type AxisOrder = Dims<usize>;
 
 /// The element at `index` lies at `offset + Σ index[axis] · strides[axis]`, counted in elements.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Layout {
     pub shape: Shape,
     pub strides: Strides,
     pub offset: usize,
+}
+
+impl Clone for Layout {
+    #[inline(always)]
+    fn clone(&self) -> Self {
+        Self { shape: self.shape.clone(), strides: self.strides.clone(), offset: self.offset }
+    }
 }
 
 impl Layout {
