@@ -179,9 +179,10 @@ where
     C: AsPrimitive<usize>,
     usize: AsPrimitive<C>,
 {
-    let Sort { rows, len, tile, shift, has_positions, .. } = sort;
     let tiles = sort.tiles();
-    in_shares(rows * tiles, tasks_for(16 * rows * len), &|numbers| {
+    in_shares(sort.rows * tiles, tasks_for(16 * sort.rows * sort.len), &|numbers| {
+        // These are copied, since what a closure borrows is loaded again after each write through a pointer.
+        let Sort { len, tile, shift, has_positions, .. } = sort;
         let (ordered, mut pairs) = (sort.order::<K>(), Vec::new());
         let digit = |key: K| usize::from(AsPrimitive::<u8>::as_(ordered(key) >> shift));
         for (row, place) in numbers.map(|number| (number / tiles, number % tiles)) {

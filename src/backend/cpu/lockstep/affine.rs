@@ -31,7 +31,9 @@ impl Affine {
     }
 
     pub fn constant(self) -> Option<i64> {
-        (self.steps == [0; 3]).then_some(self.base)
+        // Comparing the array as a whole would take it out of its registers.
+        let [x, y, z] = self.steps;
+        (x | y | z == 0).then_some(self.base)
     }
 
     pub fn plus(self, other: Self) -> Self {
@@ -65,6 +67,7 @@ impl Affine {
     }
 
     /// `self op other`, where that can be told for the whole block at once.
+    #[inline(always)]
     pub fn combine(self, op: Op, other: Self, extents: [usize; 3]) -> Option<Known> {
         let number = |affine: Self| Some(Known::Number(affine));
         match (op, self.constant(), other.constant()) {

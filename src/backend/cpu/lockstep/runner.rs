@@ -107,6 +107,7 @@ impl<'a> Runner<'a> {
         (self.held(value).source, self.held(value).affine) = (Some(source), None);
     }
 
+    #[inline(always)]
     fn set_known(&mut self, value: Value, known: Known) {
         match known {
             Known::Number(affine) => (self.held(value).source, self.held(value).affine) = (None, Some(affine)),
