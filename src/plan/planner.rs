@@ -133,6 +133,7 @@ impl Planner<'_> {
             let mark = builder.mark();
             let fits = work[root].stream == work[first].stream
                 && work[root].remedies == Remedies::default()
+                && builder.may_share(root)
                 && builder.add_root(&self.notes, root).is_ok()
                 && builder.shares_with(&mark)
                 && builder.can_fold();

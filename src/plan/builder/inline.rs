@@ -13,6 +13,9 @@ use crate::plan::outline::{Slot, Status, ViewSlot};
 use crate::plan::terms::Term;
 use crate::plan::work::{Operand, Work};
 
+/// A search for a node that a kernel has visited gives up after so many.
+const NEAR: usize = 32;
+
 /// A visit whose operands are being visited.
 struct Frame {
     node: Slot,
@@ -50,6 +53,22 @@ impl<'a> KernelBuilder<'a> {
             _ => (Self::new(work, terms.derive(node.shape, |shape| Layout::dense(shape))), None),
         };
         builder.inline(notes, root, walk.unwrap_or(builder.dense)).map(|()| builder)
+    }
+
+    /// Whether another root may read a node that the kernel has. That is far quicker to rule out than to inline the root.
+    pub fn may_share(&self, root: Slot) -> bool {
+        let (mut nodes, mut next) = (SmallVec::<[Slot; NEAR]>::from_elem(root, 1), 0);
+        while let Some(&node) = nodes.get(next) {
+            for operand in self.work[node].operand_views().map(|view| self.work[view].node) {
+                if self.visits_of(operand).next().is_some() || nodes.len() == NEAR {
+                    return true;
+                } else if self.work[operand].is_pending() {
+                    nodes.push(operand);
+                }
+            }
+            next += 1;
+        }
+        false
     }
 
     /// Computes another root. After an obstacle the builder must be rewound.
