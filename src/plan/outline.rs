@@ -75,7 +75,7 @@ pub(super) struct Entry {
     pub status: Status,
     pub dtype: DType,
     pub operands: u8,
-    /// The number of its stream's timeline.
+    /// Its stream's place among those of the work, so that a program serves other streams too.
     pub stream: u32,
     pub is_target: bool,
     /// Whether it must be stored in memory that the caller brings.

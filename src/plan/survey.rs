@@ -30,6 +30,8 @@ pub(crate) struct Survey {
     pub views: Vec<ViewId>,
     /// Each node's slot, by the node's index. Other entries are left over from earlier work.
     slots: Vec<u32>,
+    /// Those of the pending nodes' streams, in the order in which they appear.
+    timelines: Vec<usize>,
     /// For a narrow write, the nearest of the earlier values of its buffer that has outside views.
     watched: Vec<Option<Slot>>,
     onlookers: FxHashSet<ViewId>,
@@ -74,7 +76,15 @@ impl Survey {
         inputs.clear();
         onlookers.clear();
         self.views.clear();
-        self.nodes.iter().for_each(|&node| entries.push(entry(graph, node)));
+        self.timelines.clear();
+        for &node in &self.nodes {
+            let timeline = graph.recipe(node).stream.timeline().id;
+            let stream = self.timelines.iter().position(|&known| known == timeline).unwrap_or_else(|| {
+                self.timelines.push(timeline);
+                self.timelines.len() - 1
+            });
+            entries.push(Entry { stream: stream as u32, ..entry(graph, node) });
+        }
         let (pending, mut has_writes) = (self.nodes.len(), false);
         for slot in 0..pending {
             let recipe = graph.recipe(self.nodes[slot]);
@@ -203,7 +213,6 @@ fn entry(graph: &Graph, id: NodeId) -> Entry {
     match &node.state {
         State::Pending(recipe) => Entry {
             operands: u8::try_from(recipe.operands.len()).expect("a node has few operands"),
-            stream: recipe.stream.timeline().id as u32,
             has_destination: graph.destination_of(id).is_some(),
             is_used: node.is_used,
             computed: node.computed,

@@ -64,6 +64,23 @@ fn an_unread_loop_plans_no_more_as_it_grows_longer() {
 }
 
 #[test]
+fn a_plan_serves_other_streams_that_share_the_work_alike() {
+    on_new_devices(|stream| {
+        let others = [stream.device().new_stream()?, stream.device().new_stream()?];
+        let plans = |first: &Stream, second: &Stream| {
+            let value = first.array(&[10, 20])? - second.array(&[1, 2])? * 3;
+            let counts = plans_of(stream, || value.eval())?;
+            assert_eq!(value.to_vec()?, [7, 14]);
+            Ok::<_, crate::Error>(counts)
+        };
+        let (anew, reused) = ([1, 0], [0, 1]);
+        assert_eq!([plans(stream, stream)?, plans(&others[0], &others[0])?], [anew, reused]);
+        assert_eq!([plans(stream, &others[0])?, plans(&others[1], stream)?], [anew, reused]);
+        Ok(())
+    });
+}
+
+#[test]
 fn a_plan_serves_other_arrays_but_no_other_structure() {
     on_new_devices(|stream| {
         let square = |values: [i32; 4]| stream.array(&ndarray::arr2(&[[values[0], values[1]], [values[2], values[3]]]));
