@@ -46,6 +46,12 @@ typedef double2 c64;
 #define swap_if64(place, old, next) atomicCAS(place, old, next)
 #define increment(place) atomicAdd(place, 1u)
 
+// The compiler cannot tell where an address that it has loaded points.
+FUNCTION u8 *IN_GLOBAL(u8 *address) {
+    __builtin_assume(__isGlobal(address));
+    return address;
+}
+
 // Whether the other `groups` - 1 have all been here, and their writes can be seen. The counter then wraps to 0.
 FUNCTION bool is_last_group(u32 *counter, u32 groups) {
     __syncthreads();

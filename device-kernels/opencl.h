@@ -64,6 +64,7 @@ FOR_TINY_ARGUMENTS(f64, 0x1p-400, M_2_SQRTPI)
 
 #define GROUP_KERNEL(x, y, z) kernel __attribute__((reqd_work_group_size(x, y, z))) void
 #define LOCAL_POINTER local
+#define IN_GLOBAL(address) address
 #define GROUP_ID(axis) get_group_id(axis)
 #define LOCAL_ID(axis) get_local_id(axis)
 #define GROUP_COUNT(axis) get_num_groups(axis)

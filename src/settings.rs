@@ -36,9 +36,13 @@ fn truth(word: &str) -> Option<bool> {
 }
 
 /// Whether something that is on by default has been left on.
-#[cfg(any(feature = "cuda", feature = "gl"))]
 pub(crate) fn is_on(name: &'static str) -> bool {
     parsed(name, "0 or 1", truth).unwrap_or(true)
+}
+
+/// Whether small kernels share launches.
+pub(crate) fn merges() -> bool {
+    is_on("OFFLOAD_MERGE")
 }
 
 /// The name of the device that the user has chosen.

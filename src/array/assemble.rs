@@ -1,6 +1,6 @@
 //! Arrays that are put together from others. All of these fuse into their consumers.
 
-use ndarray::{Axis, SliceInfoElem};
+use ndarray::Axis;
 
 use super::{Element, OffloadArray, zeroed};
 use crate::dtype::{DType, Scalar};
@@ -75,8 +75,8 @@ impl<T> AsRef<Self> for OffloadArray<T> {
 impl<T: Element> OffloadArray<T> {
     /// The indices `start..end` of an axis, which it has.
     pub(crate) fn span(&self, axis: usize, start: usize, end: usize) -> Self {
-        let cut = |own| if own == axis { (start..end).into() } else { SliceInfoElem::from(..) };
-        self.slice(&(0..self.ndim()).map(cut).collect::<Vec<_>>()[..])
+        assert!(start.max(end) <= self.shape()[axis], "the span lies within the axis");
+        self.rearranged(|layout| layout.narrow(axis, start, end.saturating_sub(start)))
     }
 
     /// Moves each element `shift` places up an axis. Those that fall off its end come back at its start.
@@ -94,10 +94,7 @@ impl<T: Element> OffloadArray<T> {
         check_axis("roll", self.shape(), axis.0).or_panic();
         let len = self.shape()[axis.0];
         let cut = len - shift.rem_euclid(len.max(1) as isize) as usize;
-        if cut == len {
-            return self.clone();
-        }
-        concatenate(axis, &[self.span(axis.0, cut, len), self.span(axis.0, 0, cut)]).or_panic()
+        if cut == len || self.is_empty() { self.clone() } else { Self::new(self.handle.rotated(axis.0, cut)) }
     }
 
     /// Adds so many elements before and after each axis. An empty axis can be padded only with a constant.

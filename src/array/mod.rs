@@ -101,7 +101,7 @@ impl<T: Element> OffloadArray<T> {
     /// The number of elements.
     #[doc(alias("size"))]
     pub fn len(&self) -> usize {
-        self.shape().iter().product()
+        self.handle.len()
     }
 
     /// The length of one axis.

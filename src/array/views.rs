@@ -8,13 +8,7 @@ use crate::layout::{Layout, c_order, check_axis, check_broadcast, checked_len};
 
 impl<T: Element> OffloadArray<T> {
     pub(crate) fn rearranged(&self, change: impl FnOnce(&mut Layout)) -> Self {
-        let changed = self.handle.view(|layout| {
-            let mut layout = layout.clone();
-            change(&mut layout);
-            Ok::<_, std::convert::Infallible>(layout)
-        });
-        let Ok(handle) = changed;
-        Self::new(handle)
+        Self::new(self.handle.rearranged(change))
     }
 
     /// A part of the array, chosen with [`s![]`](crate::s). It costs O(1), and keeps the whole buffer alive.
@@ -36,7 +30,7 @@ impl<T: Element> OffloadArray<T> {
 
     /// [`slice`](Self::slice), with an error in place of a panic.
     pub fn try_slice(&self, slice: impl IntoSlice) -> Result<Self> {
-        self.handle.view(|layout| layout.sliced("slice", slice.cuts())).map(Self::new)
+        self.handle.sliced(slice.cuts()).map(Self::new)
     }
 
     /// This vector along one of so many axes.
@@ -130,7 +124,7 @@ impl<T: Element> OffloadArray<T> {
 
     #[track_caller]
     fn reshaped(&self, shape: &[usize]) -> Self {
-        match self.handle.view(|layout| layout.reshaped(shape).ok_or(())) {
+        match self.handle.view(|own, new| own.reshaped(shape).map(|layout| *new = layout).ok_or(())) {
             Ok(view) => Self::new(view),
             Err(()) => self.contiguous().reshaped(shape),
         }

@@ -47,7 +47,7 @@ impl<T: Element> OffloadArray<T> {
 
     /// [`slice_mut`](Self::slice_mut), with an error in place of a panic.
     pub fn try_slice_mut(&mut self, slice: impl IntoSlice) -> Result<ViewMut<'_, T>> {
-        Ok(ViewMut { selection: Layout::dense(self.shape()).sliced("slice", slice.cuts())?, parent: self })
+        Ok(ViewMut { selection: self.handle.selection(slice.cuts())?, parent: self })
     }
 
     /// Borrows the elements at `index` of an axis to be written.
@@ -149,7 +149,7 @@ impl<T: Element> ViewMut<'_, T> {
 
     /// The present values, as an array that sees no later write.
     pub fn view(&self) -> OffloadArray<T> {
-        self.parent.rearranged(|layout| *layout = layout.part(&self.selection))
+        OffloadArray::new(self.parent.handle.part(&self.selection))
     }
 
     /// A part of this part.

@@ -89,6 +89,8 @@ pub(crate) struct Specs {
     pub stack_bytes: Option<usize>,
     /// The architecture, as in `sm_90`, whose instructions a kernel may spell in PTX. Only NVIDIA's GPUs have one.
     pub ptx: Option<u32>,
+    /// Whether its small kernels serve any lengths, and share launches.
+    pub merges: bool,
 }
 
 impl fmt::Display for Specs {

@@ -93,15 +93,17 @@ impl Writer<'_> {
             Guard::Outside(window) => format!("({}[u] & ~inside{window}[u])", scope.masks()),
         };
         let element = ("element", &*memory_type(dtype));
+        let is_written = kernel.accesses[access].buffer.is_some_and(|buffer| kernel.buffers[buffer].written);
         match kernel.accesses[access].route {
-            Route::Vector => {
-                let (carrier, (offset, places)) = (Carrier::new(dtype, scope.lanes), self.vector(access, scope));
-                self.fetch(access, ("bits", &carrier.name), &offset, &format!("{mask} != 0"));
-                for (lane, place) in places.into_iter().enumerate() {
-                    let word = format!("bits{}", carrier.fields[place / carrier.lanes_per_word]);
-                    self.unpack(value, lane, &word, place % carrier.lanes_per_word);
-                }
+            // Where one row ends and the next starts within a vector, another work-item writes the other lanes.
+            Route::Vector if is_written && kernel.tuning.anchor.is_some() => {
+                emit!(self, "if ({mask} == {}) {{", scope.full_mask());
+                self.load_vector(value, access, scope, &mask);
+                self.line("} else {");
+                self.load_lanes(value, access, scope, &mask);
+                self.line("}");
             }
+            Route::Vector => self.load_vector(value, access, scope, &mask),
             Route::Shifted => self.load_shifted(value, access, scope, &mask),
             Route::Tile => {
                 self.unrolled("l", scope.lanes, |w| emit!(w, "v{value}[u][l] = {};", w.tile_element(access)))
@@ -110,11 +112,26 @@ impl Writer<'_> {
                 self.fetch(access, element, &self.lane_address(access, scope, "0"), &format!("{mask} != 0"));
                 self.unrolled("l", scope.lanes, |w| emit!(w, "v{value}[u][l] = element;"));
             }
-            Route::Scalar => self.unrolled("l", scope.lanes, |w| {
-                w.fetch(access, element, &w.lane_address(access, scope, "l"), &format!("({mask} >> l & 1)"));
-                emit!(w, "v{value}[u][l] = element;");
-            }),
+            Route::Scalar => self.load_lanes(value, access, scope, &mask),
         }
+    }
+
+    fn load_vector(&mut self, value: Value, access: usize, scope: Scope, mask: &str) {
+        let (carrier, (offset, places)) =
+            (Carrier::new(self.kernel.dtype_of(access), scope.lanes), self.vector(access, scope));
+        self.fetch(access, ("bits", &carrier.name), &offset, &format!("{mask} != 0"));
+        for (lane, place) in places.into_iter().enumerate() {
+            let word = format!("bits{}", carrier.fields[place / carrier.lanes_per_word]);
+            self.unpack(value, lane, &word, place % carrier.lanes_per_word);
+        }
+    }
+
+    fn load_lanes(&mut self, value: Value, access: usize, scope: Scope, mask: &str) {
+        let element = ("element", &*memory_type(self.kernel.dtype_of(access)));
+        self.unrolled("l", scope.lanes, |w| {
+            w.fetch(access, element, &w.lane_address(access, scope, "l"), &format!("({mask} >> l & 1)"));
+            emit!(w, "v{value}[u][l] = element;");
+        });
     }
 
     /// Sets a lane of chunk `u` to the element at a place in a word.

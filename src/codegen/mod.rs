@@ -7,11 +7,13 @@
 mod access;
 mod atomic;
 mod map;
+mod merged;
 mod procedure;
 mod reduction;
 mod scalar;
 mod scope;
 
+pub(crate) use merged::generate_merged;
 pub(crate) use procedure::generate_procedure;
 pub(crate) use scalar::memory_type;
 
@@ -117,15 +119,31 @@ macro_rules! emit {
 }
 use emit;
 
-impl Writer<'_> {
+impl<'a> Writer<'a> {
+    /// One that goes on with some text. The kernel has been expanded.
+    fn new(kernel: &'a Kernel, dialect: &'a Dialect, text: Text) -> Self {
+        Self { kernel, dialect, stages: kernel.stages(), text }
+    }
+
+    fn written(mut self, write: impl FnOnce(&mut Self)) -> Text {
+        write(&mut self);
+        self.text
+    }
+
     fn line(&mut self, line: &str) {
         self.text.line(line);
     }
 
     /// A loop of `variable` over `0..count` that the compiler unrolls.
     fn unrolled(&mut self, variable: &str, count: usize, body: impl FnOnce(&mut Self)) {
-        self.line("#pragma unroll");
-        emit!(self, "for (u32 {variable} = 0; {variable} < {count}; {variable}++) {{");
+        // A kind of step has many loops of one turn, and compiles sooner without them.
+        if count == 1 && self.kernel.tuning.is_general() {
+            self.line("{");
+            emit!(self, "const u32 {variable} = 0;");
+        } else {
+            self.line("#pragma unroll");
+            emit!(self, "for (u32 {variable} = 0; {variable} < {count}; {variable}++) {{");
+        }
         body(self);
         self.line("}");
     }
@@ -156,14 +174,18 @@ fn word(word: usize) -> String {
     format!("(count)args.word[{word}]")
 }
 
+/// Each operation of a kernel, with the type of its result.
+fn operations(kernel: &Kernel) -> Vec<(Op, DType)> {
+    let operation = |inst: &Inst| if let Expr::Apply(op, _) = inst.expr { Some((op, inst.dtype)) } else { None };
+    kernel.insts.iter().filter_map(operation).collect()
+}
+
 /// The source of a kernel, whose function has the kernel's [name](Kernel::name).
 pub(crate) fn generate(kernel: &Kernel, dialect: &Dialect) -> String {
     let (name, kernel) = (kernel.name(), &kernel.expanded());
-    let operation = |inst: &Inst| if let Expr::Apply(op, _) = inst.expr { Some((op, inst.dtype)) } else { None };
-    let operations: Vec<_> = kernel.insts.iter().filter_map(operation).collect();
-    let text = dialect.begin(if kernel.tuning.narrow { 32 } else { 64 }, &operations, kernel.checks > 0);
-    let mut writer = Writer { kernel, dialect, stages: kernel.stages(), text };
-    writer.folds();
+    let text = dialect.begin(if kernel.tuning.narrow { 32 } else { 64 }, &operations(kernel), kernel.checks > 0);
+    let mut writer = Writer::new(kernel, dialect, text);
+    writer.folds(&mut Vec::new());
     writer.signature(&name);
     writer.section(Level::Launch, 0);
     match kernel.nest {

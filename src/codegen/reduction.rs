@@ -11,43 +11,60 @@ use crate::ir::{Expr, Finish, Level, Nest, Op, Reducer, Tuning, Value, header};
 /// How many partial results a work-item folds between two barriers.
 const RADIX: usize = 16;
 
-/// Folds the terms in pairs, so that rounding errors grow with the logarithm of their number.
-fn tree(reduction: Value, terms: &[String]) -> String {
-    match terms {
-        [term] => term.clone(),
-        _ => {
-            let (left, right) = terms.split_at(terms.len() / 2);
-            format!("fold{reduction}({}, {})", tree(reduction, left), tree(reduction, right))
+impl Writer<'_> {
+    /// What the names of a reduction's type of partial results, their identity and their fold end in.
+    pub(super) fn fold_name(&self, reduction: Value) -> String {
+        let own = self.kernel.reductions().find(|own| own.0 == reduction).expect("the value is a reduction");
+        format!("{:?}_{}", own.1, own.2).to_lowercase()
+    }
+
+    /// Folds the terms in pairs, so that rounding errors grow with the logarithm of their number.
+    fn tree(&self, reduction: Value, terms: &[String]) -> String {
+        match terms {
+            [term] => term.clone(),
+            _ => {
+                let (left, right) = terms.split_at(terms.len() / 2);
+                let [left, right] = [left, right].map(|half| self.tree(reduction, half));
+                format!("fold_{}({left}, {right})", self.fold_name(reduction))
+            }
         }
     }
-}
 
-impl Writer<'_> {
-    /// Defines, for each reduction, the type of its partial results, their identity and their fold.
-    pub(super) fn folds(&mut self) {
+    /// The size of a team.
+    fn team(&self) -> String {
+        if self.kernel.tuning.is_general() { "team".into() } else { self.kernel.tuning.team.to_string() }
+    }
+
+    /// Defines the type of each reduction's partial results, their identity and their fold, unless those are `known`.
+    pub(super) fn folds(&mut self, known: &mut Vec<String>) {
         for (value, reducer, dtype) in self.kernel.reductions() {
+            let name = self.fold_name(value);
+            if known.contains(&name) {
+                continue;
+            }
+            known.push(name.clone());
             let (element, identity) = (memory_type(dtype), self.dialect.literal(reducer.identity(dtype)));
             if reducer.locates() {
                 // Mesa's rusticl miscompiles a struct with padding, so a narrow value is widened and a gap is filled.
                 let element = if dtype.size() < 4 { "i32" } else { &element };
                 let has_gap = (dtype.size() == 8) == self.kernel.tuning.narrow;
                 let (filler, zero) = if has_gap { (" u32 filler;", " 0,") } else { ("", "") };
-                emit!(self, "typedef struct {{ {element} value;{filler} count at; }} Partial{value};");
-                emit!(self, "FUNCTION Partial{value} pair{value}({element} value, count at) {{");
-                emit!(self, "const Partial{value} pair = {{value,{zero} at}};");
+                emit!(self, "typedef struct {{ {element} value;{filler} count at; }} partial_{name};");
+                emit!(self, "FUNCTION partial_{name} pair_{name}({element} value, count at) {{");
+                emit!(self, "const partial_{name} pair = {{value,{zero} at}};");
                 self.line("return pair;");
                 self.line("}");
-                emit!(self, "#define IDENTITY{value} pair{value}({identity}, ~(count)0)");
+                emit!(self, "#define identity_{name} pair_{name}({identity}, ~(count)0)");
             } else {
-                emit!(self, "typedef {element} Partial{value};\n#define IDENTITY{value} {identity}");
+                emit!(self, "typedef {element} partial_{name};\n#define identity_{name} {identity}");
             }
-            emit!(self, "FUNCTION Partial{value} fold{value}(Partial{value} a, Partial{value} b) {{");
-            self.fold_body(value, reducer, dtype);
+            emit!(self, "FUNCTION partial_{name} fold_{name}(partial_{name} a, partial_{name} b) {{");
+            self.fold_body(&name, reducer, dtype);
             self.line("}\n");
         }
     }
 
-    fn fold_body(&mut self, value: Value, reducer: Reducer, dtype: DType) {
+    fn fold_body(&mut self, name: &str, reducer: Reducer, dtype: DType) {
         let beats = if matches!(reducer, Reducer::Min | Reducer::ArgMin) { "<" } else { ">" };
         let result = match reducer {
             Reducer::Sum if dtype.is_complex() => self.dialect.complex(dtype, "a.x + b.x", "a.y + b.y"),
@@ -61,7 +78,7 @@ impl Writer<'_> {
                 emit!(self, "const bool a_holds = (a.value {beats}= b.value) | (a.value != a.value);");
                 emit!(self, "const bool b_holds = (b.value {beats}= a.value) | (b.value != b.value);");
                 self.line("const bool first = a_holds & (!b_holds | (a.at < b.at));");
-                format!("pair{value}(first ? a.value : b.value, first ? a.at : b.at)")
+                format!("pair_{name}(first ? a.value : b.value, first ? a.at : b.at)")
             }
         };
         emit!(self, "return {result};");
@@ -103,13 +120,10 @@ impl Writer<'_> {
         }
         self.locate(outputs, 0..kernel.kept, "output", &word(header::KEPT));
         self.section(Level::Output, 0);
-        for (value, ..) in kernel.reductions() {
-            emit!(self, "Partial{value} partial{value}[{}];", outputs.lanes);
-            if team > 1 {
-                emit!(self, "LOCAL Partial{value} team{value}[{}][{items}];", outputs.lanes);
-            }
+        for (value, ..) in kernel.reductions().filter(|_| team > 1) {
+            emit!(self, "LOCAL partial_{} team{value}[{}][{items}];", self.fold_name(value), outputs.lanes);
         }
-        self.clear_partials();
+        self.declare_partials();
         if kernel.is_resident(&self.stages) {
             self.resident()
         } else {
@@ -120,16 +134,24 @@ impl Writer<'_> {
         self.line("}");
     }
 
+    pub(super) fn declare_partials(&mut self) {
+        for (value, ..) in self.kernel.reductions() {
+            emit!(self, "partial_{} partial{value}[{}];", self.fold_name(value), self.scope(Level::Output).lanes);
+        }
+        self.clear_partials();
+    }
+
     fn clear_partials(&mut self) {
         for (value, ..) in self.kernel.reductions() {
-            self.unrolled("l", self.scope(Level::Output).lanes, |w| emit!(w, "partial{value}[l] = IDENTITY{value};"));
+            let name = self.fold_name(value);
+            self.unrolled("l", self.scope(Level::Output).lanes, |w| emit!(w, "partial{value}[l] = identity_{name};"));
         }
     }
 
     /// Locates the chunks from number `first` on, and computes what needs no reduction.
     fn visit_points(&mut self, first: &str, end: &str) {
         let (kernel, scope) = (self.kernel, self.scope(Level::Point));
-        self.locate(scope, kernel.kept..kernel.rank, &format!("{first} + u * {}", kernel.tuning.team), end);
+        self.locate(scope, kernel.kept..kernel.rank, &format!("{first} + u * {}", self.team()), end);
         self.windows(scope);
         self.section(Level::Point, 0);
     }
@@ -148,7 +170,7 @@ impl Writer<'_> {
 
     /// The team walks through its points once.
     fn streamed(&mut self) {
-        let Tuning { team, chunks, finish, .. } = self.kernel.tuning;
+        let finish = self.kernel.tuning.finish;
         let (total, share) = (word(header::REDUCED), word(header::SHARE));
         if finish != Finish::Alone {
             emit!(self, "const count start = part * {share};");
@@ -156,19 +178,14 @@ impl Writer<'_> {
         } else {
             emit!(self, "const count start = 0, end = {total};");
         }
-        self.line("#pragma unroll 1");
-        emit!(self, "for (count next = start + member; next < end; next += {}) {{", team * chunks);
-        self.visit_points("next", "end");
-        self.accumulate(1);
-        self.stores(Level::Point);
-        self.line("}");
+        self.walk_points("start", "end");
         if finish == Finish::Relaunch {
-            self.fold_parts("finishing");
+            self.fold_parts("finishing", 4);
         }
         self.fold_team(1, "member == 0");
         if finish != Finish::Alone {
             self.line("if (!finishing && member == 0 && mask[0] != 0) {");
-            self.for_each_partial("part", |value, stored| format!("{stored} = partial{value}[l];"));
+            self.for_each_partial("part", |_, value, stored| format!("{stored} = partial{value}[l];"));
             self.line("}");
         }
         match finish {
@@ -177,26 +194,37 @@ impl Writer<'_> {
             Finish::LastGroup => {
                 emit!(self, "if (!is_last_group(tickets + block, {})) return;", word(header::SPLITS));
                 self.clear_partials();
-                self.fold_parts("true");
+                self.fold_parts("true", 4);
                 self.fold_team(1, "member == 0");
             }
         }
         self.publish(1);
     }
 
-    /// Folds this work-item's share of the groups' partial results, if `condition` holds.
-    fn fold_parts(&mut self, condition: &str) {
+    /// Folds this work-item's share of the chunks in a range into its partial results.
+    pub(super) fn walk_points(&mut self, start: &str, end: &str) {
+        let stride = format!("{} * {}", self.team(), self.kernel.tuning.chunks);
+        self.line("#pragma unroll 1");
+        emit!(self, "for (count next = {start} + member; next < {end}; next += {stride}) {{");
+        self.visit_points("next", end);
+        self.accumulate(1);
+        self.stores(Level::Point);
+        self.line("}");
+    }
+
+    /// Folds this work-item's share of the groups' partial results, if `condition` holds, so many at a time.
+    pub(super) fn fold_parts(&mut self, condition: &str, unrolled: usize) {
         emit!(self, "const count parts = {condition} && mask[0] != 0 ? {} : 0;", word(header::SPLITS));
-        self.line("#pragma unroll 4");
-        emit!(self, "for (count next = member; next < parts; next += {}) {{", self.kernel.tuning.team);
-        self.for_each_partial("next", |value, stored| {
-            format!("partial{value}[l] = fold{value}(partial{value}[l], {stored});")
+        emit!(self, "#pragma unroll {unrolled}");
+        emit!(self, "for (count next = member; next < parts; next += {}) {{", self.team());
+        self.for_each_partial("next", |name, value, stored| {
+            format!("partial{value}[l] = fold_{name}(partial{value}[l], {stored});")
         });
         self.line("}");
     }
 
-    /// Emits `statement` for each reduction and lane, given its place in the scratch buffer.
-    fn for_each_partial(&mut self, part: &str, statement: impl Fn(Value, &str) -> String) {
+    /// Emits `statement` for each reduction and lane, given its fold's name and its place in the scratch buffer.
+    pub(super) fn for_each_partial(&mut self, part: &str, statement: impl Fn(&str, Value, &str) -> String) {
         let (kernel, lanes) = (self.kernel, self.scope(Level::Output).lanes);
         let (splits, kept) = (word(header::SPLITS), word(header::KEPT));
         let index = match kernel.nest {
@@ -206,8 +234,9 @@ impl Writer<'_> {
         let mut earlier_bytes = 0;
         for (value, reducer, dtype) in kernel.reductions() {
             let plane = format!("scratch + {earlier_bytes} * (((u64){splits} * {kept} * {lanes} + 15) / 16 * 16)");
-            let stored = format!("((GLOBAL Partial{value} *)({plane}))[{index}]");
-            self.unrolled("l", lanes, |w| w.line(&statement(value, &stored)));
+            let name = self.fold_name(value);
+            let stored = format!("((GLOBAL partial_{name} *)({plane}))[{index}]");
+            self.unrolled("l", lanes, |w| w.line(&statement(&name, value, &stored)));
             earlier_bytes += reducer.partial_size(dtype);
         }
     }
@@ -217,16 +246,17 @@ impl Writer<'_> {
         let (kernel, scope) = (self.kernel, self.scope(Level::Point));
         for value in self.reductions_of(phase) {
             let Expr::Reduce(reducer, [folded, position]) = kernel.insts[value].expr else { continue };
+            let name = self.fold_name(value);
             let term = match reducer.locates() {
-                true => format!("pair{value}({}, (count){})", self.value(folded, "l"), self.value(position, "l")),
+                true => format!("pair_{name}({}, (count){})", self.value(folded, "l"), self.value(position, "l")),
                 false => self.value(folded, "l"),
             };
-            emit!(self, "Partial{value} term{value}[{}][{}];", scope.chunks, scope.lanes);
+            emit!(self, "partial_{name} term{value}[{}][{}];", scope.chunks, scope.lanes);
             self.unrolled("u", scope.chunks, |w| {
                 w.unrolled("l", scope.lanes, |w| emit!(w, "term{value}[u][l] = {term};"));
                 emit!(w, "if (point_mask[u] != {}) {{", scope.full_mask());
                 w.unrolled("l", scope.lanes, |w| {
-                    emit!(w, "if (!(point_mask[u] >> l & 1)) term{value}[u][l] = IDENTITY{value};")
+                    emit!(w, "if (!(point_mask[u] >> l & 1)) term{value}[u][l] = identity_{name};")
                 });
                 w.line("}");
             });
@@ -235,9 +265,9 @@ impl Writer<'_> {
                 _ => vec!["l".into()],
             };
             let terms = (0..scope.chunks).flat_map(|u| lanes.iter().map(move |l| format!("term{value}[{u}][{l}]")));
-            let sum = tree(value, &terms.collect::<Vec<_>>());
+            let sum = self.tree(value, &terms.collect::<Vec<_>>());
             self.unrolled("l", self.scope(Level::Output).lanes, |w| {
-                emit!(w, "partial{value}[l] = fold{value}(partial{value}[l], {sum});");
+                emit!(w, "partial{value}[l] = fold_{name}(partial{value}[l], {sum});");
             });
         }
     }
@@ -250,30 +280,30 @@ impl Writer<'_> {
             return;
         }
         let step = if self.kernel.nest == Nest::Rows { 1 } else { items / team };
-        let each = |w: &mut Self, statement: &dyn Fn(Value) -> String| {
-            values.iter().for_each(|&value| w.unrolled("l", lanes, |w| w.line(&statement(value))));
+        let each = |w: &mut Self, statement: &dyn Fn(&Self, Value) -> String| {
+            values.iter().for_each(|&value| w.unrolled("l", lanes, |w| w.line(&statement(w, value))));
         };
-        let gather = |value: Value, first: &str, count: usize, step: usize| {
-            tree(value, &(0..count).map(|k| format!("team{value}[l][{first} + {}]", k * step)).collect::<Vec<_>>())
+        let gather = |w: &Self, value: Value, first: &str, count: usize, step: usize| {
+            w.tree(value, &(0..count).map(|k| format!("team{value}[l][{first} + {}]", k * step)).collect::<Vec<_>>())
         };
-        each(self, &|value| format!("team{value}[l][item] = partial{value}[l];"));
+        each(self, &|_, value| format!("team{value}[l][item] = partial{value}[l];"));
         self.line("BARRIER;");
         if team > RADIX {
             emit!(self, "if (member < {RADIX}) {{");
-            each(self, &|value| {
-                format!("team{value}[l][item] = {};", gather(value, "item", team / RADIX, RADIX * step))
+            each(self, &|w, value| {
+                format!("team{value}[l][item] = {};", gather(w, value, "item", team / RADIX, RADIX * step))
             });
             self.line("}");
             self.line("BARRIER;");
         }
         let leader = format!("item - member * {step}");
         emit!(self, "if ({needs_result}) {{");
-        each(self, &|value| format!("partial{value}[l] = {};", gather(value, &leader, team.min(RADIX), step)));
+        each(self, &|w, value| format!("partial{value}[l] = {};", gather(w, value, &leader, team.min(RADIX), step)));
         self.line("}");
     }
 
     /// Turns the folded results into values, and computes what follows from them for each output.
-    fn publish(&mut self, phase: usize) {
+    pub(super) fn publish(&mut self, phase: usize) {
         for (value, reducer, _) in self.kernel.reductions() {
             if self.stages[value].phase == phase {
                 self.declare(value);

@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::graph::{Graph, Node, Recipe};
 use crate::ir::Finish;
 use crate::layout::Layout;
-use crate::plan::{Arguments, Fused, Lowering, Reason, Slot, Step, Survey, Values, plan};
+use crate::plan::{Arguments, Fused, Lowering, Merging, Reason, Slot, Step, Survey, Values, plan};
 use crate::runtime::{Held, LaunchContext, Runtime, Use};
 
 pub(super) fn explain(arguments: Arguments<'_>, runtime: &'static Runtime) -> Result<Explanation> {
@@ -85,23 +85,35 @@ impl<'a> Printer<'a> {
         let new = outputs().filter(|(output, owner)| output.node == *owner);
         let reasons = outputs().map(|(output, owner)| self.storage(output.node, output.reason, owner));
         let (results, inputs) = (listed(kernel.outputs.iter().map(|output| output.node)), listed(kernel.inputs()));
-        let text =
-            format!("{results} = {name}({inputs}) at {points} points; {}", reasons.collect::<Vec<_>>().join("; "));
+        let place = if lowering.geometry.is_none() { ", as a step of a merged launch" } else { "" };
+        let text = format!(
+            "{results} = {name}({inputs}) at {points} points{place}; {}",
+            reasons.collect::<Vec<_>>().join("; ")
+        );
+        let merging = Merging::of(specs).filter(|_| lowering.geometry.is_none());
+        let is_relaunched = lowering.geometry.is_some_and(|geometry| geometry.finish == Finish::Relaunch)
+            || merging
+                .is_some_and(|merging| merging.divide(&lowering.lowered.kernel, &lowering.lowered.words).splits > 1);
         self.kernels.push(PlannedKernel {
             name,
             points,
             inputs: kernel.inputs().count(),
             outputs: kernel.outputs.len(),
             new_bytes: new.fold(0, |bytes: usize, (_, node)| bytes.saturating_add(self.bytes[node.index()])),
-            launches: 1 + usize::from(lowering.geometry.finish == Finish::Relaunch),
-            source: self.runtime.source(&lowering.lowered.kernel),
+            launches: 1 + usize::from(is_relaunched),
+            source: match merging {
+                Some(merging) => {
+                    self.runtime.source(&merging.merged(vec![lowering.lowered.kernel], merging.capacities[2]))
+                }
+                None => self.runtime.source(&lowering.lowered.kernel),
+            },
         });
         text
     }
 
     /// Has a routine go through its launches with no memory behind them.
     fn call(&mut self, node: Slot, reason: Reason, operands: Vec<(Slot, &Layout)>) -> Result<String> {
-        let (recipe, runtime, points) = (self.recipe(node), self.runtime, self.node(node).len());
+        let (recipe, runtime, points) = (self.recipe(node), self.runtime, self.node(node).len);
         let (kernels, allocated) = (RefCell::new(Vec::new()), Cell::new(0_usize));
         let allocate = |bytes: usize| {
             allocated.set(allocated.get().saturating_add(bytes));
@@ -112,7 +124,8 @@ impl<'a> Printer<'a> {
             let (name, inputs, new_bytes) = (name.into(), uses.len() - outputs, allocated.take());
             kernels.borrow_mut().push(PlannedKernel { name, points, inputs, outputs, new_bytes, launches: 1, source });
         };
-        let mut context = LaunchContext::new(runtime, recipe.stream.timeline(), &allocate);
+        let mut context =
+            LaunchContext::new(runtime, self.graph.stream_of(self.survey.node(node)).timeline(), &allocate);
         context.rehearsal = Some(&rehearse);
         let hold = |&(operand, layout): &(Slot, &Layout)| Held {
             allocation: Arc::new(runtime.placeholder(self.bytes[operand.index()])),

@@ -3,9 +3,11 @@
 mod explain;
 mod explanation;
 mod kernel;
+mod merged;
 mod programs;
 mod run;
 mod scheduler;
+mod started;
 
 pub use explanation::{Explanation, PlannedKernel};
 pub(crate) use scheduler::Scheduler;

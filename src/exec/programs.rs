@@ -6,8 +6,6 @@ use super::run::Executable;
 use crate::plan::{Arguments, plan};
 use crate::runtime::{Activity, Runtime};
 
-/// When those that are kept take more host memory than this, all are forgotten.
-const MAX_BYTES: usize = 32 << 20;
 /// So many programs of one outline are kept. They differ in their facts.
 const MAX_VARIANTS: usize = 16;
 
@@ -18,15 +16,13 @@ pub(super) struct Programs {
     key: Vec<u64>,
     /// From the latest used to the earliest.
     variants: Vec<Vec<Executable>>,
-    bytes: usize,
+    /// Roughly the host memory that they hold.
+    pub bytes: usize,
 }
 
 impl Programs {
     /// The program of some surveyed work, bound to that. It is planned only if none that is kept will do.
     pub fn find(&mut self, arguments: Arguments<'_>, runtime: &Runtime) -> &mut Executable {
-        if self.bytes > MAX_BYTES {
-            *self = Self::default();
-        }
         arguments.survey.outline.write_key(&mut self.key);
         let place = self.places.get(&self.key[..]).copied().unwrap_or_else(|| {
             self.bytes += size_of_val(&self.key[..]);
@@ -50,6 +46,7 @@ impl Programs {
                 self.bytes -= variants.pop().map_or(0, |oldest| oldest.program.bytes());
             }
             variants.insert(0, Executable::new(program));
+            variants[0].compile(runtime);
         }
         &mut variants[0]
     }

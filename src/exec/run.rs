@@ -2,17 +2,20 @@
 
 use smallvec::SmallVec;
 
-use super::kernel::{Compiled, Site, Started};
+use super::kernel::{Compiled, Site, Stop};
+use super::started::Started;
+use crate::backend::Backend;
 use crate::error::{Error, Result};
 use crate::graph::{Graph, NodeId, Stamp, State, ViewId};
-use crate::plan::{Goal, Program, Step, Survey};
-use crate::runtime::{Held, LaunchContext};
+use crate::plan::{Goal, Lowering, Program, Step};
+use crate::runtime::{Held, LaunchContext, Runtime};
 
-/// A step that has failed. Its goal is still pending, unless the step may have overwritten what that is computed from.
-pub(super) struct Setback {
-    pub goal: Goal,
-    pub node: Stamp,
-    pub error: Error,
+/// Why a program has not run to its end.
+pub(super) enum Setback {
+    /// A step has failed. Its goal is still pending, unless the step may have overwritten what that is computed from.
+    Failed { goal: Goal, node: Stamp, error: Error },
+    /// See [`Stop::Outdated`].
+    Outdated,
 }
 
 /// A program, with what each of its kernels was last compiled to.
@@ -27,28 +30,49 @@ impl Executable {
         Self { compiled: program.steps.iter().map(|_| None).collect(), program }
     }
 
-    /// Runs it on the work that it has been bound to, up to the first step that fails.
-    pub fn run(&mut self, graph: &mut Graph, survey: &mut Survey, started: &mut Started) -> Result<(), Box<Setback>> {
+    /// Compiles side by side the kernels that have launches of their own. An error comes again at the launch.
+    pub fn compile(&self, runtime: &Runtime) {
+        let (specs, mut missing) = (&runtime.specs, Vec::new());
+        let kernels = || self.program.steps.iter().filter_map(Step::kernel);
+        for kernel in kernels().filter(|_| specs.backend != Backend::Cpu && kernels().nth(1).is_some()) {
+            let mut lowering = Lowering::new(kernel);
+            lowering.lower(kernel, self.program.bindings.values(), specs, 1 << specs.max_items.ilog2());
+            let kernel = lowering.lowered.kernel;
+            if lowering.geometry.is_some() && !missing.contains(&kernel) && !runtime.is_compiled(&kernel) {
+                missing.push(kernel);
+            }
+        }
+        if missing.len() > 1 {
+            runtime.functions(&missing);
+        }
+    }
+
+    /// Runs it on the work that it has been bound to, up to the first step that fails. Its last small kernels stay in the batch.
+    pub fn run(&mut self, mut site: Site<'_>) -> Result<(), Box<Setback>> {
         let Program { steps, bindings, .. } = &self.program;
         let values = bindings.values();
         for (step, compiled) in steps.iter().zip(&mut self.compiled) {
+            let Site { graph, survey, merger, .. } = &mut site;
             let outcome = match *step {
-                Step::Kernel(_, ref kernel) => Site { graph, survey, started }.launch(kernel, bindings, compiled),
+                Step::Kernel(_, ref kernel) => site.launch(kernel, bindings, compiled),
                 Step::Copy { goal, view, source, moved, ref kernel } => {
                     let (view, recipe) = (survey.views[view.index()], graph.recipe(survey.node(goal.node)));
-                    let origin = (&recipe.stream.clone(), recipe.caller);
+                    let origin = (&graph.stream_of(survey.node(goal.node)).clone(), recipe.caller);
                     let holder = graph.add_copy(origin, graph[view].node, &values[source]);
                     survey.nodes.push(graph[holder].node);
-                    let copied = Site { graph, survey, started }.launch(kernel, bindings, compiled);
+                    let (copied, graph) = (site.launch(kernel, bindings, compiled), &mut *site.graph);
                     if copied.is_ok() {
                         graph.move_view(view, graph[holder].node, Some(values[moved].clone()));
                     }
-                    graph.remove_views(|views| views.push(holder));
+                    graph.remove_view(holder);
                     copied
                 }
-                Step::Call(goal, ..) => call(graph, survey.node(goal.node), started),
+                Step::Call(goal, ..) => {
+                    site.launch_batch().and_then(|()| Ok(call(site.graph, site.survey.node(goal.node), site.started)?))
+                }
                 Step::Rebind { from, to } => {
                     graph.move_views(survey.node(from), survey.node(to));
+                    merger.batch.add_result(graph.stamp(survey.node(to)));
                     Ok(())
                 }
                 Step::Inherit { node, from } => {
@@ -57,11 +81,15 @@ impl Executable {
                     Ok(())
                 }
             };
-            if let Err(error) = outcome {
-                let goal = step.goal().expect("no other step fails");
-                // No node has been added since, so even one that is gone has kept its stamp.
-                let node = graph.stamp(survey.node(goal.node));
-                return Err(Box::new(Setback { goal, node, error }));
+            match outcome {
+                Ok(()) => (),
+                Err(Stop::Outdated) => return Err(Box::new(Setback::Outdated)),
+                Err(Stop::Failed(error)) => {
+                    let goal = step.goal().expect("no other step fails");
+                    // No node has been added since, so even one that is gone has kept its stamp.
+                    let node = site.graph.stamp(site.survey.node(goal.node));
+                    return Err(Box::new(Setback::Failed { goal, node, error }));
+                }
             }
         }
         Ok(())
@@ -69,9 +97,10 @@ impl Executable {
 }
 
 /// Runs the routine of a node whose operands are stored. One that is refused a launch starts again with smaller groups.
-fn call(graph: &mut Graph, node: NodeId, started: &mut Started) -> Result<()> {
+pub(super) fn call(graph: &mut Graph, node: NodeId, started: &mut Started) -> Result<()> {
     let recipe = graph.recipe(node);
-    let (routine, runtime, timeline) = (recipe.routine(), recipe.stream.runtime(), recipe.stream.timeline());
+    let (routine, runtime, timeline) =
+        (recipe.routine(), graph.stream_of(node).runtime(), graph.stream_of(node).timeline());
     let hold = |view: ViewId| {
         let allocation = graph[graph[view].node].allocation().expect("an operand is stored");
         Held { allocation: allocation.clone(), layout: graph[view].layout.clone() }

@@ -105,6 +105,13 @@ impl PendingChecks {
     }
 
     #[inline]
+    pub fn clear(&mut self) {
+        if !self.is_empty() {
+            self.0.clear();
+        }
+    }
+
+    #[inline]
     pub fn add(&mut self, other: &Self) {
         if !(self.is_empty() && other.is_empty()) {
             self.merge(other);

@@ -7,6 +7,7 @@ use rustc_hash::FxBuildHasher;
 
 use super::id::Stamp;
 use super::node::Kind;
+use super::stream::StreamRef;
 
 /// With this many pending nodes a stream is cut at the same place in a loop's step as last time, so that the same
 /// kernels come out. With twice as many it is cut anywhere.
@@ -15,6 +16,8 @@ const NODE_BUDGET: usize = 256;
 /// Its lists may hold nodes that are no longer pending. The methods that drop those are told how to know them.
 #[derive(Default)]
 pub(crate) struct Backlog {
+    /// Its stream, which it keeps alive while that has pending nodes.
+    pub(super) stream: Option<StreamRef>,
     /// From the oldest to the youngest.
     stamps: Vec<Stamp>,
     /// Older nodes that a cut has left pending. Looking at them again at every cut would take quadratic time, so cuts
@@ -29,6 +32,9 @@ pub(crate) struct Backlog {
     /// A hash of the latest eight operations, and what it was at the last cut.
     history: u64,
     history_at_cut: Option<u64>,
+    /// Whether its last start was a cut that the greedy planner took. That then takes the end of the loop too, which needs no
+    /// new kinds of step.
+    pub is_greedy: bool,
 }
 
 impl Backlog {
@@ -41,7 +47,9 @@ impl Backlog {
         &self.stamps
     }
 
-    pub(super) fn add(&mut self, stamp: Stamp) {
+    #[inline]
+    pub(super) fn add(&mut self, stamp: Stamp, stream: &StreamRef) {
+        self.stream.get_or_insert_with(|| stream.clone());
         self.stamps.push(stamp);
         self.pending += 1;
     }
@@ -55,10 +63,12 @@ impl Backlog {
     }
 
     /// Notes that one of its nodes is no longer pending.
+    #[inline]
     pub(super) fn forget_one(&mut self) {
         self.pending -= 1;
         self.left = self.left.min(self.pending);
         if self.pending == 0 {
+            self.stream = None;
             self.stamps.clear();
             self.parked.clear();
         }
@@ -70,11 +80,19 @@ impl Backlog {
     }
 
     /// Notes an operation that the user has called.
+    #[inline]
     pub fn note(&mut self, kind: Kind, caller: &Location<'_>) {
         self.history = self.history << 8 ^ FxBuildHasher.hash_one((kind.code(), caller.line(), caller.column()));
     }
 
+    /// `false` only if it needs neither a cut nor [tidying](Self::tidy).
+    #[inline]
+    pub fn is_long(&self) -> bool {
+        self.stamps.len() >= NODE_BUDGET
+    }
+
     /// Whether to cut before the next operation.
+    #[inline]
     pub fn is_due(&mut self) -> bool {
         let added = self.pending - self.left;
         let is_due = added >= 2 * NODE_BUDGET
@@ -88,8 +106,13 @@ impl Backlog {
     /// Shortens its list, if most of that is no longer pending.
     pub fn tidy(&mut self, is_pending: impl Fn(Stamp) -> bool) {
         if self.stamps.len() > 2 * self.pending + NODE_BUDGET {
-            self.stamps.retain(|&stamp| is_pending(stamp));
+            self.retain(&is_pending);
         }
+    }
+
+    /// Leaves only pending nodes in [`stamps`](Self::stamps).
+    pub fn retain(&mut self, is_pending: impl Fn(Stamp) -> bool) {
+        self.stamps.retain(|&stamp| is_pending(stamp));
     }
 
     /// Before its work is started: leaves in [`stamps`](Self::stamps) the nodes to look at, and gives up its guests.
@@ -98,7 +121,7 @@ impl Backlog {
         if !self.parked.is_empty() && (!is_cut || self.parked_for == 0) {
             self.stamps.splice(..0, self.parked.drain(..));
         }
-        self.stamps.retain(|&stamp| is_pending(stamp));
+        self.retain(&is_pending);
         let mut guests = std::mem::take(&mut self.guests);
         if !guests.is_empty() {
             guests.retain(|&guest| is_pending(guest));
@@ -110,7 +133,7 @@ impl Backlog {
     pub fn end(&mut self, is_cut: bool, is_pending: impl Fn(Stamp) -> bool) {
         self.left = self.pending;
         if is_cut && self.left > NODE_BUDGET {
-            self.stamps.retain(|&stamp| is_pending(stamp));
+            self.retain(&is_pending);
             if self.parked.is_empty() {
                 self.parked_for = self.stamps.len();
             }

@@ -6,6 +6,16 @@ pub(crate) struct NodeId(pub(super) u32);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct ViewId(pub(super) u32);
 
+/// The number of a stream's timeline, which no other stream has while that one lives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct StreamId(pub(super) u32);
+
+impl StreamId {
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
 impl NodeId {
     pub fn index(self) -> usize {
         self.0 as usize

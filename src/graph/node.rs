@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::id::{NodeId, ViewId};
+use super::id::{NodeId, StreamId, ViewId};
 use super::spans::Spans;
-use super::stream::StreamRef;
+
 use crate::dtype::{DType, Scalar};
 use crate::error::Error;
 use crate::failure::IndexCheck;
@@ -92,7 +92,7 @@ pub(crate) struct Recipe {
     pub detail: Detail,
     pub operands: SmallVec<[Operand; 3]>,
     /// The stream that has recorded it, and the user's call.
-    pub stream: StreamRef,
+    pub stream: StreamId,
     pub caller: &'static Location<'static>,
 }
 
@@ -109,10 +109,12 @@ impl Recipe {
         if let Detail::Routine(routine) = &self.detail { &**routine } else { unreachable!("the node is a call") }
     }
 
+    #[inline]
     pub fn view(&self, operand: usize) -> Option<ViewId> {
         if let Operand::View(view) = self.operands[operand] { Some(view) } else { None }
     }
 
+    #[inline]
     pub fn views(&self) -> impl Iterator<Item = ViewId> + '_ {
         self.operands.iter().filter_map(|operand| if let Operand::View(view) = operand { Some(*view) } else { None })
     }
@@ -129,11 +131,13 @@ pub(crate) enum State {
 /// A dense value in C order. A pending one has no axis of length 1.
 pub(crate) struct Node {
     pub shape: Shape,
+    pub len: usize,
     pub dtype: DType,
     /// Its number in the order of recording.
     pub birth: u64,
     pub state: State,
-    pub views: SmallVec<[ViewId; 4]>,
+    /// Its memory stays with the node's place, unless it has grown large.
+    pub views: Vec<ViewId>,
     /// The same views by their offsets, once a write has had to search more than `FEW_VIEWS`.
     pub(super) spans: Option<Box<Spans>>,
     /// How many of its views are arrays of the user's.
@@ -144,19 +148,17 @@ pub(crate) struct Node {
 }
 
 impl Node {
-    pub fn len(&self) -> usize {
-        self.shape.iter().product()
-    }
-
     /// The size of its elements, whether or not they are stored.
     pub fn bytes(&self) -> usize {
-        self.len() * self.dtype.size()
+        self.len * self.dtype.size()
     }
 
+    #[inline]
     pub fn recipe(&self) -> Option<&Recipe> {
         if let State::Pending(recipe) = &self.state { Some(recipe) } else { None }
     }
 
+    #[inline]
     pub fn allocation(&self) -> Option<&Arc<Allocation>> {
         if let State::Stored(allocation) = &self.state { Some(allocation) } else { None }
     }
@@ -166,6 +168,7 @@ impl Node {
     }
 
     /// Its memory, if only pending work keeps that alive.
+    #[inline]
     pub(super) fn orphaned_bytes(&self) -> usize {
         match &self.state {
             State::Stored(allocation) if self.names == 0 => allocation.bytes,
@@ -180,6 +183,8 @@ pub(crate) struct View {
     pub layout: Layout,
     /// The node whose operand it is; `None` for an array of the user's.
     pub consumer: Option<NodeId>,
+    /// Whether it is known to be all of a pending node, in that one's shape and order.
+    pub is_whole: bool,
     /// Its place in the node's list.
     pub(super) place: usize,
 }

@@ -87,7 +87,7 @@ impl Slab {
     /// The size of what it needs of a node below.
     pub fn bytes_of(&self, graph: &Graph, node: NodeId) -> usize {
         let part = self.parts.iter().find(|part| part.0 == node);
-        part.map_or(graph[node].len(), |(_, part)| kept(part, points(graph, node).1).len()) * graph[node].dtype.size()
+        part.map_or(graph[node].len, |(_, part)| kept(part, points(graph, node).1).len()) * graph[node].dtype.size()
     }
 
     /// Adds a pending node for each box. Gives that of the slab itself, which the caller must give a view.
@@ -117,7 +117,8 @@ impl Slab {
             let operation = Operation { kind: recipe.kind, detail, shape: elements.shape(), dtype: graph[*node].dtype };
             let strides = Layout::dense(&operation.shape).strides;
             let all = Layout { shape: graph[*node].shape.clone(), offset: -elements.lead(&strides) as usize, strides };
-            let own = graph.add_pending((&recipe.stream.clone(), recipe.caller), operation, |_, _| sources.next());
+            let own =
+                graph.add_pending((&graph.stream_of(*node).clone(), recipe.caller), operation, |_, _| sources.next());
             added.insert(*node, (own, all));
         }
         added[&self.parts[0].0].0

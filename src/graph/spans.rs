@@ -43,10 +43,12 @@ impl Spans {
         Some(((period, usize::BITS - reach(layout, period).leading_zeros()), least % period, Some(view)))
     }
 
+    #[cold]
     pub fn insert(&mut self, view: ViewId, layout: &Layout) {
         self.entries.extend(self.entry(view, layout));
     }
 
+    #[cold]
     pub fn remove(&mut self, view: ViewId, layout: &Layout) {
         self.entry(view, layout).map(|entry| self.entries.remove(&entry));
     }

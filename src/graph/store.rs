@@ -119,16 +119,24 @@ impl Graph {
     }
 
     /// The recipe of a node that is known to be pending.
+    #[inline]
     pub fn recipe(&self, node: NodeId) -> &Recipe {
         self[node].recipe().expect("the node is pending")
     }
 
+    #[inline]
     pub fn recipe_mut(&mut self, node: NodeId) -> &mut Recipe {
         if let State::Pending(recipe) = &mut self[node].state { recipe } else { unreachable!("the node is pending") }
     }
 
+    /// The stream that has recorded a pending node.
+    pub fn stream_of(&self, node: NodeId) -> &StreamRef {
+        self.backlogs[self.recipe(node).stream.index()].stream.as_ref().expect("it has a pending node")
+    }
+
+    #[inline]
     pub fn backlog(&mut self, stream: &StreamRef) -> &mut Backlog {
-        let id = stream.timeline().id;
+        let id = stream.id().index();
         if self.backlogs.len() <= id {
             self.backlogs.resize_with(id + 1, Backlog::default);
         }
@@ -143,7 +151,7 @@ impl Graph {
 
     /// Lets a stream's flush start a pending node of another stream, whose array has moved to it.
     pub fn invite(&mut self, stream: &StreamRef, node: NodeId) {
-        if self[node].recipe().is_some_and(|recipe| recipe.stream != *stream) {
+        if self[node].recipe().is_some_and(|recipe| recipe.stream != stream.id()) {
             let (stamp, id) = (self.stamp(node), stream.timeline().id);
             self.backlog(stream);
             let (backlog, is_pending) = self.backlog_at(id);
@@ -169,26 +177,37 @@ impl Graph {
         self.add_view(copy, Layout::dense(&source.shape), None)
     }
 
-    /// Adds a node, which the caller must give a view. `sources` gives each operand by its number, and then `None`.
-    #[inline]
-    pub fn add_pending(
+    /// Adds a pending node, which the caller must give its operands and a view.
+    #[inline(always)]
+    pub fn begin_pending(
         &mut self,
         (stream, caller): (&StreamRef, &'static Location<'static>),
+        (kind, detail): (Kind, Detail),
+        shape: &Shape,
+        dtype: DType,
+    ) -> NodeId {
+        debug_assert!(shape.shortest() > 1, "a pending node has only long axes");
+        let node = self.add_node(shape, dtype);
+        let recipe = Recipe { kind, detail, operands: SmallVec::new(), stream: stream.id(), caller };
+        // The old state is `Empty`, so there is nothing to drop.
+        std::mem::forget(std::mem::replace(&mut self[node].state, State::Pending(recipe)));
+        let stamp = Stamp { birth: self.births, node };
+        self.backlog(stream).add(stamp, stream);
+        node
+    }
+
+    /// The same with its operands. `sources` gives each by its number, and then `None`.
+    pub fn add_pending(
+        &mut self,
+        origin: (&StreamRef, &'static Location<'static>),
         Operation { kind, detail, shape, dtype }: Operation,
         mut sources: impl FnMut(&Self, usize) -> Option<Source>,
     ) -> NodeId {
-        debug_assert!(!shape.contains(&0) && !shape.contains(&1), "a pending node has only long axes");
-        let node = self.add_node(shape, dtype);
-        let stamp = self.stamp(node);
-        self.backlog(stream).add(stamp);
-        let operands = SmallVec::new();
-        self[node].state = State::Pending(Recipe { kind, detail, operands, stream: stream.clone(), caller });
+        let node = self.begin_pending(origin, (kind, detail), &shape, dtype);
         for number in 0.. {
             let operand = match sources(self, number) {
                 Some(Source::View(operand, layout)) => Operand::View(self.add_view(operand, layout, Some(node))),
-                Some(Source::Like(view)) => {
-                    Operand::View(self.add_view(self[view].node, self[view].layout.clone(), Some(node)))
-                }
+                Some(Source::Like(view)) => Operand::View(self.add_like(view, Some(node))),
                 Some(Source::Scalar(scalar)) => Operand::Scalar(scalar),
                 None => break,
             };
@@ -198,20 +217,27 @@ impl Graph {
     }
 
     /// Adds an empty node, which the caller must give a view.
-    pub fn add_node(&mut self, shape: Shape, dtype: DType) -> NodeId {
+    #[inline(always)]
+    pub fn add_node(&mut self, shape: &Shape, dtype: DType) -> NodeId {
         self.births += 1;
-        let birth = self.births;
-        if let Some(id) = self.free_nodes.pop() {
-            let node = &mut self[id];
-            (node.shape, node.dtype, node.birth, node.is_used, node.computed) = (shape, dtype, birth, false, 0);
-            return id;
-        }
+        let id = self.free_nodes.pop().unwrap_or_else(|| self.new_node());
+        let node = &mut self.nodes[id.index()];
+        node.shape.clone_from(shape);
+        (node.len, node.dtype, node.birth, node.is_used, node.computed) =
+            (shape.product(), dtype, self.births, false, 0);
+        id
+    }
+
+    /// A place for one more node.
+    #[cold]
+    fn new_node(&mut self) -> NodeId {
         self.nodes.push(Node {
-            shape,
-            dtype,
-            birth,
+            shape: Shape::new(),
+            len: 0,
+            dtype: DType::Bool,
+            birth: 0,
             state: State::Empty,
-            views: SmallVec::new(),
+            views: Vec::new(),
             spans: None,
             names: 0,
             is_used: false,
@@ -220,31 +246,86 @@ impl Graph {
         NodeId(last_place(&self.nodes))
     }
 
-    /// Every operation adds a few. Inlined, it writes the layout straight to its place.
-    #[inline(always)]
+    #[inline]
     pub fn add_view(&mut self, node: NodeId, layout: Layout, consumer: Option<NodeId>) -> ViewId {
-        debug_assert!(
-            consumer.is_none_or(|consumer| self[node].recipe().is_none() || self[node].birth < self[consumer].birth),
-            "a pending node is younger than its pending operands"
-        );
-        let id = self.free_views.pop().unwrap_or_else(|| self.new_view());
+        let id = self.free_view();
         let view = &mut self.views[id.0 as usize];
-        (view.layout, view.consumer) = (layout, consumer);
+        (view.layout, view.consumer, view.is_whole) = (layout, consumer, false);
         self.attach(id, node);
         id
+    }
+
+    /// Adds an array of the user's that is all of a node, in the node's shape.
+    #[inline(always)]
+    pub fn add_whole_view(&mut self, node: NodeId) -> ViewId {
+        let id = self.free_view();
+        let view = &mut self.views[id.0 as usize];
+        view.layout.shape.clone_from(&self.nodes[node.index()].shape);
+        view.layout.pack();
+        (view.consumer, view.is_whole) = (None, true);
+        self.attach(id, node);
+        id
+    }
+
+    /// Adds a view of the same elements as another.
+    #[inline(always)]
+    pub fn add_like(&mut self, other: ViewId, consumer: Option<NodeId>) -> ViewId {
+        let id = self.free_view();
+        let [old, new] =
+            self.views.get_disjoint_mut([other.0 as usize, id.0 as usize]).expect("a free view is no other");
+        new.layout.clone_from(&old.layout);
+        let node;
+        (new.consumer, new.is_whole, node) = (consumer, old.is_whole, old.node);
+        self.attach(id, node);
+        id
+    }
+
+    /// Adds a view of the same node as another. `change` is given the other's layout, and one to overwrite.
+    /// That is written straight to its place, since every operation adds a few views.
+    #[inline]
+    pub fn add_changed_view<E>(
+        &mut self,
+        other: ViewId,
+        consumer: Option<NodeId>,
+        change: impl FnOnce(&Layout, &mut Layout) -> Result<(), E>,
+    ) -> Result<ViewId, E> {
+        let id = self.free_view();
+        let [old, new] =
+            self.views.get_disjoint_mut([other.0 as usize, id.0 as usize]).expect("a free view is no other");
+        (new.consumer, new.is_whole) = (consumer, false);
+        let node = old.node;
+        match change(&old.layout, &mut new.layout) {
+            Ok(()) => self.attach(id, node),
+            Err(error) => {
+                self.free_views.push(id);
+                return Err(error);
+            }
+        }
+        Ok(id)
+    }
+
+    #[inline]
+    fn free_view(&mut self) -> ViewId {
+        self.free_views.pop().unwrap_or_else(|| self.new_view())
     }
 
     /// A place for one more view.
     #[cold]
     fn new_view(&mut self) -> ViewId {
-        self.views.push(View { node: NodeId(0), layout: Layout::dense(&[]), consumer: None, place: 0 });
+        self.views.push(View {
+            node: NodeId(0),
+            layout: Layout::dense(&[]),
+            consumer: None,
+            is_whole: false,
+            place: 0,
+        });
         ViewId(last_place(&self.views))
     }
 
     /// Gives a node another state. The operands of a pending one are let go.
     pub fn set_state(&mut self, id: NodeId, state: State) {
         self.replace_state(id, state);
-        self.remove_views(|_| ());
+        self.remove_doomed();
     }
 
     /// Gives a pending node another way to its value: an operation on one view of a node that is not pending.
@@ -253,12 +334,12 @@ impl Graph {
         let State::Pending(recipe) = &mut self.nodes[id.index()].state else { unreachable!("the node is pending") };
         self.doomed.extend(recipe.views());
         (recipe.kind, recipe.detail, recipe.operands) = (kind, Detail::None, [Operand::View(view)][..].into());
-        self.remove_views(|_| ());
+        self.remove_doomed();
     }
 
     /// Fails a pending node, and its stream's next sync.
     pub fn fail(&mut self, id: NodeId, error: &Error) {
-        self.recipe(id).stream.report(error);
+        self.stream_of(id).report(error);
         self.set_state(id, State::Failed(Box::new(error.clone())));
     }
 
@@ -266,10 +347,11 @@ impl Graph {
     pub fn move_view(&mut self, view: ViewId, node: NodeId, layout: Option<Layout>) {
         self.detach(view);
         if let Some(layout) = layout {
-            self.views[view.0 as usize].layout = layout;
+            let own = &mut self.views[view.0 as usize];
+            (own.layout, own.is_whole) = (layout, false);
         }
         self.attach(view, node);
-        self.remove_views(|_| ());
+        self.remove_doomed();
     }
 
     /// Points all views of one node at another, which has the same elements.
@@ -281,34 +363,67 @@ impl Graph {
 
     /// A node's views, without most of those that lie apart from `target`.
     pub fn views_near(&mut self, id: NodeId, target: &Layout) -> SmallVec<[ViewId; 4]> {
-        let len = self[id].len();
+        let len = self[id].len;
         let Node { views, spans, .. } = &mut self.nodes[id.index()];
         if spans.is_none() && views.len() > FEW_VIEWS {
             let spans = spans.insert(Box::new(Spans::new(len)));
             views.iter().for_each(|&view| spans.insert(view, &self.views[view.0 as usize].layout));
         }
-        spans.as_ref().map_or_else(|| views.clone(), |spans| spans.near(target))
+        spans.as_ref().map_or_else(|| views[..].into(), |spans| spans.near(target))
     }
 
-    /// Removes the views that `choose` lists, and all that only they kept alive.
-    pub fn remove_views(&mut self, choose: impl FnOnce(&mut Vec<ViewId>)) {
-        choose(&mut self.doomed);
+    /// Removes a view, and all that only it kept alive.
+    #[inline]
+    pub fn remove_view(&mut self, view: ViewId) {
+        self.detach(view);
+        self.free_views.push(view);
+        if !self.doomed.is_empty() {
+            self.remove_doomed();
+        }
+    }
+
+    fn remove_doomed(&mut self) {
         while let Some(view) = self.doomed.pop() {
             self.detach(view);
             self.free_views.push(view);
         }
     }
 
+    #[inline(always)]
     fn replace_state(&mut self, id: NodeId, state: State) {
         debug_assert!(!matches!(state, State::Pending(_)), "a node is pending only from its birth");
-        if let State::Pending(recipe) = &self.nodes[id.index()].state {
-            self.backlogs[recipe.stream.timeline().id].forget_one();
-            recipe.views().for_each(|view| self.doomed.push(view));
+        let node = &mut self.nodes[id.index()];
+        if let State::Pending(recipe) = &node.state {
+            self.backlogs[recipe.stream.index()].forget_one();
+            for operand in &recipe.operands {
+                if let Operand::View(view) = *operand {
+                    self.doomed.push(view);
+                }
+            }
         }
-        self.change(id, |node| node.state = state);
+        self.orphaned_bytes -= node.orphaned_bytes();
+        node.state = state;
+        let bytes = node.orphaned_bytes();
+        self.add_orphan(bytes);
     }
 
+    /// Counts the memory of a node that has just become an orphan, if it has.
+    #[inline]
+    fn add_orphan(&mut self, bytes: usize) {
+        if bytes > 0 {
+            self.largest_orphan = if self.orphaned_bytes == 0 { bytes } else { self.largest_orphan.max(bytes) };
+            self.orphaned_bytes += bytes;
+        }
+    }
+
+    #[inline(always)]
     fn attach(&mut self, id: ViewId, node: NodeId) {
+        debug_assert!(
+            self[id]
+                .consumer
+                .is_none_or(|consumer| self[node].recipe().is_none() || self[node].birth < self[consumer].birth),
+            "a pending node is younger than its pending operands"
+        );
         let (view, own) = (&mut self.views[id.0 as usize], &mut self.nodes[node.index()]);
         (view.node, view.place) = (node, own.views.len());
         own.views.push(id);
@@ -316,39 +431,41 @@ impl Graph {
             spans.insert(id, &view.layout);
         }
         if view.consumer.is_none() {
-            self.change(node, |node| node.names += 1);
+            self.orphaned_bytes -= own.orphaned_bytes();
+            own.names += 1;
         }
     }
 
+    #[inline(always)]
     fn detach(&mut self, id: ViewId) {
-        let View { node, consumer, place, .. } = self[id];
-        if consumer.is_none() {
-            self.change(node, |node| node.names -= 1);
+        let View { node, consumer, place, ref layout, .. } = self.views[id.0 as usize];
+        let own = &mut self.nodes[node.index()];
+        debug_assert_eq!(own.views[place], id, "a view is removed once");
+        if let Some(spans) = &mut own.spans {
+            spans.remove(id, layout);
         }
-        let Node { views, spans, .. } = &mut self.nodes[node.index()];
-        debug_assert_eq!(views[place], id, "a view is removed once");
-        if let Some(spans) = spans {
-            spans.remove(id, &self.views[id.0 as usize].layout);
-        }
-        let last = views.pop().expect("it has the view");
+        let last = own.views.pop().expect("it has the view");
         if last != id {
-            (views[place], self.views[last.0 as usize].place) = (last, place);
-        } else if place == 0 {
-            *spans = None;
-            self.replace_state(node, State::Empty);
-            self.free_nodes.push(node);
+            (own.views[place], self.views[last.0 as usize].place) = (last, place);
+        }
+        if consumer.is_none() {
+            own.names -= 1;
+            let bytes = own.orphaned_bytes();
+            self.add_orphan(bytes);
+        }
+        if last == id && place == 0 {
+            self.free(node);
         }
     }
 
-    /// Changes a node, and keeps the count of orphaned memory.
+    /// Frees the place of a node that has no view.
     #[inline]
-    fn change(&mut self, id: NodeId, change: impl FnOnce(&mut Node)) {
-        let node = &mut self.nodes[id.index()];
-        self.orphaned_bytes -= node.orphaned_bytes();
-        change(node);
-        if let bytes @ 1.. = node.orphaned_bytes() {
-            self.largest_orphan = if self.orphaned_bytes == 0 { bytes } else { self.largest_orphan.max(bytes) };
-            self.orphaned_bytes += bytes;
+    fn free(&mut self, node: NodeId) {
+        let own = &mut self[node];
+        if own.views.capacity() > FEW_VIEWS {
+            (own.views, own.spans) = (Vec::new(), None);
         }
+        self.replace_state(node, State::Empty);
+        self.free_nodes.push(node);
     }
 }

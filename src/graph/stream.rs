@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::id::StreamId;
 use crate::error::Error;
 use crate::failure::{CheckIssuer, CheckResult, StreamFailures};
 use crate::runtime::{Runtime, Timeline};
@@ -21,7 +22,7 @@ impl Drop for Shared {
 
 /// Where a stream's work is queued, and where its failures go. The queue is the stream's for as long as a clone lives.
 #[derive(Clone)]
-pub(crate) struct StreamRef(Arc<Shared>);
+pub(crate) struct StreamRef(Arc<Shared>, StreamId);
 
 impl PartialEq for StreamRef {
     fn eq(&self, other: &Self) -> bool {
@@ -33,7 +34,15 @@ impl Eq for StreamRef {}
 
 impl StreamRef {
     pub fn new(runtime: &'static Runtime, timeline: &'static Timeline) -> Self {
-        Self(Arc::new(Shared { runtime, timeline, failures: Arc::default(), issuer: CheckIssuer::default() }))
+        Self(
+            Arc::new(Shared { runtime, timeline, failures: Arc::default(), issuer: CheckIssuer::default() }),
+            StreamId(timeline.id as u32),
+        )
+    }
+
+    #[inline]
+    pub fn id(&self) -> StreamId {
+        self.1
     }
 
     pub fn runtime(&self) -> &'static Runtime {

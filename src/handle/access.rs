@@ -29,6 +29,9 @@ impl Handle {
 
     /// Starts computing the node, and gives its memory unless it is empty.
     fn store<'a>(&self, scheduler: &'a mut Scheduler) -> Result<Option<&'a Arc<Allocation>>> {
+        if scheduler.graph[scheduler.graph[self.id()].node].recipe().is_some() {
+            scheduler.end_loop(scheduler.graph[self.id()].node);
+        }
         let node = scheduler.graph[self.id()].node;
         if scheduler.graph[node].recipe().is_some() {
             scheduler.evaluate(Cause::Read, |graph, targets| targets.push(graph.stamp(node)));
@@ -46,8 +49,8 @@ impl Handle {
     fn is_sparse(&self, graph: &Graph) -> bool {
         let node = &graph[graph[self.id()].node];
         let room = || self.stream().engine().runtime.largest_buffer(graph.orphaned_bytes);
-        let is_part = node.recipe().is_some() && self.len() < node.len();
-        is_part && (node.len() / SPARSE > self.len() || node.bytes() > room())
+        let is_part = node.recipe().is_some() && self.len() < node.len;
+        is_part && (node.len / SPARSE > self.len() || node.bytes() > room())
     }
 
     /// The memory that holds the elements in C order, and the offset of the first, if `accept` takes that offset.
@@ -92,7 +95,7 @@ impl Handle {
             let (view, node) = (&graph[self.id()], &graph[graph[self.id()].node]);
             view.layout.is_contiguous()
                 && view.layout.offset == 0
-                && (node.recipe().is_none_or(|recipe| !recipe.kind.is_inlined()) || node.len() == self.len())
+                && (node.recipe().is_none_or(|recipe| !recipe.kind.is_inlined()) || node.len == self.len())
         });
         if is_packed { self.clone() } else { self.copied(&c_order(self.shape().len())) }
     }
@@ -152,12 +155,14 @@ impl Handle {
     /// The same bytes as elements of another type and shape. They must be all of a node that no other array sees,
     /// as after [`lend_mut`](Self::lend_mut). Any bytes become valid `bool`s.
     pub(crate) fn reinterpreted(&self, dtype: DType, layout: Layout) -> Result<Self> {
-        let retyped = self.with(|Scheduler { graph, .. }| {
-            let node = graph[self.id()].node;
-            graph[node].dtype = if dtype == DType::Bool { DType::U8 } else { dtype };
-            graph[node].shape = Shape::filled(layout.len(), 1);
-            Self::new(graph, self.stream(), node, layout, self.checks().clone())
+        let mut retyped = self.stream().engine().with_state(|state| {
+            let (node, len) = (state.scheduler.graph[self.id()].node, layout.len());
+            let own = &mut state.scheduler.graph[node];
+            (own.dtype, own.shape, own.len) =
+                (if dtype == DType::Bool { DType::U8 } else { dtype }, Shape::filled(len, 1), len);
+            Self::new(state, self.stream(), node, layout)
         });
+        retyped.depend_on(self.checks());
         match dtype {
             DType::Bool => self.stream().map("read", Op::Cast, &[Input::Array(Cow::Owned(retyped))], dtype),
             _ => Ok(retyped),
@@ -170,7 +175,7 @@ impl Handle {
         self.with(|Scheduler { graph, .. }| {
             let node = &graph[graph[self.id()].node];
             if node.views.len() > FEW_VIEWS {
-                return node.len();
+                return node.len;
             }
             let is_input = |view: ViewId| {
                 let reads = |input: &&Self| {
@@ -180,7 +185,7 @@ impl Handle {
             };
             let others = node.views.iter().filter(|&&view| view != self.id() && !is_input(view));
             let len = others.fold(0, |len: usize, &view| len.saturating_add(graph[view].layout.distinct().len()));
-            if len < node.len() / 2 { len } else { node.len() }
+            if len < node.len / 2 { len } else { node.len }
         })
     }
 

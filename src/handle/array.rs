@@ -1,32 +1,23 @@
 //! An array without its element type: a view of a node.
 
 use std::borrow::Cow;
-use std::sync::Arc;
+use std::convert::Infallible;
 
+use ndarray::SliceInfoElem;
+
+use super::engine::{Array, State};
+use super::shared::{Counted, Shared, Spares};
 use super::stream::StreamState;
 use crate::dtype::{DType, Scalar};
+use crate::error::Result;
 use crate::exec::Scheduler;
 use crate::failure::PendingChecks;
-use crate::graph::{Graph, NodeId, ViewId};
-use crate::layout::{Layout, Shape};
-
-struct Shared {
-    stream: StreamState,
-    view: ViewId,
-    shape: Shape,
-    dtype: DType,
-    checks: PendingChecks,
-}
-
-impl Drop for Shared {
-    fn drop(&mut self) {
-        self.stream.engine().drop_view(self.view);
-    }
-}
+use crate::graph::{NodeId, ViewId};
+use crate::layout::{Layout, Shape, Strides};
 
 /// Its layout is kept in the graph, since a write to the same buffer may move its elements elsewhere.
 #[derive(Clone)]
-pub(crate) struct Handle(Arc<Shared>);
+pub(crate) struct Handle(Counted<Array>);
 
 /// An operand of an operation.
 pub(crate) enum Input<'a> {
@@ -35,49 +26,87 @@ pub(crate) enum Input<'a> {
 }
 
 impl Input<'_> {
+    #[inline]
     pub(crate) fn shape(&self) -> &[usize] {
         self.handle().map_or(&[], Handle::shape)
     }
 
+    #[inline]
     pub(super) fn handle(&self) -> Option<&Handle> {
         if let Self::Array(handle) = self { Some(handle) } else { None }
     }
 }
 
 impl Handle {
-    #[inline]
-    pub(super) fn new(
-        graph: &mut Graph,
-        stream: &StreamState,
-        node: NodeId,
-        layout: Layout,
-        checks: PendingChecks,
-    ) -> Self {
-        let (shape, dtype) = (layout.shape.clone(), graph[node].dtype);
-        let view = graph.add_view(node, layout, None);
-        Self(Arc::new(Shared { stream: stream.clone(), view, shape, dtype, checks }))
+    /// The array of a new view, which has no checks yet.
+    #[inline(always)]
+    pub(super) fn of(State { scheduler, spares }: &mut State, stream: &StreamState, view: ViewId) -> Self {
+        let (graph, id) = (&scheduler.graph, stream.id().index());
+        if spares.len() <= id {
+            spares.resize_with(id + 1, Spares::new);
+        }
+        let (own, node) = (&graph[view], &graph[graph[view].node]);
+        let (len, is_plain) = if own.is_whole { (node.len, true) } else { (own.layout.len(), own.layout.is_plain()) };
+        let (shape, dtype) = (&own.layout.shape, node.dtype);
+        let mut shared = spares[id].take().unwrap_or_else(|| {
+            let (stream, checks) = (stream.clone(), PendingChecks::default());
+            Shared::new(Array { stream, view, shape: Shape::new(), len, is_plain, dtype, checks })
+        });
+        let own = &mut shared.value;
+        own.shape.clone_from(shape);
+        (own.view, own.len, own.is_plain, own.dtype) = (view, len, is_plain, dtype);
+        Self(Counted::new(shared))
     }
 
+    pub(super) fn new(state: &mut State, stream: &StreamState, node: NodeId, layout: Layout) -> Self {
+        let view = state.scheduler.graph.add_view(node, layout, None);
+        Self::of(state, stream, view)
+    }
+
+    /// Makes a new array depend on some checks too.
+    #[inline]
+    pub(super) fn depend_on(&mut self, checks: &PendingChecks) {
+        if !checks.is_empty() {
+            self.0.get_mut().expect("the array is new").checks.add(checks);
+        }
+    }
+
+    #[inline]
     pub(super) fn id(&self) -> ViewId {
         self.0.view
     }
 
+    #[inline]
     pub(crate) fn shape(&self) -> &[usize] {
         &self.0.shape
     }
 
-    pub(crate) fn len(&self) -> usize {
-        self.shape().iter().product()
+    #[inline]
+    pub(super) fn dims(&self) -> &Shape {
+        &self.0.shape
     }
 
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.0.len
+    }
+
+    #[inline]
+    pub(super) fn is_plain(&self) -> bool {
+        self.0.is_plain
+    }
+
+    #[inline]
     pub(crate) fn dtype(&self) -> DType {
         self.0.dtype
     }
 
+    #[inline]
     pub(crate) fn stream(&self) -> &StreamState {
         &self.0.stream
     }
 
+    #[inline]
     pub(crate) fn checks(&self) -> &PendingChecks {
         &self.0.checks
     }
@@ -90,12 +119,44 @@ impl Handle {
         self.with(|scheduler| scheduler.graph[self.id()].layout.clone())
     }
 
-    /// Some of the same elements, in the layout that `choose` makes from this one's.
-    pub(crate) fn view<E>(&self, choose: impl FnOnce(&Layout) -> Result<Layout, E>) -> Result<Self, E> {
-        self.with(|Scheduler { graph, .. }| {
-            let (node, layout) = (graph[self.id()].node, choose(&graph[self.id()].layout)?);
-            Ok(Self::new(graph, self.stream(), node, layout, self.checks().clone()))
-        })
+    /// Some of the same elements, in the layout that `change` makes of this one's. It writes that to its second argument.
+    #[inline]
+    pub(crate) fn view<E>(&self, change: impl FnOnce(&Layout, &mut Layout) -> Result<(), E>) -> Result<Self, E> {
+        let mut array = self.stream().engine().with_state(|state| {
+            let view = state.scheduler.graph.add_changed_view(self.id(), None, change)?;
+            Ok(Self::of(state, self.stream(), view))
+        })?;
+        array.depend_on(self.checks());
+        Ok(array)
+    }
+
+    pub(crate) fn sliced(&self, cuts: &[SliceInfoElem]) -> Result<Self> {
+        self.view(|own, new| own.slice_into("slice", cuts, new))
+    }
+
+    /// The elements of a slice, by their numbers in logical C order.
+    pub(crate) fn selection(&self, cuts: &[SliceInfoElem]) -> Result<Layout> {
+        let mut all = Layout { shape: self.dims().clone(), strides: Strides::new(), offset: 0 };
+        all.pack();
+        all.sliced("slice", cuts)
+    }
+
+    /// The elements of such a selection.
+    pub(crate) fn part(&self, selection: &Layout) -> Self {
+        let Ok(array) = self.view(|own, new| {
+            own.part_into(selection, new);
+            Ok::<_, Infallible>(())
+        });
+        array
+    }
+
+    pub(crate) fn rearranged(&self, change: impl FnOnce(&mut Layout)) -> Self {
+        let Ok(array) = self.view(|own, layout| {
+            layout.clone_from(own);
+            change(layout);
+            Ok::<_, Infallible>(())
+        });
+        array
     }
 
     pub(crate) fn moved_to(&self, stream: &StreamState) -> Self {
@@ -105,22 +166,24 @@ impl Handle {
 
     /// The same elements on a stream of the same device, and with other checks.
     pub(crate) fn reissued(&self, stream: &StreamState, checks: PendingChecks) -> Self {
-        self.with(|Scheduler { graph, .. }| {
-            let (node, layout) = (graph[self.id()].node, graph[self.id()].layout.clone());
-            Self::new(graph, stream, node, layout, checks)
-        })
+        let mut array = stream.engine().with_state(|state| {
+            let view = state.scheduler.graph.add_like(self.id(), None);
+            Self::of(state, stream, view)
+        });
+        array.0.get_mut().expect("the array is new").checks = checks;
+        array
     }
 
     /// Whether no other array is a clone of this one.
     pub(super) fn is_only_clone(&mut self) -> bool {
-        Arc::get_mut(&mut self.0).is_some()
+        self.0.get_mut().is_some()
     }
 
     pub(crate) fn set_checks(&mut self, checks: &PendingChecks) {
         if checks.is_empty() && self.checks().is_empty() {
             return;
         }
-        match Arc::get_mut(&mut self.0) {
+        match self.0.get_mut() {
             Some(own) => own.checks.clone_from(checks),
             None => *self = self.reissued(self.stream(), checks.clone()),
         }

@@ -7,7 +7,7 @@ use super::stream::StreamState;
 use crate::backend::Memory;
 use crate::dtype::{DType, Scalar};
 use crate::error::{Error, Result};
-use crate::failure::PendingChecks;
+
 use crate::graph::State;
 use crate::layout::{Layout, Shape, checked_len};
 
@@ -57,10 +57,10 @@ impl StreamState {
     }
 
     pub(super) fn adopt(&self, layout: Layout, dtype: DType, state: State) -> Handle {
-        self.engine().with(|scheduler| {
-            let node = scheduler.graph.add_node(Shape::filled(layout.len(), 1), dtype);
-            scheduler.graph.set_state(node, state);
-            Handle::new(&mut scheduler.graph, self, node, layout, PendingChecks::default())
+        self.engine().with_state(|own| {
+            let node = own.scheduler.graph.add_node(&Shape::filled(layout.len(), 1), dtype);
+            own.scheduler.graph.set_state(node, state);
+            Handle::new(own, self, node, layout)
         })
     }
 }

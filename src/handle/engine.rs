@@ -2,58 +2,97 @@
 //! Invariant: dropping an array never takes the lock, and nothing waits for the device under it, except a driver that
 //! commits or frees memory, and PoCL at a launch that it compiles for.
 
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use parking_lot::{Mutex, MutexGuard};
 
-use parking_lot::Mutex;
-
+use super::shared::{Dropped, Recycled, Spares};
 use crate::backend::Driver;
+use crate::dtype::DType;
 use crate::error::{Error, Result};
 use crate::exec::Scheduler;
-use crate::graph::ViewId;
+use crate::failure::PendingChecks;
+use crate::graph::{StreamRef, ViewId};
+use crate::layout::Shape;
 use crate::runtime::{Runtime, Stats};
 
 /// A device and all its arrays. It lives as long as the process.
 pub(crate) struct Engine {
     pub runtime: Runtime,
-    scheduler: Mutex<Scheduler>,
-    /// The views of dropped arrays, which the next holder of the lock removes.
-    dropped: Mutex<Vec<ViewId>>,
-    has_dropped: AtomicBool,
+    state: Mutex<State>,
+    /// The arrays whose views the next holder of the lock removes.
+    pub(super) dropped: Dropped<Array>,
+}
+
+/// A stream with its device's engine, so that it can record and start work.
+#[derive(Clone)]
+pub(crate) struct StreamState {
+    pub(super) engine: &'static Engine,
+    pub(super) stream: StreamRef,
+}
+
+/// What an array's clones share.
+pub(super) struct Array {
+    pub stream: StreamState,
+    pub view: ViewId,
+    pub shape: Shape,
+    pub len: usize,
+    /// Whether its layout [was so](crate::layout::Layout::is_plain). Moving its elements to a copy keeps their order.
+    pub is_plain: bool,
+    pub dtype: DType,
+    pub checks: PendingChecks,
+}
+
+impl Recycled for Array {
+    #[inline]
+    fn dropped(&self) -> &'static Dropped<Self> {
+        &self.stream.engine.dropped
+    }
+}
+
+/// What the lock guards.
+#[derive(Default)]
+pub(super) struct State {
+    pub scheduler: Scheduler,
+    /// By the number of a stream's timeline.
+    pub spares: Vec<Spares<Array>>,
 }
 
 impl Engine {
     pub fn leak(driver: Box<dyn Driver>) -> &'static Self {
-        let runtime = Runtime::new(driver);
-        Box::leak(Box::new(Self {
-            runtime,
-            scheduler: Mutex::default(),
-            dropped: Mutex::default(),
-            has_dropped: false.into(),
-        }))
+        Box::leak(Box::new(Self { runtime: Runtime::new(driver), state: Mutex::default(), dropped: Dropped::new() }))
     }
 
     /// Runs `work` under the lock, then hands what it launched to the device.
+    #[inline]
     pub(super) fn with<R>(&self, work: impl FnOnce(&mut Scheduler) -> R) -> R {
-        let mut scheduler = self.scheduler.lock();
-        if self.has_dropped.load(Acquire) {
-            let mut dropped = self.dropped.lock();
-            self.has_dropped.store(false, Release);
-            scheduler.graph.remove_views(move |views| std::mem::swap(views, &mut dropped));
+        self.with_state(|state| work(&mut state.scheduler))
+    }
+
+    /// The same for work that makes arrays.
+    #[inline]
+    pub(super) fn with_state<R>(&self, work: impl FnOnce(&mut State) -> R) -> R {
+        let mut state = self.state.lock();
+        if !self.dropped.is_empty() {
+            self.remove_dropped(&mut state);
         }
-        let result = work(&mut scheduler);
-        if !scheduler.started.0.is_empty() {
-            let started = std::mem::take(&mut scheduler.started);
-            drop(scheduler);
-            started.0.iter().for_each(|timeline| self.runtime.submit(timeline));
+        let result = work(&mut state);
+        if !state.scheduler.started.0.is_empty() {
+            self.submit(state);
         }
         result
     }
 
-    pub(super) fn drop_view(&self, view: ViewId) {
-        let mut dropped = self.dropped.lock();
-        dropped.push(view);
-        self.has_dropped.store(true, Release);
+    fn remove_dropped(&self, State { scheduler, spares }: &mut State) {
+        for mut shared in self.dropped.take() {
+            scheduler.graph.remove_view(shared.value.view);
+            shared.value.checks.clear();
+            spares[shared.value.stream.stream.id().index()].give_back(shared);
+        }
+    }
+
+    fn submit(&self, mut state: MutexGuard<'_, State>) {
+        let started = std::mem::take(&mut state.scheduler.started);
+        drop(state);
+        started.0.iter().for_each(|timeline| self.runtime.submit(timeline));
     }
 
     #[inline]

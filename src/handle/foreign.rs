@@ -31,7 +31,7 @@ impl StreamState {
             let graph = &mut scheduler.graph;
             let outcome = graph[copy].failure().cloned().map_or(Ok(()), Err);
             graph.destination = None;
-            graph.remove_views(|views| views.push(holder));
+            graph.remove_view(holder);
             outcome
         })
     }

@@ -56,6 +56,34 @@ impl StreamState {
 }
 
 impl Handle {
+    /// The elements from `cut` on along an axis, and then those before. Neither part is empty.
+    #[track_caller]
+    pub(crate) fn rotated(&self, axis: usize, cut: usize) -> Self {
+        self.stream().record_from([self], |recorder| {
+            let (shape, len) = (self.shape(), self.shape()[axis]);
+            let order = (!self.is_plain()).then(|| long_axes(shape, &recorder.graph[self.id()].layout.axis_order()));
+            let own_axis = order.as_ref().map_or(axis, |order| order.iter().take_while(|&&own| own != axis).count());
+            let (kind, own_shape) = (
+                Kind::Join { axis: own_axis as u8, is_stored: false },
+                order.as_ref().map(|order| permute(shape, order)),
+            );
+            let node = recorder.begin((kind, Detail::None), own_shape.as_ref().unwrap_or(self.dims()), self.dtype());
+            for (start, len) in [(cut, len - cut), (0, cut)] {
+                recorder.add_changed(node, self, |own, new| {
+                    match &order {
+                        None => new.clone_from(own),
+                        Some(order) => *new = own.permuted(order),
+                    }
+                    new.narrow(own_axis, start, len);
+                });
+            }
+            match &order {
+                None => recorder.graph.add_whole_view(node),
+                Some(order) => recorder.graph.add_view(node, Layout::dense_in(shape, order), None),
+            }
+        })
+    }
+
     /// These `i64` indices, on a stream of their device. If one is not in `0..len` it becomes 0, and the result fails
     /// with an error that names the axis and the call.
     #[track_caller]
@@ -69,7 +97,7 @@ impl Handle {
         let (inputs, shape) = ([self.input(), Input::Scalar(Scalar::integer(DType::I64, len as i128))], self.shape());
         let order = long_axes(shape, &c_order(shape.len()));
         let operation = Operation { kind: Kind::Check, detail, shape: permute(shape, &order), dtype: DType::I64 };
-        let sources = |graph: &Graph, k: usize| Some(operand(graph, inputs.get(k)?, shape, Some(&order)));
+        let sources = |graph: &Graph, k: usize| Some(operand(graph, inputs.get(k)?, shape, &order));
         stream.record(checks, |_| (operation, Layout::dense(shape), sources))
     }
 

@@ -13,7 +13,9 @@ mod indexing;
 mod inherit;
 mod operations;
 mod record;
+mod shared;
 mod stream;
+mod write;
 
 pub(crate) use array::{Handle, Input};
 pub(crate) use caller::Caller;

@@ -1,31 +1,71 @@
-//! Records elementwise operations, reductions and writes.
+//! Records elementwise operations and reductions.
 //! A node's axes lie in the order of its first full operand's memory, so that its kernel walks that operand forward.
 
 use std::borrow::Cow;
 
+use num_complex::Complex64;
+
 use super::array::{Handle, Input};
-use super::record::{checks_of, operand};
+use super::record::{Recorder, operand};
 use super::stream::StreamState;
 use crate::dtype::{DType, Scalar};
 use crate::error::Result;
 use crate::failure::PendingChecks;
-use crate::graph::{AxisSet, Detail, Graph, Kind, Operation, Source, State, is_wide, long_axes};
+use crate::graph::{AxisSet, Detail, Graph, Kind, Operation, State, ViewId, long_axes};
 use crate::ir::{Op, Reducer};
-use crate::layout::{AxisOrder, Layout, Region, Shape, broadcast_shapes, c_order, checked_len, permute};
+use crate::layout::{AxisOrder, Layout, Shape, broadcast_shapes, c_order, checked_len, permute};
+
+#[inline(always)]
+fn add_in_c_order(
+    recorder: &mut Recorder<'_>,
+    op: Op,
+    inputs: &[Input<'_>],
+    (shape, dtype): (&Shape, DType),
+) -> ViewId {
+    let node = recorder.begin((Kind::Map(op), Detail::None), shape, dtype);
+    for input in inputs {
+        match input.handle().filter(|array| array.dims() != shape) {
+            Some(array) => recorder.add_changed(node, array, |own, new| own.broadcast_into(shape, new)),
+            None => recorder.add_input(node, input),
+        }
+    }
+    recorder.graph.add_whole_view(node)
+}
 
 impl StreamState {
     /// An elementwise operation on inputs that broadcast together.
     #[track_caller]
     pub(crate) fn map(&self, name: &'static str, op: Op, inputs: &[Input<'_>], dtype: DType) -> Result<Handle> {
+        let arrays = || inputs.iter().filter_map(Input::handle);
+        // Usually they have one shape or none, and no axes need arranging. An array of that shape exists, so its size is no concern.
+        if let Some(first) = arrays().reduce(|first, next| if first.shape().is_empty() { next } else { first })
+            && first.is_plain()
+            && first.len() <= isize::MAX as usize / size_of::<Complex64>()
+            && arrays().all(|array| {
+                std::ptr::eq(array.stream().engine(), self.engine())
+                    && (array.dims() == first.dims() || array.shape().is_empty())
+            })
+        {
+            return Ok(self.in_c_order(op, inputs, first.dims(), dtype));
+        }
         let mut shape = Shape::from_slice(inputs[0].shape());
-        for input in inputs {
-            input.handle().map_or(Ok(()), |handle| self.check_device(name, handle.stream()))?;
-            if shape != *input.shape() && !input.shape().is_empty() {
-                shape = broadcast_shapes(name, &shape, input.shape())?;
+        for array in arrays() {
+            self.check_device(name, array.stream())?;
+            if shape != *array.dims() && !array.shape().is_empty() {
+                shape = broadcast_shapes(name, &shape, array.shape())?;
             }
         }
         checked_len(name, &shape, dtype)?;
         Ok(self.elementwise(op, inputs, &shape, None, dtype))
+    }
+
+    /// An elementwise operation whose result lies in C order. No axis of the shape is empty or of length 1.
+    #[track_caller]
+    #[inline(always)]
+    fn in_c_order(&self, op: Op, inputs: &[Input<'_>], shape: &Shape, dtype: DType) -> Handle {
+        self.record_from(inputs.iter().filter_map(Input::handle), |recorder| {
+            add_in_c_order(recorder, op, inputs, (shape, dtype))
+        })
     }
 
     #[track_caller]
@@ -37,7 +77,7 @@ impl StreamState {
 
     #[track_caller]
     pub(super) fn filled(&self, shape: &[usize], order: &[usize], value: Scalar) -> Handle {
-        self.elementwise(Op::Cast, &[Input::Scalar(value)], shape, Some(order), value.dtype)
+        self.elementwise(Op::Cast, &[Input::Scalar(value)], &Shape::from_slice(shape), Some(order), value.dtype)
     }
 
     /// `0..n` as `i64`.
@@ -51,35 +91,30 @@ impl StreamState {
     }
 
     #[track_caller]
-    fn elementwise(
+    pub(super) fn elementwise(
         &self,
         op: Op,
         inputs: &[Input<'_>],
-        shape: &[usize],
+        shape: &Shape,
         order: Option<&[usize]>,
         dtype: DType,
     ) -> Handle {
-        if shape.contains(&0) {
-            let empty = || self.adopt(Layout::dense(shape), dtype, State::Empty);
-            return self.descended(inputs.iter().filter_map(Input::handle), (shape, dtype), empty);
+        let (arrays, shortest) = (|| inputs.iter().filter_map(Input::handle), shape.shortest());
+        if shortest == 0 {
+            return self.descended(arrays(), (shape, dtype), || self.adopt(Layout::dense(shape), dtype, State::Empty));
         }
-        self.record(checks_of(inputs.iter().filter_map(Input::handle)), |graph| {
-            let mut layouts = inputs.iter().filter_map(|input| Some(&graph[input.handle()?.id()].layout));
+        self.record_from(arrays(), |recorder| {
+            let mut layouts = arrays().map(|array| &recorder.graph[array.id()].layout);
             let full = layouts.find(|layout| layout.shape == *shape && !layout.repeats());
-            // The usual result lies just as its operand does, and no axes need arranging.
-            let (order, own_shape, layout) = match full {
-                Some(full) if order.is_none() && full.is_contiguous() && !shape.contains(&1) => {
-                    (None, full.shape.clone(), Layout { offset: 0, ..full.clone() })
-                }
-                _ => {
-                    let in_memory = || full.map_or_else(|| c_order(shape.len()), Layout::axis_order);
-                    let order = long_axes(shape, &order.map_or_else(in_memory, AxisOrder::from_slice));
-                    let (own_shape, layout) = (permute(shape, &order), Layout::dense_in(shape, &order));
-                    (Some(order), own_shape, layout)
-                }
-            };
-            (Operation::plain(Kind::Map(op), own_shape, dtype), layout, move |graph: &Graph, k: usize| {
-                Some(operand(graph, inputs.get(k)?, shape, order.as_ref()))
+            // The usual result lies in C order, and no axes need arranging.
+            if shortest > 1 && order.map_or_else(|| full.is_none_or(Layout::is_in_c_order), <[_]>::is_sorted) {
+                return add_in_c_order(recorder, op, inputs, (shape, dtype));
+            }
+            let in_memory = || full.map_or_else(|| c_order(shape.len()), Layout::axis_order);
+            let order = long_axes(shape, &order.map_or_else(in_memory, AxisOrder::from_slice));
+            let operation = Operation::plain(Kind::Map(op), permute(shape, &order), dtype);
+            recorder.add(operation, Layout::dense_in(shape, &order), |graph, k| {
+                Some(operand(graph, inputs.get(k)?, shape, &order))
             })
         })
     }
@@ -93,13 +128,16 @@ impl Handle {
     /// A dense copy whose axes lie in memory in the given order.
     #[track_caller]
     pub(crate) fn copied(&self, order: &[usize]) -> Self {
-        self.stream().elementwise(Op::Cast, &[self.input()], self.shape(), Some(order), self.dtype())
+        self.stream().elementwise(Op::Cast, &[self.input()], self.dims(), Some(order), self.dtype())
     }
 
     /// Folds one axis, or all.
     #[track_caller]
     pub(crate) fn reduced(&self, reducer: Reducer, axis: Option<usize>) -> Result<Self> {
         let (stream, shape) = (self.stream(), self.shape());
+        if let Some(result) = self.reduced_in_c_order(reducer, axis) {
+            return Ok(result);
+        }
         let is_folded = |candidate: usize| axis.is_none_or(|axis| axis == candidate);
         let kept: AxisOrder = (0..shape.len()).filter(|&axis| !is_folded(axis)).collect();
         let (kept_shape, dtype) = (permute(shape, &kept), if reducer.locates() { DType::I64 } else { self.dtype() });
@@ -108,8 +146,8 @@ impl Handle {
             let identity = if reducer == Reducer::Sum { Scalar::integer(dtype, 0) } else { reducer.identity(dtype) };
             return Ok(stream.filled_after([self], &kept_shape, identity));
         }
-        if self.len() == kept_shape.iter().product() {
-            let only = self.view(|layout| Result::<_>::Ok(layout.permuted(&kept)))?;
+        if self.len() == kept_shape.product() {
+            let only = self.rearranged(|layout| *layout = layout.permuted(&kept));
             if !reducer.locates() {
                 return Ok(only.copied(&only.layout().axis_order()));
             }
@@ -130,63 +168,24 @@ impl Handle {
             let operation =
                 Operation { kind: Kind::Reduce(reducer, axes), detail, shape: permute(shape, &kept_order), dtype };
             (operation, Layout::dense_in(shape, &kept_order).permuted(&kept), move |graph: &Graph, k| {
-                (k == 0).then(|| operand(graph, &self.input(), shape, Some(&order)))
+                (k == 0).then(|| operand(graph, &self.input(), shape, &order))
             })
         }))
     }
 
-    /// This array with `source` at `selection`, a slice of its elements as numbered in logical C order.
+    /// The usual case, in which no axis is empty or of length 1, and none needs arranging.
     #[track_caller]
-    pub(crate) fn updated(&self, selection: &Layout, source: &Input<'_>) -> Result<Self> {
-        let (stream, shape, dtype) = (self.stream(), self.shape(), self.dtype());
-        source.handle().map_or(Ok(()), |source| stream.check_device("assign", source.stream()))?;
-        if selection.len() == 0 && self.len() > 0 {
-            return Ok(self.clone());
+    fn reduced_in_c_order(&self, reducer: Reducer, axis: Option<usize>) -> Option<Self> {
+        if reducer.locates() || self.shape().is_empty() || !self.is_plain() {
+            return None;
         }
-        let aligned = |layout: &Layout| match self.len() {
-            0 => Layout::dense(shape),
-            _ => Region::align(layout, selection, shape),
-        };
-        if selection.len() == self.len() {
-            let aligned = |layout: &Layout| Result::<_>::Ok(aligned(&layout.broadcast(&selection.shape)));
-            let source = match source {
-                Input::Array(handle) => Input::Array(Cow::Owned(handle.view(aligned)?)),
-                Input::Scalar(scalar) => Input::Scalar(*scalar),
-            };
-            return Ok(stream.elementwise(Op::Cast, &[source], shape, Some(&self.layout().axis_order()), dtype));
-        }
-        let scattered = self.with(|scheduler| {
-            if selection.len() < self.len() / 4 {
-                scheduler.start_gathers(self.id());
-            }
-            let (graph, target) = (&scheduler.graph, &scheduler.graph[self.id()]);
-            let order = target.layout.axis_order();
-            (!target.layout.permuted(&order).is_contiguous() || self.len() != graph[target.node].len()).then_some(order)
-        });
-        // A write needs a target that is all of its node, so any other is copied first.
-        if let Some(order) = scattered {
-            return self.copied(&order).updated(selection, source);
-        }
-        Ok(stream.record(checks_of(source.handle().into_iter().chain([self])), |graph| {
-            let target = &graph[self.id()];
-            let order = long_axes(shape, &target.layout.axis_order());
-            let (base, layout) = (target.node, target.layout.permuted(&order));
-            let spans = Region::covering(selection, shape).0;
-            let region = Region(order.iter().map(|&axis| spans[axis]).collect());
-            let kind = Kind::Update { is_wide: is_wide(&region, self.len()) };
-            let operation =
-                Operation { kind, detail: Detail::Region(Box::new(region)), shape: layout.shape.clone(), dtype };
-            (operation, Layout::dense_in(shape, &order), move |graph: &Graph, k| match k {
-                0 => Some(Source::View(base, layout.clone())),
-                1 => Some(match source {
-                    Input::Array(handle) => {
-                        let values = aligned(&graph[handle.id()].layout.broadcast(&selection.shape));
-                        Source::View(graph[handle.id()].node, values.permuted(&order).squeezed())
-                    }
-                    Input::Scalar(scalar) => Source::Scalar(*scalar),
-                }),
-                _ => None,
-            })
+        let axes = axis.map_or(AxisSet::MAX >> (AxisSet::BITS as usize - self.shape().len()), |axis| 1 << axis);
+        let kept =
+            self.shape().iter().enumerate().filter(|(axis, _)| axes >> axis & 1 == 0).map(|(_, &len)| len).collect();
+        Some(self.stream().record_from([self], |recorder| {
+            let node = recorder.begin((Kind::Reduce(reducer, axes), Detail::None), &kept, self.dtype());
+            recorder.add_input(node, &self.input());
+            recorder.graph.add_whole_view(node)
         }))
     }
 }

@@ -3,16 +3,10 @@
 use std::ops::Deref;
 
 use super::engine::Engine;
+pub(crate) use super::engine::StreamState;
 use crate::error::Result;
 use crate::graph::StreamRef;
 use crate::runtime::Allocation;
-
-/// A stream with its device's engine, so that it can record and start work.
-#[derive(Clone)]
-pub(crate) struct StreamState {
-    engine: &'static Engine,
-    stream: StreamRef,
-}
 
 impl Deref for StreamState {
     type Target = StreamRef;
@@ -34,7 +28,7 @@ impl StreamState {
     pub(crate) fn new(engine: &'static Engine) -> Result<Self> {
         engine.with(|scheduler| scheduler.bound_streams());
         let stream = StreamRef::new(&engine.runtime, engine.runtime.take_timeline()?);
-        engine.with(|scheduler| scheduler.graph.backlog(&stream).forget_history());
+        engine.with(|scheduler| scheduler.flush(&stream));
         Ok(Self { engine, stream })
     }
 

@@ -1,7 +1,7 @@
 //! Finds how often, and when, each value of a kernel is computed.
 
 use super::{Expr, Guard, Kernel, Nest, Op, Reducer, Stride, Value};
-use crate::dtype::DType;
+use crate::dtype::{DType, Scalar};
 
 /// What a value varies with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -104,6 +104,27 @@ impl Kernel {
             Nest::Columns => "columns",
         };
         format!("{operations}_{}_{shape}", self.dtype_of(self.stores[0].access)).to_lowercase()
+    }
+
+    /// Its arguments as a log shows them, given the sizes of its buffers. Any beyond its own is one for partial results.
+    pub fn describe_arguments(&self, sizes: impl Iterator<Item = usize>, words: &[u64]) -> String {
+        let borrow = |buffer: usize| if self.buffers.get(buffer).is_none_or(|own| own.written) { "&mut " } else { "&" };
+        let buffers = sizes.enumerate().map(|(buffer, bytes)| format!("{}{bytes} bytes", borrow(buffer)));
+        let scalars = self.insts.iter().filter_map(|inst| match inst.expr {
+            Expr::Argument(first) => {
+                Some(Scalar::from_bytes(inst.dtype, &bytemuck::cast_slice(&words[first..])[..inst.dtype.size()]))
+            }
+            _ => None,
+        });
+        buffers.chain(scalars.map(|scalar| scalar.to_string())).collect::<Vec<_>>().join(", ")
+    }
+
+    /// Roughly the host memory that it holds.
+    pub fn bytes(&self) -> usize {
+        size_of::<Self>()
+            + size_of_val(&self.insts[..])
+            + size_of_val(&self.accesses[..])
+            + size_of_val(&self.strides[..])
     }
 
     /// Roughly how many additions one point is worth.

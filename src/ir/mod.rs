@@ -3,13 +3,16 @@
 //! kernel is its own cache key.
 
 mod analysis;
+mod compile_cost;
 mod complex;
 mod expand;
+pub(crate) mod merged;
 mod op;
 pub(crate) mod procedure;
 mod ranges;
 
 pub(crate) use analysis::{Level, Stage};
+pub(crate) use compile_cost::MAX_COMPILE_COST;
 pub(crate) use expand::expansion;
 pub(crate) use op::{Op, Reducer};
 pub(crate) use procedure::{Fault, Procedure};

@@ -21,6 +21,20 @@ impl<T: Copy + Default> Dims<T> {
         items.iter().copied().collect()
     }
 
+    /// Makes it [`filled`](Self::filled), in its own place.
+    #[inline(always)]
+    pub fn refill(&mut self, item: T, len: usize) {
+        #[cold]
+        fn on_the_heap<T: Copy + Default>(own: &mut Dims<T>, item: T, len: usize) {
+            *own = Dims::filled(item, len);
+        }
+        if self.0.spilled() || len > INLINE {
+            return on_the_heap(self, item, len);
+        }
+        // The old value owns nothing.
+        std::mem::forget(std::mem::replace(&mut self.0, SmallVec::from_buf_and_len([item; INLINE], len)));
+    }
+
     #[inline]
     pub fn filled(item: T, len: usize) -> Self {
         Self(if len <= INLINE {
@@ -29,6 +43,36 @@ impl<T: Copy + Default> Dims<T> {
             SmallVec::from_elem(item, len)
         })
     }
+}
+
+impl Dims<usize> {
+    /// Folds the lengths. The usual few need no loop.
+    #[inline(always)]
+    fn fold(&self, identity: usize, fold: impl Fn(usize, usize) -> usize) -> usize {
+        match self[..] {
+            [] => identity,
+            [a] => a,
+            [a, b] => fold(a, b),
+            [a, b, c] => fold(fold(a, b), c),
+            _ => fold_many(self, identity, &fold),
+        }
+    }
+
+    #[inline]
+    pub fn product(&self) -> usize {
+        self.fold(1, |a, b| a * b)
+    }
+
+    /// `usize::MAX` if there is none.
+    #[inline]
+    pub fn shortest(&self) -> usize {
+        self.fold(usize::MAX, usize::min)
+    }
+}
+
+#[inline(never)]
+fn fold_many(items: &[usize], identity: usize, fold: impl Fn(usize, usize) -> usize) -> usize {
+    items.iter().copied().fold(identity, fold)
 }
 
 impl<T: Copy + Default> FromIterator<T> for Dims<T> {
@@ -58,12 +102,30 @@ impl<T: Copy + Default> Clone for Dims<T> {
         // SAFETY: its items are `Copy` and lie in the value itself, so it owns nothing that a copy of its bytes would share.
         unsafe { std::ptr::read(self) }
     }
+
+    #[inline(always)]
+    fn clone_from(&mut self, other: &Self) {
+        #[cold]
+        fn on_the_heap<T: Copy + Default>(own: &mut Dims<T>, other: &Dims<T>) {
+            *own = other.clone();
+        }
+        if self.0.spilled() || other.0.spilled() {
+            return on_the_heap(self, other);
+        }
+        // SAFETY: as above, and the old value owns nothing either.
+        unsafe { std::ptr::copy_nonoverlapping(other, self, 1) };
+    }
 }
 
 impl<T: Copy + PartialEq> PartialEq<[T]> for Dims<T> {
     #[inline]
     fn eq(&self, other: &[T]) -> bool {
-        self.len() == other.len() && self.iter().zip(other).all(|(a, b)| a == b)
+        match (&self[..], other) {
+            ([], []) => true,
+            ([a], [b]) => a == b,
+            ([a, b], [c, d]) => a == c && b == d,
+            (own, other) => own.len() == other.len() && own.iter().zip(other).all(|(a, b)| a == b),
+        }
     }
 }
 

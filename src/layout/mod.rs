@@ -18,7 +18,7 @@ pub(crate) type Strides = Dims<isize>;
 pub(crate) type AxisOrder = Dims<usize>;
 
 /// The element at `index` lies at `offset + Σ index[axis] · strides[axis]`, counted in elements.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, Default, PartialEq, Eq)]
 pub(crate) struct Layout {
     pub shape: Shape,
     pub strides: Strides,
@@ -30,18 +30,34 @@ impl Clone for Layout {
     fn clone(&self) -> Self {
         Self { shape: self.shape.clone(), strides: self.strides.clone(), offset: self.offset }
     }
+
+    #[inline(always)]
+    fn clone_from(&mut self, other: &Self) {
+        self.shape.clone_from(&other.shape);
+        self.strides.clone_from(&other.strides);
+        self.offset = other.offset;
+    }
 }
 
 impl Layout {
     /// C order from offset 0.
+    #[inline]
     pub fn dense(shape: &[usize]) -> Self {
-        let mut strides: Strides = Dims::filled(0, shape.len());
-        let mut stride = 1;
-        for (slot, &len) in strides.iter_mut().zip(shape).rev() {
-            *slot = stride;
-            stride *= len.max(1) as isize;
+        let mut layout = Self { shape: Shape::from_slice(shape), strides: Strides::new(), offset: 0 };
+        layout.pack();
+        layout
+    }
+
+    /// Makes it [dense](Self::dense) in its shape.
+    #[inline]
+    pub fn pack(&mut self) {
+        self.offset = 0;
+        self.strides.refill(1, self.shape.len());
+        let (mut stride, shape) = (1, &self.shape[..]);
+        for axis in (1..shape.len()).rev() {
+            stride *= shape[axis].max(1) as isize;
+            self.strides[axis - 1] = stride;
         }
-        Self { shape: Shape::from_slice(shape), strides, offset: 0 }
     }
 
     /// Without gaps from offset 0, with the axes lying in memory in the given order.
@@ -55,20 +71,24 @@ impl Layout {
         Self { shape: Shape::from_slice(shape), strides, offset: 0 }
     }
 
+    #[inline]
     pub fn len(&self) -> usize {
-        self.shape.iter().product()
+        self.shape.product()
     }
 
+    #[inline]
     pub fn rank(&self) -> usize {
         self.shape.len()
     }
 
     /// The length and stride of each axis.
+    #[inline]
     pub fn axes(&self) -> impl DoubleEndedIterator<Item = (usize, isize)> + ExactSizeIterator + '_ {
         self.shape.iter().copied().zip(self.strides.iter().copied())
     }
 
     /// The least and the greatest offset of an element, if there is one.
+    #[inline]
     pub fn bounds(&self) -> Option<(usize, usize)> {
         self.axes().try_fold((self.offset, self.offset), |(least, greatest), (len, stride)| {
             let reach = len.checked_sub(1)? * stride.unsigned_abs();
@@ -85,6 +105,7 @@ impl Layout {
     }
 
     /// Whether the elements follow one another in C order, from any offset.
+    #[inline]
     pub fn is_contiguous(&self) -> bool {
         let mut expected = 1;
         self.axes().rev().all(|(len, stride)| {
@@ -95,14 +116,31 @@ impl Layout {
     }
 
     /// Whether some element stands at several indices.
+    #[inline]
     pub fn repeats(&self) -> bool {
         self.axes().any(|(len, stride)| len > 1 && stride == 0)
+    }
+
+    /// Whether no axis has a longer stride than the one before it.
+    #[inline]
+    pub fn is_in_c_order(&self) -> bool {
+        self.strides.windows(2).all(|pair| pair[0].unsigned_abs() >= pair[1].unsigned_abs())
+    }
+
+    /// Whether it lies in C order, repeats nothing, and has no axis that is empty or of length 1. Most arrays do.
+    #[inline]
+    pub fn is_plain(&self) -> bool {
+        match (&self.shape[..], &self.strides[..]) {
+            ([], _) => true,
+            (&[len], &[stride]) => len > 1 && stride != 0,
+            _ => self.shape.shortest() > 1 && self.is_in_c_order() && self.strides.last() != Some(&0),
+        }
     }
 
     /// The order in which the axes lie in memory. Axes that do not move through memory keep their place.
     pub fn axis_order(&self) -> AxisOrder {
         let mut order: AxisOrder = (0..self.rank()).collect();
-        if !self.strides.is_sorted_by_key(|stride| -stride.abs()) {
+        if !self.is_in_c_order() {
             let moves = |axis: usize| self.shape[axis] > 1 && self.strides[axis] != 0;
             let mut sorted: AxisOrder = (0..self.rank()).filter(|&axis| moves(axis)).collect();
             sorted.sort_by_key(|&axis| -self.strides[axis].abs());
@@ -148,11 +186,19 @@ impl Layout {
 
     /// Repeats the elements to fill `shape`, to which this layout must broadcast.
     pub fn broadcast(&self, shape: &[usize]) -> Self {
-        let mut strides: Strides = Dims::filled(0, shape.len());
-        for (slot, (len, stride)) in strides.iter_mut().rev().zip(self.axes().rev()) {
+        let mut result = Self::default();
+        self.broadcast_into(&Shape::from_slice(shape), &mut result);
+        result
+    }
+
+    #[inline]
+    pub fn broadcast_into(&self, shape: &Shape, result: &mut Self) {
+        result.shape.clone_from(shape);
+        result.strides.refill(0, shape.len());
+        for (slot, (len, stride)) in result.strides.iter_mut().rev().zip(self.axes().rev()) {
             *slot = if len == 1 { 0 } else { stride };
         }
-        Self { shape: Shape::from_slice(shape), strides, offset: self.offset }
+        result.offset = self.offset;
     }
 
     /// Each element once: the repeating axes shrunk to length 1.
@@ -189,9 +235,20 @@ impl Layout {
         if chosen.len() == 0 {
             return Self::dense(&chosen.shape);
         }
+
         let composed = compose(&chosen.shape, &chosen.strides, chosen.offset as isize, self);
         let (strides, offset) = composed.expect("a slice has fixed strides in any layout");
         Self { shape: chosen.shape.clone(), strides, offset: offset as usize }
+    }
+
+    /// As [`part`](Self::part), and quicker where its elements follow one another.
+    pub fn part_into(&self, chosen: &Self, result: &mut Self) {
+        if self.is_contiguous() && chosen.len() > 0 {
+            result.clone_from(chosen);
+            result.offset += self.offset;
+        } else {
+            *result = self.part(chosen);
+        }
     }
 
     /// The same elements in C order under another shape of the same length, if strides can express that.
@@ -199,6 +256,8 @@ impl Layout {
         let dense = Self::dense(shape);
         if self.len() == 0 {
             return Some(dense);
+        } else if self.is_contiguous() {
+            return Some(Self { offset: self.offset, ..dense });
         }
         let (strides, offset) = compose(shape, &dense.strides, 0, self)?;
         Some(Self { shape: dense.shape, strides, offset: offset as usize })

@@ -53,8 +53,30 @@ impl Region {
         self.0.iter().map(|span| span.len).collect()
     }
 
+    /// The box of a layout that is not empty, if that is a slice of the dense frame which runs forward along each axis.
+    #[inline]
+    pub fn of_slice(slice: &Layout, frame: &[usize]) -> Option<Self> {
+        let (mut spans, mut rest) = (Self::whole(frame).0, slice.offset);
+        let (mut axes, mut unit) = (slice.axes().rev().filter(|&(len, _)| len > 1).peekable(), 1);
+        for (span, &len) in spans.iter_mut().zip(frame).rev() {
+            (span.start, span.len, rest) = if rest < len { (rest, 1, 0) } else { (rest % len, 1, rest / len) };
+            if let Some((own_len, stride)) = axes.next_if(|&(_, stride)| (stride as usize) < unit * len) {
+                let stride = stride as usize;
+                (span.len, span.step) = (own_len, if stride == unit { 1 } else { stride / unit });
+                if stride == 0 || span.step * unit != stride || span.last() >= len {
+                    return None;
+                }
+            }
+            unit *= len;
+        }
+        axes.next().is_none().then_some(Self(spans))
+    }
+
     /// A box that holds every element of a layout that is not empty. It is exact for a slice of the frame.
     pub fn covering(layout: &Layout, frame: &[usize]) -> Self {
+        if let Some(region) = Self::of_slice(layout, frame) {
+            return region;
+        }
         let Some(placement) = place(&layout.shape, &layout.strides, layout.offset as isize, frame) else {
             return Self::covering_offsets(layout, frame);
         };
@@ -113,6 +135,22 @@ impl Region {
     /// `false` only if the two share no element.
     pub fn may_meet(&self, other: &Self) -> bool {
         self.0.iter().zip(&other.0).all(|(a, b)| a.may_meet(*b))
+    }
+
+    /// As [`layout`](Self::layout), without its axes of length 1.
+    pub fn squeeze_into(&self, frame: &[usize], result: &mut Layout) {
+        let mut axis = self.0.iter().filter(|span| span.len > 1).count();
+        result.shape.refill(0, axis);
+        result.strides.refill(0, axis);
+        let (mut offset, mut stride) = (0, 1);
+        for (span, len) in self.0.iter().zip(frame).rev() {
+            if span.len > 1 {
+                axis -= 1;
+                (result.shape[axis], result.strides[axis]) = (span.len, (stride * span.step) as isize);
+            }
+            (offset, stride) = (offset + span.start * stride, stride * len);
+        }
+        result.offset = offset;
     }
 
     /// The region's elements within the frame's buffer.

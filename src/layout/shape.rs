@@ -44,10 +44,18 @@ pub(crate) fn broadcast_shapes(operation: &'static str, left: &[usize], right: &
 }
 
 /// Checks that `source` broadcasts to exactly `target`.
+#[inline]
 pub(crate) fn check_broadcast(operation: &'static str, target: &[usize], source: &[usize]) -> Result<()> {
-    if target == source || broadcast_shapes(operation, target, source)? == *target {
+    let fits = |(len, own): (&usize, &usize)| own == len || *own == 1;
+    if source.len() <= target.len() && target.iter().rev().zip(source.iter().rev()).all(fits) {
         return Ok(());
     }
+    refuse_broadcast(operation, target, source)
+}
+
+#[cold]
+fn refuse_broadcast(operation: &'static str, target: &[usize], source: &[usize]) -> Result<()> {
+    broadcast_shapes(operation, target, source)?;
     Err(Error::mismatch(operation, target, source, format!("{source:?} does not broadcast to {target:?}")))
 }
 

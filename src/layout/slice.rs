@@ -7,57 +7,89 @@ use super::shape::MAX_AXES;
 use crate::error::{Error, Result};
 
 impl Layout {
+    #[inline]
     pub fn sliced(&self, operation: &'static str, cuts: &[SliceInfoElem]) -> Result<Self> {
-        let refuse = |reason: String| Error::shape(operation, &self.shape, reason);
-        let named = cuts.iter().filter(|cut| !cut.is_new_axis()).count();
-        if named != self.rank() {
-            return Err(refuse(format!(
-                "the slice must name each of its {} axes, and names {named}; `..` takes all of one",
-                self.rank()
-            )));
-        }
-        let rank = cuts.iter().filter(|cut| !cut.is_index()).count();
-        if rank > MAX_AXES {
-            return Err(refuse(format!("the slice would have {rank} axes; the limit is {MAX_AXES}")));
-        }
-        let mut result = self.clone();
-        // `axis` counts the result's axes, `source` this layout's.
-        let (mut axis, mut source) = (0, 0);
-        for cut in cuts {
-            let len = self.shape.get(source).copied().unwrap_or(1);
-            let outside = || refuse(format!("{cut} is out of range for axis {source}, of length {len}"));
-            let position = |index: isize, limit: usize| {
-                let absolute = if index < 0 { len.checked_add_signed(index) } else { Some(index as usize) };
-                absolute.filter(|&absolute| absolute < limit).ok_or_else(outside)
-            };
-            match *cut {
-                SliceInfoElem::NewAxis => result.insert_axis(axis),
-                SliceInfoElem::Index(index) => result.index_axis(axis, position(index, len)?),
-                SliceInfoElem::Slice { step: 0, .. } => return Err(refuse(format!("the step on axis {source} is 0"))),
-                SliceInfoElem::Slice { start, end, step } => {
-                    let start = position(start, len + 1)?;
-                    let end = end.map_or(Ok(len), |end| position(end, len + 1))?;
-                    result.cut(axis, start, end.saturating_sub(start), step);
-                }
-            }
-            axis += usize::from(!cut.is_index());
-            source += usize::from(!cut.is_new_axis());
-        }
-        Ok(result)
+        let mut result = Self::default();
+        self.slice_into(operation, cuts, &mut result).map(|()| result)
     }
 
-    /// Keeps `len` elements from `start`, then every `step`-th of them, from their end if it is negative.
-    fn cut(&mut self, axis: usize, start: usize, len: usize, step: isize) {
+    /// As [`sliced`](Self::sliced). After an error `result` is unspecified.
+    #[inline]
+    pub fn slice_into(&self, operation: &'static str, cuts: &[SliceInfoElem], result: &mut Self) -> Result<()> {
+        self.try_slice_into(cuts, result).ok_or_else(|| Error::shape(operation, &self.shape, self.refusal(cuts)))
+    }
+
+    fn try_slice_into(&self, cuts: &[SliceInfoElem], result: &mut Self) -> Option<()> {
+        let rank = cuts.iter().filter(|cut| !cut.is_index()).count();
+        if rank > MAX_AXES {
+            return None;
+        }
+        result.shape.refill(1, rank);
+        result.strides.refill(0, rank);
+        let (shape, strides, new_shape) = (&self.shape[..], &self.strides[..], &mut result.shape[..]);
+        let (new_strides, mut offset, mut old, mut new) = (&mut result.strides[..], self.offset, 0, 0);
+        for &cut in cuts {
+            if !cut.is_new_axis() {
+                let ((first, len, step), stride) = (kept(cut, *shape.get(old)?)?, strides[old]);
+                (offset, old) = (offset.wrapping_add_signed(stride.wrapping_mul(first as isize)), old + 1);
+                if cut.is_index() {
+                    continue;
+                }
+                (new_shape[new], new_strides[new]) = (len, stride * if len > 1 { step } else { step.signum() });
+            }
+            new += 1;
+        }
+        result.offset = offset;
+        (old == shape.len()).then_some(())
+    }
+
+    /// Why a slice does not fit.
+    #[cold]
+    fn refusal(&self, cuts: &[SliceInfoElem]) -> String {
+        let named = || cuts.iter().filter(|cut| !cut.is_new_axis());
+        let (own, rank) = (self.rank(), cuts.iter().filter(|cut| !cut.is_index()).count());
+        match named().zip(&self.shape).enumerate().find(|(_, (cut, len))| kept(**cut, **len).is_none()) {
+            _ if named().count() != own => {
+                format!(
+                    "the slice must name each of its {own} axes, and names {}; `..` takes all of one",
+                    named().count()
+                )
+            }
+            Some((axis, (SliceInfoElem::Slice { step: 0, .. }, _))) if rank <= MAX_AXES => {
+                format!("the step on axis {axis} is 0")
+            }
+            Some((axis, (cut, len))) if rank <= MAX_AXES => {
+                format!("{cut} is out of range for axis {axis}, of length {len}")
+            }
+            _ => format!("the slice would have {rank} axes; the limit is {MAX_AXES}"),
+        }
+    }
+
+    /// Keeps `len` elements of an axis from `start` on.
+    pub fn narrow(&mut self, axis: usize, start: usize, len: usize) {
         self.shape[axis] = len;
         if len > 0 {
             self.advance(axis, start);
         }
-        if step < 0 {
-            self.flip(axis);
+    }
+}
+
+/// What a cut keeps of an axis: the first index, their number, and the step. With a negative step it starts from its end.
+#[inline(always)]
+fn kept(cut: SliceInfoElem, len: usize) -> Option<(usize, usize, isize)> {
+    let position = |index: isize| {
+        Some(if index < 0 { len.wrapping_add_signed(index) } else { index as usize }).filter(|&own| own <= len)
+    };
+    match cut {
+        SliceInfoElem::Index(index) => position(index).filter(|&index| index < len).map(|index| (index, 1, 1)),
+        SliceInfoElem::Slice { start, end, step } if step != 0 => {
+            let (start, end) = (position(start)?, end.map_or(Some(len), position)?);
+            Some(match end.saturating_sub(start) {
+                0 => (0, 0, step),
+                span if step == 1 => (start, span, 1),
+                span => (if step < 0 { end - 1 } else { start }, span.div_ceil(step.unsigned_abs()), step),
+            })
         }
-        self.shape[axis] = len.div_ceil(step.unsigned_abs());
-        if self.shape[axis] > 1 {
-            self.strides[axis] *= step.abs();
-        }
+        _ => None,
     }
 }

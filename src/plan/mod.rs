@@ -5,8 +5,10 @@
 //! the [`builder`] take everything below each into a kernel. For each run, [`lower`] and [`tune`] give a kernel its loops.
 
 mod builder;
+mod greedy;
 mod lower;
 mod lowered;
+mod merging;
 mod notes;
 mod orphans;
 mod outline;
@@ -19,8 +21,10 @@ mod tune;
 mod work;
 mod writes;
 
+pub(crate) use greedy::{Greedy, GreedyKernel, Hindrance, Placing, Precedent};
 pub(crate) use lower::Lowering;
-pub(crate) use lowered::Geometry;
+pub(crate) use lowered::{Geometry, Lowered};
+pub(crate) use merging::{Division, Merging};
 pub(crate) use orphans::is_over_budget;
 pub(crate) use outline::{Cause, Remedies, Slot};
 pub(crate) use planner::plan;

@@ -78,7 +78,7 @@ impl Survey {
         self.views.clear();
         self.timelines.clear();
         for &node in &self.nodes {
-            let timeline = graph.recipe(node).stream.timeline().id;
+            let timeline = graph.recipe(node).stream.index();
             let stream = self.timelines.iter().position(|&known| known == timeline).unwrap_or_else(|| {
                 self.timelines.push(timeline);
                 self.timelines.len() - 1
@@ -185,7 +185,7 @@ impl Survey {
                 graph.views_near(node, &target)
             }
             None if (names + outsiders) as usize > FEW_VIEWS => return,
-            _ => graph[node].views.clone(),
+            _ => graph[node].views[..].into(),
         };
         let written = write.map(|write| Written::new(graph.recipe(write).region(), &graph[write].shape));
         for view in views {

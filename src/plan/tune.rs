@@ -3,12 +3,12 @@
 
 use super::lowered::{Geometry, Lowered};
 use crate::backend::{Backend, Specs};
+use crate::ir::merged::board;
 use crate::ir::{Expr, Finish, Guard, Inst, Nest, Route, Tuning, header};
-use crate::runtime::TICKETS;
 
 const VECTOR_BYTES: usize = 16;
 /// Offsets and counts below this leave room in 31 bits for the work-items beyond the end.
-const NARROW_LIMIT: usize = (1 << 31) - (1 << 24);
+pub(super) const NARROW_LIMIT: usize = (1 << 31) - (1 << 24);
 /// Work-items in a group. A kernel that is worth more than `HEAVY` additions takes half, and holds one chunk at a time,
 /// to spare registers.
 const ITEMS: usize = 256;
@@ -33,9 +33,9 @@ const RESIDENT_BYTES: usize = 128;
 const RESIDENT_COLUMN: usize = 64;
 const RESIDENT_INSTS: usize = 96;
 /// A work-item adds at most this many terms one after another, which bounds the error of a sum.
-const MAX_RUN: usize = 128;
+pub(super) const MAX_RUN: usize = 128;
 
-fn floor_power(n: usize) -> usize {
+pub(super) fn floor_power(n: usize) -> usize {
     1 << n.max(1).ilog2()
 }
 
@@ -119,7 +119,7 @@ impl Tuner<'_> {
     }
 
     fn partial_bytes(&self) -> usize {
-        self.lowered.kernel.reductions().map(|(_, reducer, dtype)| reducer.partial_size(dtype)).sum()
+        self.lowered.kernel.partial_bytes()
     }
 
     /// Where in a vector of `lanes` elements a run starts, if `axis` is the lane axis. For another axis: how far a step
@@ -188,30 +188,9 @@ impl Tuner<'_> {
         }
     }
 
-    /// Walks each axis in steps of `step(axis)` points. Returns the numbers of kept and of reduced steps.
-    fn count_steps(&mut self, step: impl Fn(usize) -> usize) -> (usize, usize) {
-        let Lowered { kernel, words } = &mut *self.lowered;
-        let mut totals = [1; 2];
-        for axis in 0..kernel.rank {
-            let axis_words = kernel.axis_words(axis);
-            let is_led = axis == kernel.lane_axis() && kernel.tuning.anchor.is_some();
-            let lead = if is_led { kernel.tuning.lanes as u64 - 1 } else { 0 };
-            let count = (words[axis_words.len] + lead).div_ceil(step(axis) as u64);
-            words[axis_words.count] = count;
-            if kernel.tuning.narrow && axis > 0 {
-                // Granlund and Montgomery's division by multiplication.
-                let shift = count.next_power_of_two().ilog2();
-                words[axis_words.reciprocal] = ((((1 << shift) - count) << 32) / count + 1) | u64::from(shift) << 32;
-            }
-            totals[usize::from(axis >= kernel.kept)] *= count;
-        }
-        [words[header::KEPT], words[header::REDUCED]] = totals;
-        (totals[0] as usize, totals[1] as usize)
-    }
-
     fn count_chunks(&mut self) -> (usize, usize) {
         let (lane_axis, lanes) = (self.lowered.kernel.lane_axis(), self.tuning().lanes);
-        self.count_steps(|axis| if axis == lane_axis { lanes } else { 1 })
+        self.lowered.count_steps(|axis| if axis == lane_axis { lanes } else { 1 })
     }
 
     /// How many chunks a work-item needs in flight to move `bytes` at once.
@@ -263,7 +242,7 @@ impl Tuner<'_> {
             }
         }
         *self.tuning() = Tuning { items, chunks: area / (lanes * items), tile: [width, height], ..*self.tuning() };
-        let (groups, _) = self.count_steps(|axis| [width, height].get(x - axis).copied().unwrap_or(1));
+        let (groups, _) = self.lowered.count_steps(|axis| [width, height].get(x - axis).copied().unwrap_or(1));
         Geometry { groups, items, ..Geometry::default() }
     }
 
@@ -303,7 +282,7 @@ impl Tuner<'_> {
         (self.lowered.words[header::SPLITS], self.lowered.words[header::SHARE]) = (splits as u64, share as u64);
         let finish = match self.specs.backend {
             _ if splits == 1 => Finish::Alone,
-            Backend::Cuda if blocks <= TICKETS => Finish::LastGroup,
+            Backend::Cuda if blocks <= board::COUNTERS => Finish::LastGroup,
             _ => Finish::Relaunch,
         };
         let items = team * slots;

@@ -11,7 +11,7 @@ use crate::backend::{Memory, Signal};
 use crate::error::Result;
 use crate::ir::Fault;
 
-const RECORDS: usize = 256;
+pub(crate) const RECORDS: usize = 256;
 const PAGE_BYTES: usize = RECORDS * size_of::<Fault>();
 
 /// Is told of a launch's fault, or that its record is lost. It is dropped once the record has been read.

@@ -1,7 +1,7 @@
 //! Finds the compiled form of a generated kernel: in memory by its structure, else on disk by its text, else anew.
 
 use std::hash::Hash;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use rustc_hash::FxHashMap;
@@ -12,11 +12,16 @@ use crate::backend::{Author, Backend, Function, Specs};
 use crate::codegen::{self, Dialect};
 use crate::dtype::DType;
 use crate::error::Result;
+use crate::host::threads::in_order;
+use crate::ir::merged::Merged;
 use crate::ir::procedure::{Statement, contains};
 use crate::ir::{Kernel, Procedure};
 
-/// A program that makes more kernels than this starts afresh, so that they take bounded memory.
-const MAX_KERNELS: usize = 1 << 14;
+/// When the kernels that are kept take more memory than this, all are forgotten.
+const MAX_BYTES: usize = 128 << 20;
+/// What a driver holds for the least kernel, and for each byte of its structure. On the CPU device it is little more than that.
+const DRIVER_BYTES: usize = 32 << 10;
+const GROWTH: usize = 8;
 
 type Functions<K> = FxHashMap<K, Arc<dyn Function>>;
 
@@ -25,23 +30,33 @@ pub(crate) struct Kernels {
     fused: Functions<Kernel>,
     procedures: Functions<Procedure>,
     templates: Functions<Template>,
+    merged: Functions<Merged>,
+    bytes: usize,
 }
 
 /// A kernel that is its own key.
-pub(crate) trait Buildable: Clone + Eq + Hash {
+pub(crate) trait Buildable: Clone + Eq + Hash + Sync {
     fn name(&self) -> String;
+
+    /// Roughly the size of its structure.
+    fn bytes(&self) -> usize;
+
     fn types(&self) -> Vec<DType>;
     fn text(&self, dialect: &Dialect) -> String;
     fn for_cpu(&self) -> CpuFunction;
     fn shelf(kernels: &mut Kernels) -> &mut Functions<Self>;
 
-    /// Whether a user has put a barrier in a loop or under a condition.
+    /// Whether it has a barrier in a loop or under a condition.
     fn has_nested_barriers(&self) -> bool {
         false
     }
 }
 
 impl Buildable for Kernel {
+    fn bytes(&self) -> usize {
+        self.bytes()
+    }
+
     fn name(&self) -> String {
         self.name()
     }
@@ -64,6 +79,10 @@ impl Buildable for Kernel {
 }
 
 impl Buildable for Procedure {
+    fn bytes(&self) -> usize {
+        size_of::<Self>() + self.types.len() * size_of::<Statement>()
+    }
+
     fn name(&self) -> String {
         self.name.clone()
     }
@@ -90,7 +109,41 @@ impl Buildable for Procedure {
     }
 }
 
+impl Buildable for Merged {
+    fn bytes(&self) -> usize {
+        self.kinds.iter().map(Kernel::bytes).sum()
+    }
+
+    fn name(&self) -> String {
+        self.name()
+    }
+
+    fn types(&self) -> Vec<DType> {
+        self.kinds.iter().flat_map(Kernel::types).collect()
+    }
+
+    fn text(&self, dialect: &Dialect) -> String {
+        codegen::generate_merged(self, dialect)
+    }
+
+    fn for_cpu(&self) -> CpuFunction {
+        unreachable!("the CPU device runs steps one by one")
+    }
+
+    fn shelf(kernels: &mut Kernels) -> &mut Functions<Self> {
+        &mut kernels.merged
+    }
+
+    fn has_nested_barriers(&self) -> bool {
+        self.items > 1
+    }
+}
+
 impl Buildable for Template {
+    fn bytes(&self) -> usize {
+        self.text_bytes()
+    }
+
     fn name(&self) -> String {
         self.name.clone()
     }
@@ -135,13 +188,29 @@ impl Runtime {
             None => (Arc::new(kernel.for_cpu()) as _, false),
         };
         self.note(Activity::Compile { name: &name, source: source.as_deref().unwrap_or(""), is_cached }, Some(start));
-        let mut kernels = self.kernels.lock();
-        let shelf = K::shelf(&mut kernels);
-        if shelf.len() >= MAX_KERNELS {
-            shelf.clear();
-        }
-        shelf.insert(kernel.clone(), function.clone());
+        let (mut kernels, bytes) = (self.kernels.lock(), self.compiled_bytes(kernel));
+        // A driver may wait for its device before it frees a kernel, so the lock is let go first.
+        let _forgotten = (kernels.bytes + bytes > MAX_BYTES).then(|| std::mem::take(&mut *kernels));
+        kernels.bytes += bytes;
+        K::shelf(&mut kernels).insert(kernel.clone(), function.clone());
+        drop(kernels);
         Ok(function)
+    }
+
+    /// As [`function`](Self::function) for each of some kernels, which differ. They are compiled side by side.
+    pub fn functions<K: Buildable>(&self, kernels: &[K]) -> Vec<Result<Arc<dyn Function>>> {
+        let functions = Vec::from_iter(kernels.iter().map(|_| OnceLock::new()));
+        in_order(kernels.len(), usize::MAX, &|number| _ = functions[number].set(self.function(&kernels[number])));
+        functions.into_iter().map(|function| function.into_inner().expect("each has been compiled")).collect()
+    }
+
+    pub fn is_compiled<K: Buildable>(&self, kernel: &K) -> bool {
+        K::shelf(&mut self.kernels.lock()).contains_key(kernel)
+    }
+
+    /// Roughly the memory that a kernel takes once it has been compiled.
+    pub fn compiled_bytes(&self, kernel: &impl Buildable) -> usize {
+        GROWTH * kernel.bytes() + if self.specs.backend == Backend::Cpu { 0 } else { DRIVER_BYTES }
     }
 
     /// A kernel's text, on a device that compiles one.

@@ -17,7 +17,7 @@ mod transfer;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
-pub(crate) use faults::{FaultHandler, Receipt};
+pub(crate) use faults::{FaultHandler, RECORDS, Receipt};
 pub(crate) use kernels::{Buildable, dialect};
 pub(crate) use observe::Activity;
 use parking_lot::Mutex;
@@ -26,7 +26,7 @@ pub(crate) use plans::Counted;
 pub(crate) use pool::Allocation;
 pub(crate) use routine::{Held, LaunchContext, MIN_ITEMS, MIN_LOCAL_BYTES, Overwrites, Routine, Use};
 pub(crate) use template::Template;
-pub(crate) use timeline::{Checkpoint, TICKETS, Timeline};
+pub(crate) use timeline::{Checkpoint, Timeline};
 pub(crate) use transfer::fresh_host_memory;
 
 use crate::backend::{Backend, Driver, Specs};
@@ -38,8 +38,10 @@ use crate::host::threads::is_pool_thread;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Stats {
-    /// Kernels launched, generated or invoked.
+    /// Launches of kernels, generated or invoked. Many small kernels may share one.
     pub launches: u64,
+    /// Kernels run, whether in a launch of their own or as the steps of a merged one.
+    pub kernels: u64,
     /// Generated kernels and users' sources first seen, whether compiled or found in the disk cache.
     pub compiles: u64,
     /// Bytes copied from the host.
@@ -55,6 +57,7 @@ pub struct Stats {
 #[derive(Default)]
 struct Counters {
     launches: AtomicU64,
+    kernels: AtomicU64,
     compiles: AtomicU64,
     plans: AtomicU64,
     reused_plans: AtomicU64,
@@ -101,6 +104,7 @@ impl Runtime {
         let pool = self.pool.lock();
         Stats {
             launches: self.counters.launches.load(Relaxed),
+            kernels: self.counters.kernels.load(Relaxed),
             compiles: self.counters.compiles.load(Relaxed),
             bytes_up: self.counters.bytes_up.load(Relaxed),
             bytes_down: self.counters.bytes_down.load(Relaxed),

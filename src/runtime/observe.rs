@@ -40,6 +40,18 @@ pub(crate) enum Activity<'a> {
         grid: Option<&'a Grid>,
         arguments: &'a dyn Fn() -> String,
     },
+    /// A launch of so many steps. `steps` gives the name and the arguments of each.
+    Merged {
+        name: &'a str,
+        grid: Option<&'a Grid>,
+        count: usize,
+        steps: &'a dyn Fn(usize) -> (String, String),
+    },
+    /// One of those.
+    Step {
+        name: &'a str,
+        arguments: &'a dyn Fn() -> String,
+    },
 }
 
 impl Activity<'_> {
@@ -50,13 +62,14 @@ impl Activity<'_> {
             Self::Plan { .. } => "plan",
             Self::Upload(_) => "upload",
             Self::Download(_) => "download",
-            Self::Launch { .. } => "launch",
+            Self::Launch { .. } | Self::Merged { .. } => "launch",
+            Self::Step { .. } => "step",
         }
     }
 
     /// What a timeline labels it with.
     fn title(&self) -> &str {
-        if let Self::Launch { name, .. } = self { name } else { self.kind() }
+        if let Self::Launch { name, .. } | Self::Merged { name, .. } = self { name } else { self.kind() }
     }
 
     fn is_rare(&self) -> bool {
@@ -82,15 +95,24 @@ impl fmt::Display for Activity<'_> {
                 write!(f, "{nodes} nodes {}", if is_reused { "as before" } else { "anew" })
             }
             Self::Upload(bytes) | Self::Download(bytes) => write!(f, "{bytes} bytes"),
-            Self::Launch { name, grid: None, .. } => write!(f, "{name}"),
-            Self::Launch { name, grid: Some(&Grid { groups, items, rank, .. }), .. } => {
-                write!(f, "{name} in {:?} groups of {:?}", &groups[..rank], &items[..rank])
+            Self::Step { name, .. } => write!(f, "{name}"),
+            Self::Launch { name, grid, .. } | Self::Merged { name, grid, .. } => {
+                write!(f, "{name}")?;
+                if let Some(&Grid { groups, items, rank, .. }) = grid {
+                    write!(f, " in {:?} groups of {:?}", &groups[..rank], &items[..rank])?;
+                }
+                if let Self::Merged { count, .. } = self { write!(f, " for {count} steps") } else { Ok(()) }
             }
         }
     }
 }
 
 impl Runtime {
+    /// Whether a timeline file is written. Each step then has a launch of its own, so that it can be timed.
+    pub fn is_traced(&self) -> bool {
+        TRACE.is_some()
+    }
+
     /// Counts and reports work on the host, which has just ended. A timeline shows it from `start` on.
     pub fn note(&self, activity: Activity<'_>, start: Option<Instant>) {
         self.count(activity);
@@ -132,13 +154,17 @@ impl Runtime {
     #[inline]
     fn count(&self, activity: Activity<'_>) {
         let (counter, amount) = match activity {
-            Activity::Allocate { .. } => return,
+            Activity::Allocate { .. } | Activity::Step { .. } => return,
             Activity::Compile { .. } => (&self.counters.compiles, 1),
             Activity::Plan { is_reused: false, .. } => (&self.counters.plans, 1),
             Activity::Plan { is_reused: true, .. } => (&self.counters.reused_plans, 1),
             Activity::Upload(bytes) => (&self.counters.bytes_up, bytes),
             Activity::Download(bytes) => (&self.counters.bytes_down, bytes),
-            Activity::Launch { .. } => (&self.counters.launches, 1),
+            Activity::Launch { .. } | Activity::Merged { .. } => {
+                let kernels = if let Activity::Merged { count, .. } = activity { count } else { 1 };
+                self.counters.kernels.fetch_add(kernels as u64, Relaxed);
+                (&self.counters.launches, 1)
+            }
         };
         counter.fetch_add(amount as u64, Relaxed);
     }
@@ -147,7 +173,10 @@ impl Runtime {
     fn report(&self, activity: Activity<'_>, stream: Option<usize>) {
         let (device, kind) = (tracing::field::display(&self.specs), activity.kind());
         let (kernel, bytes) = match activity {
-            Activity::Compile { name, .. } | Activity::Launch { name, .. } => (Some(name), None),
+            Activity::Compile { name, .. }
+            | Activity::Launch { name, .. }
+            | Activity::Merged { name, .. }
+            | Activity::Step { name, .. } => (Some(name), None),
             Activity::Plan { .. } => (None, None),
             Activity::Allocate { bytes, .. } | Activity::Upload(bytes) | Activity::Download(bytes) => {
                 (None, Some(bytes))
@@ -161,13 +190,22 @@ impl Runtime {
         if *DEBUG >= if activity.is_rare() { 1 } else { 2 } {
             let stream = stream.map_or(String::new(), |stream| format!(", stream {stream}"));
             let detail = match activity {
-                Activity::Launch { arguments, .. } if *DEBUG >= 3 => format!(" with ({})", arguments()),
+                Activity::Launch { arguments, .. } | Activity::Step { arguments, .. } if *DEBUG >= 3 => {
+                    format!(" with ({})", arguments())
+                }
                 Activity::Compile { source, .. } if *DEBUG >= 3 && !source.is_empty() => {
                     format!("\n{}", source.trim_end())
                 }
                 _ => String::new(),
             };
             warn(&format!("{}{stream}: {activity}{detail}", self.specs));
+        }
+        if let Activity::Merged { count, steps, .. } = activity
+            && (*DEBUG >= 2 || tracing::enabled!(target: "offload_array", Level::TRACE))
+        {
+            for (name, arguments) in (0..count).map(steps) {
+                self.report(Activity::Step { name: &name, arguments: &|| arguments.clone() }, stream);
+            }
         }
     }
 }

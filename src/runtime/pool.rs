@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
@@ -80,6 +81,9 @@ pub(crate) struct Allocation {
     size: usize,
     /// Whether the memory is another owner's. It then lacks a block's padding, and is written only at that owner's word.
     pub is_borrowed: bool,
+    /// Its place among the buffers of the steps that wait for a merged launch, counted from 1; 0 if it is none of those.
+    /// It changes only under its device's lock.
+    pub place: AtomicU32,
     uses: Mutex<Uses>,
 }
 
@@ -98,7 +102,20 @@ impl Drop for Charge {
 impl Allocation {
     /// Whether a kernel may reuse the memory for a result, once its array's elements are no longer needed.
     pub fn can_be_overwritten(self: &Arc<Self>) -> bool {
-        Arc::strong_count(self) == 1 && !self.is_borrowed
+        // Steps that wait for a merged launch hold it too, but they run before any later kernel.
+        Arc::strong_count(self) == 1 + usize::from(self.place.load(Relaxed) != 0) && !self.is_borrowed
+    }
+
+    /// Whether the pool might have given its block for so many bytes.
+    pub fn suits(&self, bytes: usize) -> bool {
+        let size = bytes.next_multiple_of(GRANULE);
+        (size..=size + size / 4).contains(&self.size)
+    }
+
+    /// Makes it a buffer of another size that it [suits](Self::suits).
+    pub fn resize(&mut self, bytes: usize) {
+        debug_assert!(self.suits(bytes));
+        self.runtime.count_use(&mut self.runtime.pool.lock(), std::mem::replace(&mut self.bytes, bytes), bytes);
     }
 
     pub(super) fn uses(&self) -> MutexGuard<'_, Uses> {
@@ -134,25 +151,38 @@ impl Runtime {
                 (MutexGuard::unlocked(&mut pool, || self.new_block(size))?, Some(start))
             }
         };
-        pool.in_use += bytes;
-        self.publish_free_bytes(&pool);
-        pool.peak = pool.peak.max(pool.in_use);
-        pool.high_water = pool.high_water.max(pool.in_use);
+        self.count_use(&mut pool, 0, bytes);
         drop(pool);
         self.note(Activity::Allocate { bytes, is_pooled: start.is_none() }, start);
         let Block { memory, size, uses } = block;
-        Ok(Allocation { runtime: self, memory, bytes, size, is_borrowed: false, uses: Mutex::new(uses) })
+        Ok(Allocation {
+            runtime: self,
+            memory,
+            bytes,
+            size,
+            is_borrowed: false,
+            place: 0.into(),
+            uses: Mutex::new(uses),
+        })
     }
 
     /// Stands for a buffer in work that is planned and never run.
     pub fn placeholder(&'static self, bytes: usize) -> Allocation {
         let memory = Arc::new(Foreign(0));
-        Allocation { runtime: self, memory, bytes, size: 0, is_borrowed: false, uses: Mutex::default() }
+        Allocation {
+            runtime: self,
+            memory,
+            bytes,
+            size: 0,
+            is_borrowed: false,
+            place: 0.into(),
+            uses: Mutex::default(),
+        }
     }
 
     /// Stands for memory that is not the pool's.
     pub fn borrowed(&'static self, memory: Arc<dyn Memory>, bytes: usize) -> Allocation {
-        Allocation { runtime: self, memory, bytes, size: 0, is_borrowed: true, uses: Mutex::default() }
+        Allocation { runtime: self, memory, bytes, size: 0, is_borrowed: true, place: 0.into(), uses: Mutex::default() }
     }
 
     fn new_block(&self, size: usize) -> Result<Block> {
@@ -218,6 +248,14 @@ impl Runtime {
         let freed = pool.shrink(limit.map_or(usize::MAX, |limit| limit.saturating_sub(held)), usize::MAX);
         drop(pool);
         drop(freed);
+    }
+
+    /// Notes that an array's buffer has changed its size.
+    fn count_use(&self, pool: &mut Pool, old: usize, new: usize) {
+        pool.in_use = pool.in_use - old + new;
+        self.publish_free_bytes(pool);
+        pool.peak = pool.peak.max(pool.in_use);
+        pool.high_water = pool.high_water.max(pool.in_use);
     }
 
     fn publish_free_bytes(&self, pool: &Pool) {

@@ -132,13 +132,7 @@ impl Runtime {
     ///
     /// # Safety
     /// The range must fit the memory.
-    pub(super) unsafe fn stage_up(
-        &self,
-        queue: &dyn Queue,
-        to: &Arc<dyn Memory>,
-        offset: usize,
-        from: &[u8],
-    ) -> Result<()> {
+    pub unsafe fn stage_up(&self, queue: &dyn Queue, to: &Arc<dyn Memory>, offset: usize, from: &[u8]) -> Result<()> {
         let journey = Journey::new(self, queue, from.len());
         let fill = |leg: usize, start: usize, len: usize| {
             let leg = &journey.legs[leg];
@@ -174,7 +168,8 @@ impl Runtime {
             journey.take(leg, |chunk| {
                 // SAFETY: the leg fits the memory and the chunk, which is not read before its signal.
                 unsafe { queue.download(from, offset + leg.start, chunk.memory.raw() as _, leg.len)? };
-                queue.record().map(|copy| chunk.in_flight = Some(copy))
+                // Making a signal would add a fifth to the time of a short read.
+                if bytes <= SMALL.0 { queue.finish() } else { queue.record().map(|copy| chunk.in_flight = Some(copy)) }
             })
         };
         let empty = |number: usize, start: usize, len: usize| {

@@ -35,6 +35,10 @@ impl std::hash::Hash for Text {
 }
 
 impl Template {
+    pub(super) fn text_bytes(&self) -> usize {
+        self.macros.len() + self.texts.iter().map(|text| text.0.len()).sum::<usize>()
+    }
+
     /// For groups of `items`, and buffers of up to so many elements.
     pub fn new(name: String, items: usize, elements: usize) -> Self {
         let is_narrow = Self::is_narrow(elements);

@@ -14,14 +14,13 @@ use super::trace::TRACE;
 use super::{Allocation, Runtime};
 use crate::backend::{Memory, Queue, Signal};
 use crate::error::Result;
+use crate::ir::merged::board;
 
 /// A checkpoint is recorded after this many pieces of work, and callers wait while more than `MAX_CHECKPOINTS` are open.
 const CHECKPOINT_INTERVAL: u64 = 256;
 const MAX_CHECKPOINTS: usize = 2;
 /// With more queues than this put aside, a new stream takes one even if it is busy.
 const MAX_SPARE: usize = 16;
-/// The number of 32-bit counters in [`Runtime::tickets`].
-pub(crate) const TICKETS: usize = 4096;
 
 /// A queue, and how far it has come. Each piece of work gets the next ticket.
 pub(crate) struct Timeline {
@@ -37,7 +36,7 @@ pub(crate) struct Timeline {
     awaited: Mutex<Vec<u64>>,
     checkpoints: Mutex<VecDeque<Checkpoint>>,
     open_checkpoints: AtomicUsize,
-    tickets: OnceLock<Arc<dyn Memory>>,
+    board: OnceLock<Arc<dyn Memory>>,
     pub(super) ledger: Mutex<Ledger>,
 }
 
@@ -211,7 +210,7 @@ impl Runtime {
             awaited: Mutex::default(),
             checkpoints: Mutex::default(),
             open_checkpoints: AtomicUsize::new(0),
-            tickets: OnceLock::new(),
+            board: OnceLock::new(),
             ledger: Mutex::default(),
         };
         timelines.count += 1;
@@ -224,16 +223,16 @@ impl Runtime {
         Ok(timeline)
     }
 
-    /// Counters for the groups of a timeline's kernels. They are 0 before and after each kernel.
-    pub fn tickets(&self, timeline: &'static Timeline) -> Result<&'static Arc<dyn Memory>> {
-        static ZEROS: [u8; 4 * TICKETS] = [0; _];
-        if let Some(tickets) = timeline.tickets.get() {
-            return Ok(tickets);
+    /// The [`board`] of a timeline's kernels.
+    pub fn board(&self, timeline: &'static Timeline) -> Result<&'static Arc<dyn Memory>> {
+        static ZEROS: [u8; board::SCRATCH] = [0; _];
+        if let Some(board) = timeline.board.get() {
+            return Ok(board);
         }
-        let memory = self.driver.allocate(ZEROS.len())?;
-        // SAFETY: the buffer has the size of the zeros, which never change.
+        let memory = self.driver.allocate(board::BYTES)?;
+        // SAFETY: the buffer is larger than the zeros, which never change.
         unsafe { timeline.queue.upload(&memory, 0, ZEROS.as_ptr(), ZEROS.len())? };
-        Ok(timeline.tickets.get_or_init(|| memory))
+        Ok(timeline.board.get_or_init(|| memory))
     }
 
     pub fn return_timeline(&self, timeline: &'static Timeline) {

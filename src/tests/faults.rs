@@ -146,6 +146,45 @@ fn a_failed_call_fails_only_what_needs_it_and_leaks_nothing() {
     );
 }
 
+/// Two loops that share launches and nothing else. Gives what each has counted to.
+fn counted(stream: &Stream, bench: &Bench, fault: Fault) -> Result<[Result<Vec<i32>>; 2]> {
+    let (mut a, mut b) = (stream.array(&[0; LEN])?, stream.array(&[0; LEN])?);
+    *bench.switch.lock() = Switch { fault: Some(fault), calls: 0 };
+    for step in 0..4 * LEN {
+        a.slice_add_assign(s![step % LEN], 1);
+        b.slice_add_assign(s![step % LEN], 1);
+    }
+    stream.flush()?;
+    *bench.switch.lock() = Switch::default();
+    Ok([a.to_vec(), b.to_vec()])
+}
+
+#[test]
+fn the_steps_of_a_failed_merged_launch_run_once_each() {
+    Bench::each(
+        |bench| bench.specs.merges = true,
+        |bench| {
+            for (call, first) in
+                [Call::Launch, Call::Queued].into_iter().flat_map(|call| (0..3).map(move |first| (call, first)))
+            {
+                for len in [1, 2] {
+                    let (stream, fault) =
+                        (bench.device().new_stream()?, Fault { call: Some(call), numbers: first..first + len });
+                    let results = counted(&stream, bench, fault.clone())?;
+                    let failed = results.iter().filter_map(|result| result.as_ref().err());
+                    let failed = failed.inspect(|error| assert_injected(error, Some(&fault))).count();
+                    assert!(results.iter().flatten().all(|counts| counts == &[4; LEN]), "under {fault:?}");
+                    assert_eq!(stream.sync().is_err(), failed > 0, "under {fault:?}");
+                    // Only a step that fails on its own too is lost, where the device can tell what has run.
+                    let most = usize::from(call == Call::Launch && len > 1);
+                    assert!(failed <= most || bench.specs.backend == Backend::Cpu, "{failed} under {fault:?}");
+                }
+            }
+            Ok(())
+        },
+    );
+}
+
 type Update = fn(&mut Array, &Array);
 
 /// Each adds `ones` to some elements of an array in its own memory. The last is given with the number of those.
@@ -173,7 +212,7 @@ fn updated(stream: &Stream, bench: &Bench, update: Update, steps: usize, fault: 
 #[test]
 fn a_kernel_that_overwrites_its_input_never_runs_twice() {
     Bench::each(
-        |_| (),
+        |bench| bench.specs.merges = false,
         |bench| {
             for (update, len) in UPDATES {
                 let expected = |steps: i32| (0..LEN).map(|at| steps * i32::from(at < len)).collect::<Vec<_>>();

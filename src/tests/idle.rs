@@ -20,6 +20,7 @@ pub fn gpu() -> Specs {
         parameter_bytes: 4096,
         stack_bytes: None,
         ptx: Some(90),
+        merges: true,
         ..Device::cpu().engine.runtime.specs.clone()
     }
 }

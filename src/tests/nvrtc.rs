@@ -18,15 +18,19 @@ use crate::{Element, Float, Integer, Number, Real, Result};
 /// The text of all that a device has compiled.
 type Sources = Arc<Mutex<String>>;
 
+/// On a device that gives each kernel a launch of its own.
 fn stream() -> Result<Stream> {
-    stream_with(Some(90), &Sources::default())
+    stream_on(Specs { merges: false, ..idle::gpu() }, &Sources::default())
 }
 
 /// `ptx` is the architecture whose instructions its kernels may use.
 fn stream_with(ptx: Option<u32>, sources: &Sources) -> Result<Stream> {
+    stream_on(Specs { ptx, merges: false, ..idle::gpu() }, sources)
+}
+
+fn stream_on(specs: Specs, sources: &Sources) -> Result<Stream> {
     let (nvrtc, _) = Nvrtc::choose(13, 90).expect("this test needs NVRTC");
-    let (specs, sources) =
-        (Specs { driver_version: format!("{:?}", nvrtc.version), ptx, ..idle::gpu() }, sources.clone());
+    let (specs, sources) = (Specs { driver_version: format!("{:?}", nvrtc.version), ..specs }, sources.clone());
     idle::stream(specs, move |source, author| {
         assert!(nvrtc.compile(source, 90, author)?.binary.starts_with(b"\x7fELF"));
         sources.lock().push_str(source);
@@ -180,4 +184,20 @@ fn nvrtc_is_chosen_to_suit_the_driver_and_the_gpu() {
     assert_eq!(chosen(13, 61), Ok((12, false)));
     assert!(chosen(13, 35).unwrap_err().contains("no longer supports sm_35"));
     assert!(chosen(11, 90).unwrap_err().contains("too new"));
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn nvrtc_compiles_merged_kernels() -> Result<()> {
+    for ptx in [90, 60] {
+        let sources = Sources::default();
+        let stream = stream_on(Specs { ptx: Some(ptx), ..idle::gpu() }, &sources)?;
+        real::<u8>(&stream).and_then(|()| loop_shapes::<Complex64>(&stream))?;
+        let a = stream.empty::<f32>([30, 30])?;
+        (a.select(Axis(0), a.argmax_axis(Axis(1))).roll(Axis(1), 1) + a.rfft(Axis(1)).abs().sum()).eval()?;
+        let sources = sources.lock();
+        assert!(["merged_", "fold_team_argmax_u8", "fft_complex32_short"].iter().all(|name| sources.contains(name)));
+        assert_eq!(sources.contains("await_tasks"), ptx >= 70);
+    }
+    Ok(())
 }

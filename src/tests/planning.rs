@@ -78,7 +78,7 @@ fn the_same_work_is_planned_by_the_facts_of_its_device() -> Result<()> {
 #[test]
 fn a_program_is_reused_exactly_where_its_facts_hold() -> Result<()> {
     let stream = stream_of(idle::gpu())?;
-    let (plans, before) = (|work: Array| plans_of(&stream, || work.eval()), || stream.device().stats().launches);
+    let (plans, before) = (|work: Array| plans_of(&stream, || work.eval()), || stream.device().stats().kernels);
     let (x, anew, reused) = (stream.empty::<f32>([1 << 20, 1 << 10])?, [1, 0], [0, 1]);
     // A costly row is stored first only if it is broadcast widely.
     for (rows, counts, launches) in
@@ -97,6 +97,17 @@ fn a_program_is_reused_exactly_where_its_facts_hold() -> Result<()> {
         x.slice_assign(s![..100], x.slice(s![from..from + 100]));
         assert_eq!((plans_of(&stream, || x.eval())?, before() - start), (counts, launches), "{from}");
     }
+    Ok(())
+}
+
+#[test]
+fn a_kernel_that_would_be_slow_to_compile_becomes_several() -> Result<()> {
+    let kernels = |specs: Specs| {
+        let z = stream_of(specs)?.empty::<Complex64>(1 << 24)?;
+        Result::<_>::Ok((0..60).fold(z.clone(), |power, _| power.pow(&z)).explain()?.kernels.len())
+    };
+    assert!((5..=10).contains(&kernels(idle::gpu())?));
+    assert_eq!(kernels(Device::cpu().engine.runtime.specs.clone())?, 1);
     Ok(())
 }
 

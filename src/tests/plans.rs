@@ -56,8 +56,8 @@ fn an_unread_loop_plans_no_more_as_it_grows_longer() {
                 Ok(())
             })
         };
-        let ([first, _], [made, reused]) = (run(5_000)?, run(50_000)?);
-        assert!(first > 0 && made == 0 && reused > 0, "{first}, {made}, {reused}");
+        let ([first, _], [made, _]) = (run(5_000)?, run(50_000)?);
+        assert!(first <= 4 && made == 0, "{first}, {made}");
         assert_eq!(a.to_vec()?, [55_000; 8]);
         Ok(())
     });
@@ -186,8 +186,8 @@ fn an_unread_loop_of_narrow_writes_plans_no_more_as_it_grows_longer() {
             let step = |k: usize| a.try_slice_add_assign(s![k], a.slice(s![k - 1]) + 2);
             plans_of(stream, || steps.try_for_each(step))
         };
-        let ([first, _], [made, reused]) = (run(1..1000)?, run(1000..6000)?);
-        assert!(first > 0 && made == 0 && reused > 0, "{first}, {made}, {reused}");
+        let ([first, _], [made, _]) = (run(1..1000)?, run(1000..6000)?);
+        assert!(first <= 4 && made == 0, "{first}, {made}");
         assert_eq!(a.to_vec()?, Vec::from_iter((0..6000).map(|k| 3 * k + 1)));
         Ok(())
     });

@@ -128,7 +128,7 @@ fn periodic_stencil<T: Sample + offload_array::Number>(stream: &Stream) -> Outco
         &sum.unwrap(),
         &Array2::from_shape_fn([70, 133], |(i, j)| at(i + 69, j) + at(i, j + 1) + at(i + 3, j + 131) - at(i, j)),
     );
-    assert_eq!((cost.launches, cost.extra_bytes), (1, host.len() * size_of::<T>()));
+    assert_eq!((cost.kernels, cost.extra_bytes), (1, host.len() * size_of::<T>()));
     Ok(())
 }
 
@@ -155,7 +155,7 @@ fn pads_joins_triangles_and_gathers_fuse_into_a_sum() {
             .map(|(at, value)| value * (i64::from(at[1] <= at[0]) + 2 * i64::from(at[1] == at[0])))
             .sum();
         let picked: i64 = [5, 0, 5, 1, 1, 2, 3, 4].map(|j| host[[0, j]]).iter().sum();
-        assert_eq!((sum.unwrap().item()?, cost.launches), (lower + 16 + 8 * picked, 1));
+        assert_eq!((sum.unwrap().item()?, cost.kernels), (lower + 16 + 8 * picked, 1));
         Ok(())
     });
 }

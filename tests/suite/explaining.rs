@@ -33,7 +33,7 @@ fn an_explanation_runs_nothing_and_foretells_the_launches() {
             assert_eq!((explanation.kernels.len(), explanation.to_string().lines().count()), (kernels, kernels));
             result.eval()?;
             let launches = explanation.kernels.iter().map(|kernel| kernel.launches as u64).sum::<u64>();
-            assert_eq!(stream.device().stats().launches - before.launches, launches, "{explanation}");
+            assert_eq!(stream.device().stats().kernels - before.kernels, launches, "{explanation}");
             assert!(result.explain()?.kernels.is_empty());
             for kernel in &explanation.kernels {
                 let is_shown = kernel
@@ -61,7 +61,7 @@ fn an_explanation_counts_memory_and_leaves_the_work_as_it_was() {
             assert_eq!(x.explain()?.kernels[0].new_bytes, 0);
             Ok(())
         })?;
-        assert_eq!((cost.launches, cost.extra_bytes), (1, 0));
+        assert_eq!((cost.kernels, cost.extra_bytes), (1, 0));
         assert_bits(&x, &[3; 100]);
         Ok(())
     });
@@ -87,13 +87,13 @@ fn an_explanation_sees_past_routines_and_foretells_their_launches() {
     each_device_alone(|stream| {
         let x = stream.array(&ndarray::Array2::from_elem([300, 200], 0.5))?;
         for program in programs {
-            let (start, result) = (stream.device().stats().launches, program(&x));
+            let (start, result) = (stream.device().stats().kernels, program(&x));
             let before = stream.device().stats();
             let explanation = result.explain()?;
-            assert_eq!((stream.device().stats(), before.launches), (before, start));
+            assert_eq!((stream.device().stats(), before.kernels), (before, start));
             result.eval()?;
             let launches = explanation.kernels.iter().map(|kernel| kernel.launches as u64).sum::<u64>();
-            assert_eq!(stream.device().stats().launches - start, launches, "{explanation}");
+            assert_eq!(stream.device().stats().kernels - start, launches, "{explanation}");
         }
         let text = programs[0](&x).explain()?.to_string();
         let steps = ["routine's operand", "= product(", "= sort(", "is asked for"];
@@ -114,7 +114,7 @@ fn a_routine_whose_result_is_dropped_never_runs() {
             );
             Ok(())
         })?;
-        assert_eq!((cost.launches, cost.compiles, cost.extra_bytes), (0, 0, 0));
+        assert_eq!((cost.kernels, cost.compiles, cost.extra_bytes), (0, 0, 0));
         Ok(())
     });
 }

@@ -150,7 +150,7 @@ fn a_repeated_transform_plans_nothing_anew() {
         let transform = || Ok(a.fft(Axis(1)).eval()?);
         cost_of(stream, transform)?;
         let cost = cost_of(stream, transform)?;
-        assert_eq!((cost.launches, cost.compiles, cost.bytes_up), (1, 0, 0));
+        assert_eq!((cost.kernels, cost.compiles, cost.bytes_up), (1, 0, 0));
         Ok(())
     }));
 }

@@ -80,7 +80,7 @@ fn work_that_is_dropped_unread_never_runs() {
             drop(y.sum());
             Ok(())
         })?;
-        assert_eq!((cost.launches, cost.compiles), (0, 0));
+        assert_eq!((cost.kernels, cost.compiles), (0, 0));
         Ok(())
     });
 }
@@ -89,7 +89,7 @@ fn work_that_is_dropped_unread_never_runs() {
 fn eval_flush_record_and_sync_each_start_the_work_once() {
     each_device_alone(|stream| {
         let x = stream.array(&[1.0_f32, 2.0])?;
-        let launches = || stream.device().stats().launches;
+        let launches = || stream.device().stats().kernels;
         type Start = fn(&OffloadArray<f32>) -> offload_array::Result<()>;
         let starts: [Start; 4] =
             [|y| y.eval(), |y| y.stream().flush(), |y| y.stream().record().map(drop), |y| y.stream().sync()];
@@ -116,7 +116,7 @@ fn an_expression_over_any_views_is_one_kernel() {
             result = Some(sum.cast::<f32>().abs());
             Ok(())
         })?;
-        assert_eq!(cost.launches, 1);
+        assert_eq!(cost.kernels, 1);
         let sum = (&a.t() + 1).slice_move(s![..;-1, ..;-1]) * row.slice(s![..;2]) - ndarray::Array1::from_iter(0..40);
         assert_same(&result.unwrap(), &sum.mapv(|value| (value as f32).abs()));
         Ok(())
@@ -137,7 +137,7 @@ fn results_that_share_an_input_share_a_kernel() {
             results.iter().zip([[2, 5, 10], [0, 1, 2], [1, 4, 9]]).for_each(|(a, values)| assert_bits(a, &values));
             Ok(())
         })?;
-        assert_eq!((cost.launches, reads.launches), (1, 0));
+        assert_eq!((cost.kernels, reads.kernels), (1, 0));
         Ok(())
     });
 }
@@ -207,7 +207,7 @@ fn check_loop(stream: &Stream, steps: usize, mut step: impl FnMut()) -> Outcome 
     let (short, long) = (run(steps)?, run(4 * steps)?);
     // The steps left over at the end may form kernels of their own.
     assert!(short.compiles <= 10 && long.compiles <= 3, "{short:?}, then {long:?}");
-    assert!(long.extra_bytes <= short.extra_bytes.max(256 * MIB) && long.launches <= 12 * steps, "{long:?}");
+    assert!(long.extra_bytes <= short.extra_bytes.max(256 * MIB) && long.kernels <= 12 * steps, "{long:?}");
     Ok(())
 }
 
@@ -265,7 +265,7 @@ fn a_value_read_through_several_views_is_not_recomputed_for_each() {
             (0..30).for_each(|_| a = a.slice(s![..-2]) + a.slice(s![1..-1]) + a.slice(s![2..]));
             Ok(())
         })?;
-        assert!(cost.launches <= 30 && cost.compiles <= 4, "{cost:?}");
+        assert!(cost.kernels <= 30 && cost.compiles <= 4, "{cost:?}");
         assert_bits(&a, &[3_i64.pow(30); 40]);
         Ok(())
     });
@@ -275,9 +275,9 @@ fn a_value_read_through_several_views_is_not_recomputed_for_each() {
 fn a_loop_is_cut_even_where_each_cut_meets_a_large_broadcast() {
     each_device_alone(|stream| {
         let (mut u, v) = (stream.array(&[0_i32; 256])? + 1, stream.array(&[1_i32; 256])?);
-        let before = stream.device().stats().launches;
+        let before = stream.device().stats().kernels;
         (0..1000).for_each(|_| u = (u.insert_axis(Axis(1)) * &v).max_axis(Axis(1)));
-        assert!(stream.device().stats().launches - before >= 40);
+        assert!(stream.device().stats().kernels - before >= 40);
         assert_bits(&u, &[1; 256]);
         Ok(())
     });
@@ -287,11 +287,11 @@ fn a_loop_is_cut_even_where_each_cut_meets_a_large_broadcast() {
 fn a_stream_for_each_step_does_not_pile_up_queues() {
     cpu_alone(|stream| {
         let (device, mut total) = (stream.device(), stream.array(&[0])?);
-        let before = device.stats().launches;
+        let before = device.stats().kernels;
         for _ in 0..500 {
             total = device.new_stream()?.array(&[1])? + total;
         }
-        assert!(device.stats().launches > before);
+        assert!(device.stats().kernels > before);
         assert_bits(&total, &[500]);
         Ok(())
     });
@@ -302,9 +302,9 @@ fn a_flush_starts_an_array_that_has_moved_to_its_stream() {
     each_device_alone(|stream| {
         let other = stream.device().new_stream()?;
         let moved = (stream.array(&[1, 2])? + 1).to_stream(&other)?;
-        let before = stream.device().stats().launches;
+        let before = stream.device().stats().kernels;
         other.flush()?;
-        assert_eq!(stream.device().stats().launches, before + 1);
+        assert_eq!(stream.device().stats().kernels, before + 1);
         assert_bits(&moved, &[2, 3]);
         Ok(())
     });

@@ -74,7 +74,7 @@ fn a_long_loop_of_gathers_waits_for_nothing() {
             }
             Ok(())
         })?;
-        assert_eq!((at.to_vec()?, cost.bytes_down, cost.launches), (vec![1, 2], 0, 2001));
+        assert_eq!((at.to_vec()?, cost.bytes_down, cost.kernels), (vec![1, 2], 0, 2001));
         Ok(())
     });
 }

@@ -148,7 +148,7 @@ fn host_vectors_are_copied_in_and_mutable_ones_back() {
         let (mut out, input) = (vec![1; n], (0..n as i32).collect::<Vec<_>>());
         let cost = cost_of(stream, || Ok(add_reversed!(stream, add, &mut out, &input, n)?))?;
         assert!(out.into_iter().eq((1..=n as i32).rev()));
-        assert!(cost.launches == 1 && cost.bytes_up <= 8 * n && cost.bytes_down <= 4 * n, "{cost:?}");
+        assert!(cost.kernels == 1 && cost.bytes_up <= 8 * n && cost.bytes_down <= 4 * n, "{cost:?}");
         Ok(())
     });
 }
@@ -159,7 +159,7 @@ fn a_dense_unshared_array_is_passed_without_a_copy() {
         let add = kernel(stream, "add_reversed")?;
         let (mut out, input) = (stream.array(&[1; 1000])?, stream.array(&[2; 1000])?);
         let cost = cost_of(stream, || Ok(add_reversed!(stream, add, &mut out, &input, 1000)?))?;
-        assert_eq!((cost.launches, cost.extra_bytes), (1, 0));
+        assert_eq!((cost.kernels, cost.extra_bytes), (1, 0));
         assert_bits(&out, &[3; 1000]);
         Ok(())
     });

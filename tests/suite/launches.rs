@@ -92,7 +92,7 @@ fn an_empty_launch_launches_nothing() {
         for launch in [Launch::global([4, 0]), Launch::grid([0]).block([4]), Launch::covering(0, 32)] {
             // SAFETY: the kernel would write one element.
             let cost = cost_of(stream, || Ok(unsafe { stream.invoke(&number, launch, (&mut out, 1, 1, 1)) }?))?;
-            assert_eq!(cost.launches, 0);
+            assert_eq!(cost.kernels, 0);
         }
         assert_bits(&out, &[7]);
         Ok(())

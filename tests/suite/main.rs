@@ -4,7 +4,7 @@
 //! |---|---|
 //! | `OFFLOAD_TEST_DEVICES` | the devices that each test runs on, such as `cpu,opencl,cuda`; `cpu` by default |
 //! | `PROPTEST_CASES`, `PROPTEST_RNG_SEED` | the number of random programs in `properties`, and their seed |
-//! | `OFFLOAD_TEST_PROGRAMS` | the number of long random programs in `programs`, or a range of their seeds |
+//! | `OFFLOAD_TEST_PROGRAMS` | the number of random programs in `programs` and `random_loops`, or a range of their seeds |
 //! | `OFFLOAD_TEST_KERNELS` | the same for the random kernels in `portable` |
 //! | `OFFLOAD_TEST_CASES` | the number of cases in tests that take fewer where kernels are slow to compile |
 //! | `OFFLOAD_TEST_COMMA` | if set, a locale with a decimal comma must be installed |
@@ -39,6 +39,7 @@ mod invoke;
 mod launches;
 mod loops;
 mod memory;
+mod merging;
 #[cfg(target_os = "linux")]
 mod native;
 #[cfg(feature = "npy")]
@@ -55,6 +56,7 @@ mod process;
 mod products;
 mod programs;
 mod properties;
+mod random_loops;
 mod raw;
 mod reductions;
 mod refusals;

@@ -133,7 +133,7 @@ fn debug_computes_nothing() {
             assert!(text.contains("f32") && text.contains("[1, 3]"), "{text}");
             Ok(())
         })?;
-        assert_eq!((cost.launches, cost.bytes_down), (0, 0));
+        assert_eq!((cost.kernels, cost.bytes_down), (0, 0));
         Ok(())
     });
 }

@@ -106,7 +106,7 @@ fn views_are_multiplied_and_transposed_ones_are_not_copied() {
             Ok(())
         })?;
         assert_equal(&found.unwrap(), &host.slice(s![3..80, 1..41]).t().dot(&host.slice(s![5..82, 7..])));
-        assert_eq!((cost.launches, cost.extra_bytes), (1, 40 * 93 * 4));
+        assert_eq!((cost.kernels, cost.extra_bytes), (1, 40 * 93 * 4));
         let repeated = host.row(0).broadcast([20, 100]).unwrap().t().to_owned();
         let expected = host.slice(s![..;-3, ..;2]).dot(&repeated.slice(s![..50, ..]));
         assert_equal(&a.slice(s![..;-3, ..;2]).dot(a.slice(s![0, ..50]).broadcast([20, 50])?.t()), &expected);
@@ -141,7 +141,7 @@ fn a_vector_product_fuses_like_a_sum() {
             Ok(())
         })?;
         let product = product.unwrap();
-        assert_eq!((product.ndim(), product.item()?, cost.launches, cost.extra_bytes), (0, 1200.0, 1, 4));
+        assert_eq!((product.ndim(), product.item()?, cost.kernels, cost.extra_bytes), (0, 1200.0, 1, 4));
         Ok(())
     });
 }

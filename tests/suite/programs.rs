@@ -388,7 +388,7 @@ impl<T: Word> Machine<T> {
     }
 }
 
-fn chosen_programs() -> Outcome<Option<Range<u64>>> {
+pub fn chosen_programs() -> Outcome<Option<Range<u64>>> {
     let Ok(text) = std::env::var("OFFLOAD_TEST_PROGRAMS") else { return Ok(None) };
     let (start, end) = text.split_once("..").unwrap_or(("0", &text));
     Ok(Some(start.parse()?..end.parse()?))

@@ -78,7 +78,7 @@ fn a_block_is_a_kernels_argument_and_then_an_array_without_a_copy() {
             array = Some(block.take().unwrap().into_array::<i32>([2, 2].f())?);
             Ok(())
         })?;
-        assert_eq!((cost.launches, cost.extra_bytes), (0, 0));
+        assert_eq!((cost.kernels, cost.extra_bytes), (0, 0));
         assert_bits(&(array.unwrap() + 1), &[12, 34, 23, 45]);
         Ok(())
     });

@@ -252,7 +252,7 @@ fn a_reduction_fuses_its_producer_and_stays_on_the_device() {
             Ok(())
         })?;
         let most = if stream.device().backend() == Backend::Cpu { 1 } else { 2 };
-        assert!(cost.launches <= most && cost.bytes_down == 0 && cost.extra_bytes < 1 << 18, "{cost:?}");
+        assert!(cost.kernels <= most && cost.bytes_down == 0 && cost.extra_bytes < 1 << 18, "{cost:?}");
         assert_eq!(result.unwrap().item()?, (&host * &host + 1).sum());
         Ok(())
     });

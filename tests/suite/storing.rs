@@ -203,7 +203,7 @@ fn a_gather_that_cannot_reach_through_its_source_stores_that_alone() {
             assert_bits(&picked, &[4 + 6 + 3]);
             Ok(())
         })?;
-        assert!(cost.launches == 2 && cost.extra_bytes < 2 * MIB, "{cost:?}");
+        assert!(cost.kernels == 2 && cost.extra_bytes < 2 * MIB, "{cost:?}");
         Ok(())
     });
 }

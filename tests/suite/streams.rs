@@ -78,7 +78,7 @@ fn a_result_belongs_to_the_left_operands_stream() {
             Ok(())
         })?;
         let busy = cost_of(stream, || Ok(other.sync()?))?;
-        assert_eq!((idle.launches, busy.launches), (0, 1));
+        assert_eq!((idle.kernels, busy.kernels), (0, 1));
         assert_bits(&sum.unwrap(), &[11, 22]);
         Ok(())
     });

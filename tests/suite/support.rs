@@ -63,6 +63,11 @@ pub fn flushes_subnormals(stream: &Stream) -> Outcome<bool> {
     Ok(stream.device().backend() == Backend::OpenCl && (stream.array(&[-130.0_f32])?.exp2() * 0.5).item()? == 0.0)
 }
 
+/// Whether small kernels share launches.
+pub fn merges() -> bool {
+    std::env::var("OFFLOAD_MERGE").ok().is_none_or(|value| value != "0")
+}
+
 /// Whether the device has atomics of 64 bits.
 pub fn has_wide_atomics(stream: &Stream) -> bool {
     let info = stream.device().info();
@@ -118,6 +123,7 @@ pub fn foreign_stream(stream: &Stream) -> Outcome<Option<Stream>> {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Cost {
     pub launches: usize,
+    pub kernels: usize,
     pub compiles: usize,
     pub bytes_up: usize,
     pub bytes_down: usize,
@@ -136,6 +142,7 @@ pub fn cost_of(stream: &Stream, mut work: impl FnMut() -> Outcome) -> Outcome<Co
     let after = device.stats();
     Ok(Cost {
         launches: (after.launches - before.launches) as usize,
+        kernels: (after.kernels - before.kernels) as usize,
         compiles: (after.compiles - before.compiles) as usize,
         bytes_up: (after.bytes_up - before.bytes_up) as usize,
         bytes_down: (after.bytes_down - before.bytes_down) as usize,

@@ -34,7 +34,7 @@ fn check(stream: &Stream, launches: usize, largest_bytes: usize, mut step: impl 
     let results = bytes_in_use(stream)?.saturating_sub(before);
     let (steps, rest) = (STEPS - WARM_UP, run(STEPS - WARM_UP)?);
     assert!(first.compiles <= 2 * launches && rest.compiles == 0, "{first:?}, then {rest:?}");
-    assert!((steps..=steps * launches).contains(&rest.launches), "{rest:?} in {steps} steps");
+    assert!((steps..=steps * launches).contains(&rest.kernels), "{rest:?} in {steps} steps");
     assert_eq!((rest.bytes_up, rest.bytes_down), (0, 0));
     assert!(first.extra_bytes <= results + largest_bytes + SLACK_BYTES, "{first:?}, of which {results} bytes stay");
     assert!(rest.extra_bytes <= largest_bytes + SLACK_BYTES, "{rest:?}");

@@ -163,7 +163,7 @@ fn a_whole_update_reuses_its_buffer() {
         let (host, factor) = (noise(&[SIDE, SIDE], 1), noise(&[SIDE, SIDE], 2));
         let (mut a, b) = (stream.array(&host)?, stream.array(&factor)?);
         let cost = cost_of(stream, || Ok(a.try_mul_assign(&b)?))?;
-        assert_eq!((cost.launches, cost.extra_bytes), (1, 0));
+        assert_eq!((cost.kernels, cost.extra_bytes), (1, 0));
         assert_same(&a, &(host * factor));
         Ok(())
     });
@@ -183,7 +183,7 @@ fn a_write_beside_a_live_view_does_not_copy_the_matrix() {
             let mut a = stream.array(&host)?;
             let view = a.slice(kept);
             let cost = cost_of(stream, || Ok(a.slice_mut(written).try_add_assign(5)?))?;
-            assert_eq!((cost.launches, cost.extra_bytes), (1, 0), "{written:?}");
+            assert_eq!((cost.kernels, cost.extra_bytes), (1, 0), "{written:?}");
             assert_same(&view, &host.slice(kept));
             host.slice_mut(written).mapv_inplace(|value| value + 5);
             assert_same(&a, &host);
@@ -199,7 +199,7 @@ fn a_small_overlapping_view_is_copied_in_place_of_the_matrix() {
         let mut a = stream.array(&host)?;
         let column = a.slice(s![.., 3]);
         let cost = cost_of(stream, || Ok(a.try_slice_assign(s![1, ..], -1)?))?;
-        assert!(cost.launches <= 2 && cost.extra_bytes < MIB / 8, "{cost:?}");
+        assert!(cost.kernels <= 2 && cost.extra_bytes < MIB / 8, "{cost:?}");
         assert_same(&column, &host.slice(s![.., 3]));
         assert_eq!(a.get([1, 3])?, -1);
         Ok(())
@@ -219,7 +219,7 @@ fn a_live_clone_costs_one_copy_however_many_writes_follow() {
             }
             Ok(())
         })?;
-        assert!(cost.launches <= 21 && cost.extra_bytes <= 2 * MIB, "{cost:?}");
+        assert!(cost.kernels <= 21 && cost.extra_bytes <= 2 * MIB, "{cost:?}");
         assert_same(&clone, &host);
         assert_eq!(a.get([19, 0])?, -1);
         Ok(())
@@ -232,7 +232,7 @@ fn a_row_shifted_in_place_needs_only_a_row_of_scratch() {
         let host = noise(&[SIDE, SIDE], 1);
         let mut a = stream.array(&host)?;
         let cost = cost_of(stream, || Ok(a.try_slice_assign(s![5, 1..], a.slice(s![5, ..-1]))?))?;
-        assert!(cost.launches <= 2 && cost.extra_bytes < MIB / 8, "{cost:?}");
+        assert!(cost.kernels <= 2 && cost.extra_bytes < MIB / 8, "{cost:?}");
         assert_same(&a.slice(s![5, 1..]), &host.slice(s![5, ..-1]));
         Ok(())
     });

@@ -12,6 +12,8 @@ use crate::ir::{Guard, Kernel, Nest};
 
 /// The width of a block that some operand crosses by columns.
 const TILE_COLUMNS: usize = 64;
+/// A block of fewer points costs more to set up than to compute.
+const TINY_BLOCK: usize = 64;
 /// The hardware does not prefetch rows of up to so many bytes, so a copy asks for them some rows ahead.
 const SHORT_ROW: usize = 1024;
 const ROWS_AHEAD: usize = 8;
@@ -61,6 +63,11 @@ impl<'a> Blocks<'a> {
             Nest::Rows => Some(kernel.kept - 1),
             Nest::Columns => Some(last),
         };
+        // Where that gives only tiny blocks, the longest kept axis serves better.
+        let is_tiny =
+            |slow: usize| slow < kernel.kept && kernel.nest != Nest::Tiles && len(slow) * len(lane) < TINY_BLOCK;
+        let slow = slow
+            .map(|slow| if is_tiny(slow) { (0..=slow).max_by_key(|&axis| len(axis)).unwrap_or(slow) } else { slow });
         let mut extents: SmallVec<_> = smallvec![1; kernel.rank];
         let widest = if kernel.nest == Nest::Tiles { TILE_COLUMNS.max(capacity / len(lane - 1)) } else { capacity };
         extents[lane] = len(lane).min(widest);

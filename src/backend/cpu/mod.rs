@@ -11,6 +11,7 @@ mod memory;
 mod program;
 mod queue;
 mod scratch;
+mod sequence;
 mod simd;
 mod steps;
 
@@ -22,6 +23,7 @@ pub(crate) use loops::{apply, with_bits};
 pub(crate) use loops::{maximum, minimum, with_real};
 pub(crate) use program::BlockProgram;
 pub(crate) use queue::CpuQueue;
+pub(crate) use sequence::Sequence;
 
 use super::{Author, Backend, Driver, Function, Memory, Module, Profile, Queue, Specs};
 use crate::error::Result;
@@ -82,6 +84,7 @@ impl Cpu {
             parameter_bytes: usize::MAX,
             stack_bytes: None,
             ptx: None,
+            merges: crate::settings::merges(),
         })
     }
 }

@@ -145,6 +145,7 @@ impl Cuda {
             parameter_bytes: 4096,
             stack_bytes: None,
             ptx: architecture.map(|known| known as u32),
+            merges: crate::settings::merges(),
             local_bytes: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?
                 .max(attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK)?),
         };

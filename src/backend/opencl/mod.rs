@@ -117,6 +117,7 @@ impl OpenCl {
             parameter_bytes: device.max_parameter_size()?,
             stack_bytes: (!is_gpu).then(|| default_stack_bytes() / 4 * 3),
             ptx: nvidia_architecture(&device),
+            merges: crate::settings::merges(),
         };
         let rounds_correctly = device.single_fp_config()? & device::CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT != 0;
         let has_fma = device.single_fp_config()? & device::CL_FP_FMA != 0;

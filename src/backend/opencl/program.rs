@@ -3,6 +3,7 @@
 use std::ffi::{CString, c_void};
 use std::ptr::{null, null_mut};
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use cl3::{command_queue, kernel, program};
 use opencl3::device::Device;
@@ -29,6 +30,8 @@ struct ClModule {
 pub(super) struct ClFunction {
     /// Locked from the first argument set until the launch is queued.
     pub kernel: Mutex<Object>,
+    /// A bit for each of its first arguments that has been set to null. It changes only under that lock.
+    pub nulls: AtomicU64,
     profile: Profile,
     /// On PoCL, the kinds of launch so far.
     variants: Option<Mutex<FxHashSet<Variant>>>,
@@ -212,7 +215,12 @@ impl Module for ClModule {
                 .is_users
                 .then(|| (0..count.to_uint()).map(|index| slot(object.raw, index, self.has_complex_header)).collect()),
         };
-        Ok(Arc::new(ClFunction { kernel: Mutex::new(object), profile, variants: self.is_pocl.then(Mutex::default) }))
+        Ok(Arc::new(ClFunction {
+            kernel: Mutex::new(object),
+            nulls: 0.into(),
+            profile,
+            variants: self.is_pocl.then(Mutex::default),
+        }))
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::ffi::c_void;
 use std::ptr::{null, null_mut};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -61,7 +62,14 @@ impl Queue for ClQueue {
     unsafe fn launch(&self, function: &Arc<dyn Function>, grid: &Grid, args: &[Arg<'_>]) -> Result<()> {
         let function = own::<ClFunction>(&**function);
         let kernel = function.kernel.lock();
+        // A merged kernel seldom uses all its buffers, and each argument that is set costs a fiftieth of a launch.
+        let (were_null, mut nulls) = (function.nulls.swap(0, Relaxed), 0);
         for (index, arg) in args.iter().enumerate() {
+            let bit = if matches!(arg, Arg::Null) { 1_u64.unbounded_shl(index as u32) } else { 0 };
+            nulls |= bit;
+            if were_null & bit != 0 {
+                continue;
+            }
             let handle = arg.raw();
             let (size, value) = match arg {
                 Arg::Bytes(bytes) => (bytes.len(), bytes.as_ptr().cast()),
@@ -72,6 +80,7 @@ impl Queue for ClQueue {
             unsafe { kernel::set_kernel_arg(kernel.raw, index as u32, size, value) }
                 .map_err(failure("clSetKernelArg"))?;
         }
+        function.nulls.store(nulls, Relaxed);
         let global: [usize; 3] = std::array::from_fn(|axis| grid.groups[axis] * grid.items[axis]);
         let compiles = function.compiles_for(grid.items, global);
         let (rank, global, local) = (grid.rank as u32, global.as_ptr(), grid.items.as_ptr());

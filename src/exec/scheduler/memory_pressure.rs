@@ -16,6 +16,12 @@ impl Scheduler {
         (0..self.graph.backlogs.len()).for_each(|backlog| self.start_backlog(backlog, Cause::MemoryPressure));
     }
 
+    /// `false` only if [`bound_memory`](Self::bound_memory) would do nothing.
+    #[inline]
+    pub(super) fn is_memory_watched(&self) -> bool {
+        self.left_by_pressure > 0 || self.graph.orphaned_bytes >= LEAST_PRESSURE.max(self.graph.largest_orphan + 1)
+    }
+
     /// Starts pending work that holds more than its budget, or so much that it would soon have no room to run.
     pub fn bound_memory(&mut self, runtime: &Runtime) {
         let Graph { orphaned_bytes: bytes, largest_orphan, .. } = self.graph;

@@ -1,6 +1,7 @@
 //! Starts pending work: surveys it, finds its program, and runs that.
 
 mod backlog;
+mod greedy;
 mod memory_pressure;
 mod recovery;
 mod slabs;
@@ -10,13 +11,19 @@ use rustc_hash::FxHashMap;
 
 use super::explain::explain;
 use super::explanation::Explanation;
-use super::kernel::Started;
+use super::kernel::Site;
+use super::merged::Merger;
 use super::programs::Programs;
 use super::run::Setback;
+use super::started::Started;
 use crate::error::Result;
 use crate::graph::{Graph, NodeId, Stamp};
-use crate::plan::{Arguments, Cause, Remedies, Request, Survey};
+use crate::plan::{Arguments, Cause, Greedy, GreedyKernel, Remedies, Request, Survey};
 use crate::runtime::Runtime;
+
+/// When the programs that are kept take more memory than this, or the kinds of step and their modules do, they are forgotten.
+const MAX_PROGRAM_BYTES: usize = 32 << 20;
+const MAX_KIND_BYTES: usize = 64 << 20;
 
 /// What an engine's lock guards: the graph, its programs, and working memory that is kept from one run to the next.
 #[derive(Default)]
@@ -24,7 +31,11 @@ pub(crate) struct Scheduler {
     pub graph: Graph,
     pub started: Started,
     programs: Programs,
+    /// Its batch is empty whenever the lock is let go.
+    merger: Merger,
     survey: Survey,
+    greedy: Greedy,
+    kernel: GreedyKernel,
     targets: Vec<Stamp>,
     /// The memory of orphans that was left when work was last started to free some.
     left_by_pressure: usize,
@@ -36,7 +47,9 @@ impl Scheduler {
         let mut targets = std::mem::take(&mut self.targets);
         targets.clear();
         choose(&self.graph, &mut targets);
-        if let Err(setback) = self.attempt(&targets, cause, &FxHashMap::default()) {
+        if !targets.is_empty()
+            && let Err(setback) = self.attempt(&targets, cause, &FxHashMap::default())
+        {
             self.recover(&targets, cause, *setback);
         }
         self.targets = targets;
@@ -58,10 +71,19 @@ impl Scheduler {
         cause: Cause,
         remedies: &FxHashMap<u64, Remedies>,
     ) -> Option<&'static Runtime> {
-        let runtime = self.graph.recipe(targets.first()?.node).stream.runtime();
+        let runtime = self.graph.stream_of(targets.first()?.node).runtime();
         let room = runtime.free_bytes().saturating_add(self.graph.orphaned_bytes);
         self.survey.take(&mut self.graph, Request { targets, cause, room, remedies });
         Some(runtime)
+    }
+
+    /// The batch must be empty.
+    fn bound_caches(&mut self) {
+        // Programs name kinds.
+        if self.merger.bytes() > MAX_KIND_BYTES {
+            self.merger.forget_kinds();
+            self.programs = Programs::default();
+        }
     }
 
     fn attempt(
@@ -70,8 +92,24 @@ impl Scheduler {
         cause: Cause,
         remedies: &FxHashMap<u64, Remedies>,
     ) -> Result<(), Box<Setback>> {
+        self.bound_caches();
+        let outcome = self.run_program(targets, cause, remedies);
+        self.merger.launch(&mut self.graph, &mut self.started);
+        outcome
+    }
+
+    /// Leaves its last small kernels in the batch.
+    fn run_program(
+        &mut self,
+        targets: &[Stamp],
+        cause: Cause,
+        remedies: &FxHashMap<u64, Remedies>,
+    ) -> Result<(), Box<Setback>> {
         let Some(runtime) = self.survey(targets, cause, remedies) else { return Ok(()) };
-        let Self { graph, started, programs, survey, .. } = self;
-        programs.find(Arguments { graph, survey }, runtime).run(graph, survey, started)
+        if self.programs.bytes > MAX_PROGRAM_BYTES {
+            self.programs = Programs::default();
+        }
+        let Self { graph, started, programs, merger, survey, .. } = self;
+        programs.find(Arguments { graph, survey }, runtime).run(Site { graph, survey, started, merger })
     }
 }

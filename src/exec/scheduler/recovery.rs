@@ -1,5 +1,5 @@
 //! After a step has failed: notes what to try in its place, and plans the rest anew.
-//! Invariant: each setback brings a new remedy, frees a node of another, or fails one, so recovery ends.
+//! Invariant: each setback brings a new remedy, frees a node of another, fails one, or follows a step that has run, so recovery ends.
 
 use rustc_hash::FxHashMap;
 
@@ -35,7 +35,8 @@ impl Scheduler {
     }
 
     /// Picks the mildest remedy that has not been tried.
-    fn remedy(&mut self, recovery: &mut Recovery, targets: &[Stamp], Setback { goal, node, error }: Setback) {
+    fn remedy(&mut self, recovery: &mut Recovery, targets: &[Stamp], setback: Setback) {
+        let Setback::Failed { goal, node, error } = setback else { return };
         // A step that may have overwritten an input has failed its readers already.
         if !self.graph.is_pending(node) {
             return;

@@ -74,7 +74,7 @@ impl Scheduler {
     /// Makes one of a large node's `dependents` do without it, and tells whether it could. They are listed from the oldest on.
     pub(super) fn compute_in_slabs(&mut self, large: NodeId, dependents: &[NodeId]) -> bool {
         let (graph, bytes) = (&self.graph, self.graph[large].bytes());
-        let room = graph.recipe(large).stream.runtime().largest_buffer(0);
+        let room = graph.stream_of(large).runtime().largest_buffer(0);
         let division = [room / SHARE, room].into_iter().find_map(|most| {
             let fits = |&&node: &&NodeId| graph[node].bytes() <= most.min(bytes - 1);
             let &node = dependents.iter().find(fits).filter(|&&node| is_divisible(graph, node))?;
@@ -87,7 +87,7 @@ impl Scheduler {
     fn try_slabs(&mut self, division: Division) -> bool {
         let (node, count, graph) = (division.node, division.count(&self.graph), &mut self.graph);
         let (recipe, dtype, mut shape) = (graph.recipe(node), graph[node].dtype, graph[node].shape.clone());
-        let (origin, mut kind) = ((&recipe.stream.clone(), recipe.caller), Kind::Map(Op::Cast));
+        let (origin, mut kind) = ((&graph.stream_of(node).clone(), recipe.caller), Kind::Map(Op::Cast));
         let is_stacked = count > 1 && division.is_folded(graph);
         if let (Kind::Reduce(reducer, _), true) = (recipe.kind, is_stacked) {
             (kind, shape) =
@@ -113,7 +113,7 @@ impl Scheduler {
                 written = graph.add_pending(origin, update, |_, _| sources.next());
             }
             let earlier = std::mem::replace(&mut result, graph.add_view(written, whole.clone(), None));
-            graph.remove_views(|views| views.push(earlier));
+            graph.remove_view(earlier);
             self.evaluate(Cause::Precaution, |graph, targets| targets.push(graph.stamp(written)));
             if self.graph[self.graph[result].node].allocation().is_none() {
                 break;
@@ -125,7 +125,7 @@ impl Scheduler {
         if is_settled {
             self.graph.redefine(node, kind, outcome, whole);
         }
-        self.graph.remove_views(|views| views.push(result));
+        self.graph.remove_view(result);
         is_settled
     }
 }

@@ -13,14 +13,13 @@ impl Scheduler {
     /// write would have to copy them all.
     pub fn start_gathers(&mut self, target: ViewId) {
         let node = &self.graph[self.graph[target].node];
-        if node.len() < WORTH_SPARING || node.views.len() > FEW_VIEWS {
+        if node.len < WORTH_SPARING || node.views.len() > FEW_VIEWS {
             return;
         }
         self.evaluate(Cause::Read, |graph, targets| {
             let node = &graph[graph[target].node];
             let consumers = node.views.iter().filter_map(|&view| graph[view].consumer);
-            let is_small =
-                |&id: &NodeId| matches!(graph.recipe(id).kind, Kind::Gather) && graph[id].len() < node.len() / 4;
+            let is_small = |&id: &NodeId| matches!(graph.recipe(id).kind, Kind::Gather) && graph[id].len < node.len / 4;
             targets.extend(consumers.filter(is_small).map(|id| graph.stamp(id)));
         });
     }
@@ -36,7 +35,7 @@ impl Scheduler {
         });
         let (graph, node) = (&self.graph, self.graph[target].node);
         let readers: Vec<ViewId> = graph[node].views.iter().copied().filter(|&view| view != target).collect();
-        if !is_spared(&graph[target].layout, graph[node].len(), readers.iter().map(|&view| &graph[view].layout)) {
+        if !is_spared(&graph[target].layout, graph[node].len, readers.iter().map(|&view| &graph[view].layout)) {
             return;
         }
         for view in readers {
@@ -47,7 +46,7 @@ impl Scheduler {
             if self.graph[copy].allocation().is_some() {
                 self.graph.move_view(view, copy, Some(moved));
             }
-            self.graph.remove_views(|views| views.push(holder));
+            self.graph.remove_view(holder);
         }
     }
 }

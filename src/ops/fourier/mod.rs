@@ -1,6 +1,7 @@
 //! Fourier transforms, with NumPy's sign and scale: the forward ones have e^(−2πi·jk/n), and the inverse ones divide by n.
 
 mod routine;
+mod short;
 
 use ndarray::Axis;
 use num_complex::Complex;

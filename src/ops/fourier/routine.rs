@@ -64,7 +64,9 @@ fn root(k: usize, n: usize) -> Complex64 {
 impl Transform {
     /// Whether a device has a routine for it. Every device has one for complex rows whose length is a power of two.
     pub fn is_offered(&self, runtime: &'static Runtime, timeline: &Timeline) -> bool {
-        self.needs_no_vendor(runtime) || self.vendor_plan(runtime, timeline).is_some_and(|plan| plan.is_ok())
+        self.is_short(&runtime.specs)
+            || self.needs_no_vendor(runtime)
+            || self.vendor_plan(runtime, timeline).is_some_and(|plan| plan.is_ok())
     }
 
     fn needs_no_vendor(&self, runtime: &Runtime) -> bool {
@@ -88,6 +90,9 @@ impl Transform {
 impl LaunchContext<'_> {
     /// It must be on offer. A transform to real values may overwrite its input.
     pub fn transform(&self, transform: &Transform, input: &Allocation) -> Result<Allocation> {
+        if transform.is_short(&self.runtime.specs) {
+            return self.transform_short(transform, input);
+        }
         let &Transform { dtype, batch, direction, .. } = transform;
         let (len, is_inverse) = (transform.lens.iter().product::<usize>(), direction == Direction::Inverse);
         let name = format!("fft_{dtype}").to_lowercase();

@@ -12,6 +12,7 @@ use crate::backend::{Matrices, Product};
 use crate::error::{Error, OrPanic, Result};
 use crate::handle::Caller;
 use crate::layout::{Layout, broadcast_shapes, checked_len};
+use crate::plan::Merging;
 use crate::runtime::{Held, Overwrites};
 
 /// With fewer rows or columns than this, a fused sum does better than our tiled kernel.
@@ -78,6 +79,9 @@ impl<T: Number> OffloadArray<T> {
         if self.ndim().min(other.ndim()) == 0 {
             return Err(refuse("both need an axis; `*` scales".into()));
         }
+        if let Some(product) = self.summed(other) {
+            return Ok(product);
+        }
         let left = if self.ndim() == 1 { self.insert_axis(Axis(0)) } else { self.clone() };
         let right = if other.ndim() == 1 { other.insert_axis(Axis(1)) } else { other.clone() };
         let ((outer, &[rows, depth]), (other_outer, &[other_depth, columns])) = (
@@ -94,7 +98,8 @@ impl<T: Number> OffloadArray<T> {
         checked_len("multiply to", &shape, T::DTYPE)?;
 
         let (state, thinnest) = (self.handle.stream(), rows.min(columns));
-        let is_tiled = thinnest > 1 && depth > 1 && !outer.contains(&0);
+        let is_small = self.is_small_product(shape.iter().product::<usize>().saturating_mul(depth));
+        let is_tiled = thinnest > 1 && depth > 1 && !outer.contains(&0) && !is_small;
         let multiplier =
             is_tiled.then(|| Multiplier::of(&state.engine().runtime, state.timeline(), T::DTYPE)).flatten();
         let Some(multiplier) = multiplier.filter(|&own| own != Multiplier::Tiles || thinnest >= THIN) else {
@@ -115,6 +120,31 @@ impl<T: Number> OffloadArray<T> {
             array.broadcast([&outer[..], &[height, width]].concat())?.reshape([outer.iter().product(), height, width])
         };
         batched(&left, [rows, depth])?.in_parts(&batched(&right, [depth, columns])?, multiplier)?.reshape(shape)
+    }
+
+    /// Whether a product of matrices with so many terms in all is better off as a sum, which can be a step of a merged launch.
+    fn is_small_product(&self, terms: usize) -> bool {
+        Merging::on_device(&self.handle.stream().runtime().specs).is_some_and(|merging| terms <= merging.points)
+    }
+
+    /// The same without a batch, if the lengths agree and the product is a sum. That needs few views.
+    #[track_caller]
+    fn summed(&self, other: &Self) -> Option<Self> {
+        Some(match (self.shape(), other.shape()) {
+            ([.., depth], [other_depth]) if depth == other_depth && self.ndim() <= 2 => {
+                (self * other).sum_axis(Axis(self.ndim() - 1))
+            }
+            ([depth], [other_depth, _]) if depth == other_depth => {
+                (self.insert_axis(Axis(1)) * other).sum_axis(Axis(0))
+            }
+            (&[rows, depth], &[other_depth, columns])
+                if depth == other_depth
+                    && self.is_small_product(rows.max(1).saturating_mul(depth.max(1) * columns.max(1))) =>
+            {
+                (self.insert_axis(Axis(2)) * other).sum_axis(Axis(1))
+            }
+            _ => return None,
+        })
     }
 
     /// Both have three axes.

@@ -5,10 +5,12 @@
 
 use rustc_hash::FxHashMap;
 
+use crate::backend::Backend;
 use crate::dtype::{DType, Scalar};
 use crate::graph::AxisSet;
-use crate::ir::{AxisWords, Expr, Guard, Inst, Value, header};
+use crate::ir::{AxisWords, Expr, Guard, Inst, MAX_COMPILE_COST, Value, header};
 use crate::layout::{AxisOrder, Layout, Region};
+use crate::plan::merging::Merging;
 use crate::plan::outline::{Slot, ViewSlot};
 use crate::plan::program::{Access, Buffer};
 use crate::plan::terms::Term;
@@ -18,6 +20,8 @@ use crate::plan::work::{Holder, Work};
 const MAX_INSTS: usize = 768;
 const MAX_BUFFERS: usize = 48;
 const MAX_PARAMETER_BYTES: usize = 4000;
+/// A kernel is tiny with at most one in so many of the points that a step may have.
+const TINY_SHARE: usize = 32;
 /// All stores of a kernel have one of so many patterns of strides.
 const STORE_PATTERNS: usize = 2;
 
@@ -94,6 +98,8 @@ pub(crate) struct KernelBuilder<'a> {
     pub(super) checks: Vec<Slot>,
     /// For each instruction, whether it needs the result of a reduction.
     pub(super) is_late: Vec<bool>,
+    /// For each instruction, what compiling all up to it costs.
+    compile_costs: Vec<usize>,
     /// The earliest visit whose node the latest root has reached too. Roots that share no node gain nothing from one kernel.
     pub(super) oldest_shared: usize,
     rank: usize,
@@ -127,6 +133,7 @@ impl<'a> KernelBuilder<'a> {
             roots: Vec::new(),
             checks: Vec::new(),
             is_late: Vec::new(),
+            compile_costs: Vec::new(),
             oldest_shared: usize::MAX,
             rank: work.terms.ask("how many axes has a kernel", dense, |dense| dense.rank()),
             latest: FxHashMap::default(),
@@ -147,6 +154,7 @@ impl<'a> KernelBuilder<'a> {
         let [insts, scalars, windows, accesses, buffers, roots, checks] = mark.lens;
         self.insts.truncate(insts);
         self.is_late.truncate(insts);
+        self.compile_costs.truncate(insts);
         self.scalars.truncate(scalars);
         self.windows.truncate(windows);
         self.accesses.truncate(accesses);
@@ -175,8 +183,10 @@ impl<'a> KernelBuilder<'a> {
         let holds_points = || {
             let (reduced, is_rows) = (self.reduced, self.reduced >> (self.rank - 1) & 1 != 0);
             let most = most_resident_points(&self.insts, is_rows, self.work.specs);
+            // Such a kernel cannot be a step of a merged launch. If it is tiny, several steps cost less than its own launch.
+            let least = Merging::on_device(self.work.specs).map_or(0, |merging| merging.points / TINY_SHARE);
             self.work.terms.holds("do a reduction's points fit in registers", self.dense.layout, move |dense| {
-                dense.len() / dense.permuted(&kept_axes(&dense.shape, reduced)).len() <= most
+                dense.len() > least && dense.len() / dense.permuted(&kept_axes(&dense.shape, reduced)).len() <= most
             })
         };
         fits_partials(&self.insts) && (!self.is_resident || holds_points())
@@ -233,6 +243,7 @@ impl<'a> KernelBuilder<'a> {
         let most = self.work.specs.parameter_bytes.min(MAX_PARAMETER_BYTES) / size_of::<u64>();
         let fits = |patterns: usize| fixed + (patterns + STORE_PATTERNS) * rank < most;
         self.insts.len() <= MAX_INSTS
+            && (self.work.specs.backend == Backend::Cpu || self.compile_costs.last() <= Some(&MAX_COMPILE_COST))
             && buffers.max(self.checks.len()) <= MAX_BUFFERS
             && (fits(self.accesses.len()) || fits(self.count_patterns()))
     }
@@ -282,7 +293,9 @@ impl<'a> KernelBuilder<'a> {
     pub(super) fn emit(&mut self, expr: Expr, dtype: DType) -> Value {
         let is_late = matches!(expr, Expr::Reduce(..)) || expr.operands().iter().any(|&value| self.is_late[value]);
         self.is_late.push(is_late);
-        self.insts.push(Inst { expr, dtype });
+        let inst = Inst { expr, dtype };
+        self.compile_costs.push(self.compile_costs.last().unwrap_or(&0) + inst.compile_cost(&self.insts));
+        self.insts.push(inst);
         self.insts.len() - 1
     }
 
