@@ -1,6 +1,7 @@
 """Times the workloads of `cargo bench --bench workloads` on another array library.
 
 Prints one line a workload: peer, name, median microseconds a step.
+Most peers make one call a step. `graph` and `fori` make one a round, and take only the workloads that carry a state.
 SHRINK=k divides the element counts by about k, for CPUs.
 """
 
@@ -21,6 +22,9 @@ Array: TypeAlias = Any
 Step: TypeAlias = Callable[..., Any]
 
 PEERS = ("numpy", "cupy", "torch", "compile", "jax")
+# Those that start a whole round at once, each with the peer that compiles its step.
+ROUND_PEERS = {"graph": "compile", "fori": "jax"}
+CARRYING = ("tiny_op", "jacobi", "heat", "fdtd", "cg")
 ROUNDS = 5
 SHRINK = int(os.environ.get("SHRINK", "1"))
 N, M, M3 = 2**26 // SHRINK, int(8192 / SHRINK**0.5), int(384 / SHRINK ** (1 / 3))
@@ -368,15 +372,46 @@ WORKLOADS: dict[str, tuple[Callable[[Peer], Program], int]] = {
 }
 
 
-def microseconds_a_step(peer: Peer, program: Program, steps: int) -> float:
+def round_as_fori_loop(peer: Peer, program: Program, steps: int) -> Step:
+    fori_loop = importlib.import_module("jax.lax").fori_loop
+
+    def run(state: Any, *inputs: Array) -> Any:
+        return fori_loop(0, steps, lambda _, state: program.step(state, *inputs), state)
+
+    return peer.compile(run)
+
+
+def round_as_graph(peer: Peer, program: Program, steps: int) -> Step:
+    """Captures the launches of torch.compile's steps in a CUDA graph. Each replay starts from the same buffers."""
+    step, graph = peer.compile(program.step), peer.xp.cuda.CUDAGraph()
+    # Nothing may compile during a capture, and a step's own results may make it compile again.
+    first = step(step(program.state, *program.inputs), *program.inputs)
+    peer.sync(first)
+    with peer.xp.cuda.graph(graph):
+        last = first
+        for _ in range(steps):
+            last = step(last, *program.inputs)
+
+    def run(*_: Any) -> Any:
+        graph.replay()
+        # The graph holds only the addresses of these.
+        return first, last
+
+    return run
+
+
+def microseconds_a_step(name: str, peer: Peer, program: Program, steps: int) -> float:
     """One round to warm up, then the median of five."""
-    step = program.step if program.uses_host else peer.compile(program.step)
+    if name in ROUND_PEERS:
+        step, calls = (round_as_graph if name == "graph" else round_as_fori_loop)(peer, program, steps), 1
+    else:
+        step, calls = program.step if program.uses_host else peer.compile(program.step), steps
     state, inputs, carried = program.state, program.inputs, program.state is not None
     rounds = []
     for _ in range(1 + ROUNDS):
         peer.sync(state)
         start = time.perf_counter()
-        for _ in range(steps):
+        for _ in range(calls):
             state = step(state if carried else None, *inputs)
         peer.sync(state)
         rounds.append((time.perf_counter() - start) / steps)
@@ -385,22 +420,24 @@ def microseconds_a_step(peer: Peer, program: Program, steps: int) -> float:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("peer", choices=PEERS, help="`compile` is torch.compile, and `jax` is jax.jit")
+    meanings = "`compile` is torch.compile, `jax` jax.jit, `graph` a CUDA graph, and `fori` a jitted lax.fori_loop"
+    parser.add_argument("peer", choices=(*PEERS, *ROUND_PEERS), help=meanings)
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help="default: all")
     arguments = parser.parse_args()
-    if unknown := [name for name in arguments.workloads if name not in WORKLOADS]:
-        parser.error(f"no workload named `{unknown[0]}`; there are: {', '.join(WORKLOADS)}")
+    known = CARRYING if arguments.peer in ROUND_PEERS else tuple(WORKLOADS)
+    if unknown := [name for name in arguments.workloads if name not in known]:
+        parser.error(f"{arguments.peer} has no workload named `{unknown[0]}`; there are: {', '.join(known)}")
     try:
-        peer = load_peer(arguments.peer)
+        peer = load_peer(ROUND_PEERS.get(arguments.peer, arguments.peer))
     except ImportError as error:
         parser.exit(1, f"cannot load {arguments.peer}: {error}\n")
 
     failed = False
     for name, (build, steps) in WORKLOADS.items():
-        if arguments.workloads and name not in arguments.workloads:
+        if name not in (arguments.workloads or known):
             continue
         try:
-            figure = f"{microseconds_a_step(peer, build(peer), steps):.2f}"
+            figure = f"{microseconds_a_step(arguments.peer, peer, build(peer), steps):.2f}"
         except Exception as error:  # noqa: BLE001 - each library has its own, and one failure must not stop the rest
             figure, failed = "failed: " + str(error)[:100].replace("\n", " "), True
         print(arguments.peer, name, figure, flush=True)

@@ -5,6 +5,8 @@ import statistics
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+from .loop_results import Loops
+
 GROUPS = {
     "single operations": (
         *("triad", "mul_assign", "pow", "fill", "reverse", "broadcast", "transposed", "slice_assign"),
@@ -40,13 +42,16 @@ class Results:
     ours: dict[str, Column] = field(default_factory=dict)
     peers: dict[str, Column] = field(default_factory=dict)
     alternatives: dict[str, Column] = field(default_factory=dict)
+    loops: Loops = field(default_factory=Loops)
 
     @staticmethod
     def load(path: Path) -> "Results":
         saved = json.loads(path.read_text(encoding="utf-8"))
         sides = [saved[side] for side in ("ours", "peers", "alternatives")]
         columns = ({name: Column(**column) for name, column in side.items()} for side in sides)
-        return Results(saved["shrink"], saved["machine"], *columns)
+        ours, peers, alternatives = columns
+        loops = Loops.from_saved(saved["loops"]) if "loops" in saved else Loops()
+        return Results(saved["shrink"], saved["machine"], ours, peers, alternatives, loops)
 
     def save(self, path: Path) -> None:
         path.write_text(json.dumps(asdict(self), indent=1) + "\n", encoding="utf-8")

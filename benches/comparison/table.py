@@ -9,7 +9,10 @@ DISPATCH_BOUND = ("tiny_op", "cg")
 def markdown(results: Results, chosen: list[str]) -> str:
     groups = results.groups(chosen)
     workloads = [name for names in groups.values() for name in names]
-    sections = [times(results, workloads), means(results, groups), notes(results, workloads), setting(results)]
+    return joined([times(results, workloads), means(results, groups), notes(results, workloads), setting(results)])
+
+
+def joined(sections: list[list[str]]) -> str:
     return "\n\n".join("\n".join(lines) for lines in sections if lines)
 
 
@@ -18,14 +21,20 @@ def row(*cells: str) -> str:
 
 
 def time_cell(column: Column, workload: str) -> str:
-    if (time := column.microseconds.get(workload)) is None:
-        return "failed" if workload in column.failures else "–"
+    return figure_cell(column.microseconds.get(workload), workload in column.failures)
+
+
+def figure_cell(time: float | None, has_failed: bool) -> str:
+    if time is None:
+        return "failed" if has_failed else "–"
     return f"{time:.{2 if time < 10 else 1 if time < 100 else 0}f}"
 
 
 def ratio_cell(ratio: float | None) -> str:
     if ratio is None:
         return "–"
+    if ratio < 0.1:
+        return f"{ratio:.2g} (slower)"
     return f"{ratio:.2f} (slower)" if round(ratio, 2) < 1 else f"{ratio:.2f}"
 
 
@@ -90,4 +99,8 @@ def setting(results: Results) -> list[str]:
         "Peers": ", ".join(f"{PEER_TITLES[peer]} {column.description}" for peer, column in results.peers.items()),
         "Sizes": f"`SHRINK={results.shrink}`",
     }
+    return setting_rows(facts)
+
+
+def setting_rows(facts: dict[str, str]) -> list[str]:
     return [row("setting", "value"), row("---", "---"), *(row(name, fact) for name, fact in facts.items() if fact)]

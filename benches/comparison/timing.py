@@ -13,31 +13,38 @@ from .results import Column
 
 BENCHES = Path(__file__).resolve().parent.parent
 MODULES = {"numpy": "numpy", "cupy": "cupy", "torch": "torch", "compile": "torch", "jax": "jax"}
+MODULES |= {"graph": "torch", "fori": "jax"}
 
 
-def build() -> Path:
-    """Builds the workloads benchmark, and returns its executable."""
-    command = ["cargo", "bench", "--bench", "workloads", "--no-run", "--message-format=json-render-diagnostics"]
+def build(benchmark: str, option: str) -> Path:
+    """Builds a benchmark, and returns its executable. `option` is the one that would name it instead."""
+    command = ["cargo", "bench", "--bench", benchmark, "--no-run", "--message-format=json-render-diagnostics"]
     try:
         built = subprocess.run(command, cwd=BENCHES.parent, stdout=subprocess.PIPE, text=True, check=True)
     except (OSError, subprocess.CalledProcessError) as error:
-        raise SystemExit(f"cannot build the benchmark ({error}); --binary takes one built elsewhere") from error
+        raise SystemExit(f"cannot build the benchmark ({error}); {option} takes one built elsewhere") from error
     messages = map(json.loads, built.stdout.splitlines())
     return next(Path(message["executable"]) for message in messages if message.get("executable"))
 
 
 def installed_peers(on_gpu: bool) -> list[str]:
-    rivals = ("cupy", "torch", "compile", "jax") if on_gpu else ("numpy", "jax")
+    rivals = ("cupy", "torch", "compile", "jax", "graph", "fori") if on_gpu else ("numpy", "jax", "fori")
     return [peer for peer in rivals if importlib.util.find_spec(MODULES[peer])]
 
 
 def time_ours(binary: Path, device: str | None, workloads: list[str], run: str) -> Column:
     lines = run_aloud([str(binary.resolve()), *workloads], {"OFFLOAD_DEVICE": device} if device else {})
+    name, on_gpu = device_in(lines, device)
+    return filled(Column(name, run, on_gpu), lines, workloads)
+
+
+def device_in(lines: list[str], device: str | None) -> tuple[str, bool]:
+    """The name that a benchmark printed for its device, and whether that is a GPU."""
     heading = next((line for line in lines if line.startswith(("GPU: ", "CPU: "))), None)
     if heading is None:
         raise SystemExit(f"the benchmark did not start on {device or 'the best device'}")
     kind, _, name = heading.partition(": ")
-    return filled(Column(name, run, on_gpu=kind == "GPU"), lines, workloads)
+    return name, kind == "GPU"
 
 
 def time_alternative(binary: Path, way: str, workloads: list[str], run: str) -> Column:
@@ -47,13 +54,19 @@ def time_alternative(binary: Path, way: str, workloads: list[str], run: str) -> 
 
 
 def time_peer(peer: str, on_gpu: bool, workloads: list[str], run: str) -> Column:
-    # Left to choose, JAX would fall back to the CPU without failing.
-    platforms = {"JAX_PLATFORMS": "cuda" if on_gpu else "cpu"}
-    lines = run_aloud([sys.executable, str(BENCHES / "peers.py"), peer, *workloads], platforms)
+    lines = run_aloud([sys.executable, str(BENCHES / "peers.py"), peer, *workloads], jax_platform(on_gpu))
+    return filled(Column(version_of(peer), run, on_gpu), [line.removeprefix(f"{peer} ") for line in lines], workloads)
+
+
+def jax_platform(on_gpu: bool) -> dict[str, str]:
+    """Left to choose, JAX would fall back to the CPU without failing."""
+    return {"JAX_PLATFORMS": "cuda" if on_gpu else "cpu"}
+
+
+def version_of(peer: str) -> str:
     # CuPy's distribution is named after its CUDA version.
     distributions = metadata.packages_distributions().get(MODULES[peer], [])
-    version = metadata.version(distributions[0]) if distributions else "(version unknown)"
-    return filled(Column(version, run, on_gpu), [line.removeprefix(f"{peer} ") for line in lines], workloads)
+    return metadata.version(distributions[0]) if distributions else "(version unknown)"
 
 
 def run_aloud(command: list[str], environment: dict[str, str]) -> list[str]:

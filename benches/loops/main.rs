@@ -1,0 +1,122 @@
+//! Times whole programs that are loops of small steps, in plain operators and with no `flush`. `loops.py` has the peers'.
+//!
+//! `[OFFLOAD_DEVICE=NAME] [SHORTEN=K] cargo bench --bench loops -- [NAME...]`
+//!
+//! A line holds the name, the first call's milliseconds, the later calls' median, a checksum, the launches of the last
+//! call, and the compiles of all calls. `SHORTEN` divides the loops' lengths; `SHRINK` does nothing here.
+
+#![allow(clippy::reversed_empty_ranges, reason = "`s![1..-1]` counts from the end")]
+
+#[path = "../common/mod.rs"]
+#[allow(dead_code, unused_imports, reason = "a whole program is not timed step by step")]
+mod common;
+mod elements;
+mod inputs;
+mod lengths;
+mod products;
+mod stepping;
+
+use std::process::ExitCode;
+use std::time::Instant;
+
+use offload_array::{OffloadArray, Result};
+
+use common::Outcome;
+use inputs::Inputs;
+
+type Array = OffloadArray<f64>;
+/// The timed part of a program. It owns its inputs.
+type Call = Box<dyn FnOnce() -> Result<Array>>;
+/// Makes a program's inputs.
+type Program = fn(&Inputs) -> Result<Call>;
+
+macro_rules! programs {
+    ($($module:ident::$name:ident,)*) => {
+        &[$((stringify!($name), $module::$name)),*]
+    };
+}
+
+const PROGRAMS: &[(&str, Program)] = programs! {
+    stepping::lorenz,
+    stepping::plate,
+    stepping::settle,
+    elements::thomas,
+    lengths::substitute,
+    lengths::eliminate,
+    elements::align,
+    elements::pool,
+    products::train,
+    stepping::tiny_op,
+    stepping::cg,
+    stepping::cavity,
+    lengths::sparse_rows,
+    products::matrix_chain,
+    products::complex_chain,
+    lengths::covariance,
+    products::gram_schmidt,
+    lengths::durbin,
+    elements::seidel,
+    elements::masked_means,
+    elements::trace,
+    elements::crc,
+    lengths::survivors,
+    lengths::shapes,
+};
+
+/// After the first call, a program is called so many times, or until those calls have taken so long.
+const LATER_CALLS: usize = 5;
+const ENOUGH_MILLISECONDS: f64 = 1000.0;
+
+/// What one call took and gave.
+struct Figures {
+    milliseconds: f64,
+    /// The sum of the squares of the result.
+    checksum: f64,
+    launches: u64,
+    compiles: u64,
+}
+
+fn call_once(program: Program, inputs: &Inputs) -> Result<Figures> {
+    let (stream, call) = (&inputs.stream, program(inputs)?);
+    stream.sync()?;
+    let (before, start) = (stream.device().stats(), Instant::now());
+    let result = call()?;
+    stream.sync()?;
+    let (elapsed, after) = (start.elapsed(), stream.device().stats());
+    Ok(Figures {
+        milliseconds: elapsed.as_secs_f64() * 1e3,
+        checksum: (&result * &result).sum().item()?,
+        launches: after.launches - before.launches,
+        compiles: after.compiles - before.compiles,
+    })
+}
+
+fn measure(name: &str, program: Program, inputs: &Inputs) -> Outcome {
+    let first = call_once(program, inputs)?;
+    let (mut times, mut launches, mut compiles) = (Vec::new(), 0, first.compiles);
+    while times.len() < LATER_CALLS && times.iter().sum::<f64>() < ENOUGH_MILLISECONDS {
+        let later = call_once(program, inputs)?;
+        // A call may be cut elsewhere than the first, so its sums may round otherwise.
+        let agrees = (later.checksum - first.checksum).abs() <= 1e-8 * first.checksum;
+        if !agrees {
+            return Err(format!("its checksum was {:e} at first, and then {:e}", first.checksum, later.checksum).into());
+        }
+        times.push(later.milliseconds);
+        (launches, compiles) = (later.launches, compiles + later.compiles);
+    }
+    times.sort_by(f64::total_cmp);
+    let median = times[(times.len() - 1) / 2].midpoint(times[times.len() / 2]);
+    println!("{name} {:.3} {median:.3} {:.9e} {launches} {compiles}", first.milliseconds, first.checksum);
+    Ok(())
+}
+
+fn main() -> ExitCode {
+    common::run(|settings| {
+        let inputs = Inputs::new(settings.device.new_stream()?)?;
+        settings.for_each_chosen(
+            PROGRAMS,
+            |name, wanted| name == wanted,
+            |name, &program| measure(name, program, &inputs),
+        )
+    })
+}
