@@ -123,6 +123,11 @@ fn spin_until(deadline: Instant, happened: impl Fn() -> bool) -> bool {
     false
 }
 
+/// Stays awake until `happened` holds, but no longer than sleeping would cost.
+pub(crate) fn linger(happened: impl Fn() -> bool) {
+    spin_until(Instant::now() + PATIENCE, happened);
+}
+
 /// Works on batches until none has come for a while.
 fn help(seat: usize) {
     let mut deadline = Instant::now() + PATIENCE;
@@ -168,7 +173,7 @@ fn run_batch(count: usize, seats: usize, is_in_order: bool, task: &(dyn Fn(usize
 
     batch.work(0);
     let is_finished = || batch.unfinished.load(Ordering::Acquire) == 0;
-    spin_until(Instant::now() + PATIENCE, is_finished);
+    linger(is_finished);
     while !is_finished() {
         std::thread::park();
     }

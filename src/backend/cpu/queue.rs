@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 use super::CpuFunction;
 use crate::backend::{Arg, Function, Grid, Memory, Queue, Signal, own};
 use crate::error::{Error, Result};
-use crate::host::threads::parallel;
+use crate::host::threads::{linger, parallel};
 
 /// Work below this many additions' worth costs less than waking a thread.
 const INLINE_WORK: usize = 1 << 17;
@@ -51,6 +51,9 @@ impl Shared {
                 state.finished += 1;
                 self.is_busy.store(state.finished < state.submitted, Ordering::Release);
                 self.job_finished.notify_all();
+                if state.jobs.is_empty() {
+                    MutexGuard::unlocked(&mut state, || linger(|| self.is_busy.load(Ordering::Relaxed)));
+                }
             } else if self.job_added.wait_for(&mut state, IDLE_LIFETIME).timed_out() && state.jobs.is_empty() {
                 state.has_thread = false;
                 return;
@@ -176,6 +179,9 @@ struct Progress {
 
 impl Signal for Progress {
     fn wait(&self) -> Result<()> {
+        if !self.has_fired()? {
+            linger(|| !self.queue.is_busy.load(Ordering::Relaxed));
+        }
         self.queue.job_finished.wait_while(&mut self.queue.state.lock(), |state| state.finished < self.jobs);
         self.has_fired().map(drop)
     }
