@@ -1,11 +1,11 @@
 //! Products of vectors and matrices, against loops over whole numbers, which every order of adding gets right.
 
-use ndarray::{Array2, Array3, ArrayD, ArrayRef2, Ix2, array};
+use ndarray::{Array2, Array3, ArrayD, ArrayRef2, ArrayView1, ArrayView2, Ix2, array};
 use offload_array::Number;
 use offload_array::prelude::*;
 
 use crate::samples::{Sample, assert_holds, assert_same, noise, upload};
-use crate::support::{Outcome, assert_panics, cost_of, each_device, each_device_alone, in_f64, lacks};
+use crate::support::{Outcome, assert_panics, cost_of, each_device, each_device_alone, each_of, in_f64, lacks};
 
 fn matrix<T: Sample>(rows: usize, columns: usize, seed: u64) -> Array2<T> {
     let small = |seed| noise(&[rows, columns], seed).into_dimensionality::<Ix2>().unwrap() % 7 - 3;
@@ -130,6 +130,31 @@ fn batches_broadcast_and_vectors_lose_their_axis() {
         assert_same(&right.slice(s![..0, .., ..]).matmul(right.slice(s![0, .., ..]).t()), &Array3::zeros([0, 9, 9]));
         Ok(())
     });
+}
+
+/// The CPU device has loops of its own for these.
+#[test]
+fn vectors_multiply_blocks_of_any_shape_and_stride() {
+    fn check<T: Sample + Number + ndarray::LinalgScalar>(stream: &Stream) -> Outcome {
+        let (host, other) = (matrix::<T>(150, 4300, 1), matrix::<T>(150, 4300, 2));
+        let (a, b) = (stream.array(&host)?, stream.array(&other)?);
+        let sizes = [1, 2, 7, 9, 75].into_iter().flat_map(|rows| [2, 7, 8, 31, 43, 64, 2150].map(|own| (rows, own)));
+        for (rows, columns) in sizes.chain([(150, 4300)]) {
+            for step in [1, -1, 2].into_iter().filter(|&step| columns * step <= 4300) {
+                let (cut, row, column) = (s![..rows, ..columns * step.max(1); step], s![0, ..columns], s![..rows, 3]);
+                let (block, own): (_, ArrayView2<T>) = (a.slice(cut), host.slice(cut));
+                let [along, down]: [ArrayView1<T>; 2] = [other.slice(row), other.slice(column)];
+                assert_eq!(block.dot(b.slice(row)).to_vec()?, own.dot(&along).to_vec());
+                assert_eq!(b.slice(column).dot(&block).to_vec()?, down.dot(&own).to_vec());
+                let (terms, own) =
+                    (|| &block * b.slice(s![..rows, ..columns]), &own * &other.slice(s![..rows, ..columns]));
+                assert_eq!(terms().sum_axis(Axis(0)).to_vec()?, own.sum_axis(Axis(0)).to_vec());
+                assert_eq!(terms().sum().item()?, own.sum());
+            }
+        }
+        Ok(())
+    }
+    each_of(Backend::Cpu, |stream| check::<f32>(stream).and_then(|()| check::<f64>(stream)));
 }
 
 #[test]

@@ -53,8 +53,9 @@ impl Walk {
 }
 
 impl<'a> Blocks<'a> {
+    /// A block has at most `capacity` points, but `depth` times as many rows as that allows.
     #[inline(always)]
-    pub fn new(kernel: &'a Kernel, words: &'a [u64], capacity: usize) -> Self {
+    pub fn new(kernel: &'a Kernel, words: &'a [u64], capacity: usize, depth: usize) -> Self {
         let len = |axis: usize| words[kernel.axis_words(axis).len] as usize;
         let (lane, last) = (kernel.lane_axis(), kernel.rank - 1);
         let slow = match kernel.nest {
@@ -72,7 +73,7 @@ impl<'a> Blocks<'a> {
         let widest = if kernel.nest == Nest::Tiles { TILE_COLUMNS.max(capacity / len(lane - 1)) } else { capacity };
         extents[lane] = len(lane).min(widest);
         if let Some(slow) = slow {
-            extents[slow] = len(slow).min(capacity / extents[lane]);
+            extents[slow] = len(slow).min(capacity / extents[lane] * depth);
         }
         let mut walks = SmallVec::new();
         for (access, own) in kernel.accesses.iter().enumerate() {

@@ -9,6 +9,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::Task;
 use super::block::Blocks;
+use super::dot::{DEPTH, Dot};
 use super::fold::{Folder, folder};
 use super::loops::{GROUP, Source};
 use super::program::{Action, BlockProgram, Pass};
@@ -36,7 +37,8 @@ impl Task for BlockProgram {
     }
 
     unsafe fn run(&self, buffers: &[usize], words: &[u64]) {
-        let (kernel, blocks) = (&self.kernel, Blocks::new(&self.kernel, words, self.capacity));
+        let depth = if self.dot.is_some() && self.kernel.nest == Nest::Columns { DEPTH } else { 1 };
+        let (kernel, blocks) = (&self.kernel, Blocks::new(&self.kernel, words, self.capacity, depth));
         let (outputs, points) = (blocks.count(0..kernel.kept), blocks.count(kernel.kept..kernel.rank));
         let tasks = tasks_for(self.work(words));
         if tasks == 1 {
@@ -187,7 +189,21 @@ impl<'a> Evaluator<'a> {
         self.blocks.seek(0..kernel.kept, output);
         for block in points {
             self.blocks.seek(kernel.kept..kernel.rank, block);
-            self.run(pass);
+            match self.program.dot {
+                Some(dot) => self.fold_products(dot),
+                None => self.run(pass),
+            }
+        }
+    }
+
+    fn fold_products(&mut self, dot: Dot) {
+        let factors = dot.accesses.map(|access| (self.buffer(access).cast_const(), self.blocks.walk(access)));
+        let sums = Source { start: self.register(0), mask: usize::MAX };
+        // SAFETY: the loads have no guard, and a block is no larger than its sums' register allows.
+        unsafe {
+            let along =
+                dot.run(factors, [self.blocks.rows, self.blocks.columns], self.blocks.reduction().0, self.register(0));
+            self.folders[0].add(sums, sums, along, false);
         }
     }
 

@@ -2,6 +2,7 @@
 
 mod block;
 mod chain;
+mod dot;
 mod evaluate;
 mod fold;
 mod lockstep;

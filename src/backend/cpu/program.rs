@@ -4,6 +4,7 @@ use smallvec::SmallVec;
 
 use super::CpuFunction;
 use super::chain::Chain;
+use super::dot::Dot;
 use super::loops::{Loop, loop_for};
 use crate::ir::{Expr, Kernel, Level, Nest, Op, Store, Stride, Value};
 
@@ -55,6 +56,8 @@ pub(crate) struct BlockProgram {
     pub(super) constants: Vec<Step>,
     /// The passes over each output's points. A later one computes again what it shares with an earlier one.
     pub(super) point_passes: Vec<Pass>,
+    /// What takes the place of those, if they only sum products.
+    pub(super) dot: Option<Dot>,
     pub(super) output_pass: Pass,
     /// By buffer: whether its elements can be read where they lie. They cannot if a store would change them first.
     pub(super) can_borrow: Vec<bool>,
@@ -134,6 +137,7 @@ impl BlockProgram {
         if let Some(last) = point_passes.last_mut() {
             last.stores = point_stores;
         }
+        let dot = Dot::of(&kernel, &point_passes, &reductions);
         let mut output_pass = Pass { stores: output_stores, checks: output_checks, ..Pass::default() };
 
         let passes = point_passes.iter_mut().chain([&mut output_pass]);
@@ -154,6 +158,7 @@ impl BlockProgram {
             reductions,
             constants,
             point_passes,
+            dot,
             output_pass,
             can_borrow,
             registers,
@@ -166,6 +171,11 @@ impl BlockProgram {
 }
 
 impl Pass {
+    /// Before it is scheduled: whether it neither stores nor checks.
+    pub(super) fn only_folds(&self) -> bool {
+        self.stores.is_empty() && self.checks.is_empty()
+    }
+
     /// By value: how many values of the pass use it. Being one of its `results` counts as two.
     fn users(kernel: &Kernel, results: &[Value]) -> Vec<usize> {
         let mut users = vec![0; kernel.insts.len()];
