@@ -161,6 +161,8 @@ fn nvrtc_compiles_the_routines_and_every_header() -> Result<()> {
     let a = stream.empty::<f64>(1 << 20)?;
     a.cumsum(Axis(0)).pow(&a).eval()?;
     stream.device().compile(&Source::new().cuda("#include <offload/complex.h>\n__global__ void nothing() {}"))?;
+    let short = stream_on(Specs { ptx: Some(90), ..idle::gpu() }, &sources)?.empty::<f32>(30)?;
+    short.rfft(Axis(0)).sum().eval().and_then(|()| short.nonzero())?;
 
     let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/device-kernels");
     let headers = fs::read_dir(folder).expect("the folder is there").map(|entry| entry.expect("it can be read").path());

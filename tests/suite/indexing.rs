@@ -207,6 +207,21 @@ fn bincount_counts_into_few_bins_and_many() {
 }
 
 #[test]
+fn masks_of_any_length_keep_all_none_or_some() {
+    each_device(|stream| {
+        let numbers = stream.array(&Vec::from_iter(0..40_000_i32))?;
+        for len in [1, 2, 255, 256, 257, 1000, 1 << 15, (1 << 15) + 1] {
+            for most in [0, 3, 7] {
+                let own = numbers.slice(s![..len]);
+                let expected = Vec::from_iter((0..len).filter(|k| k * k % 7 < most));
+                assert_eq!(own.filter((&own * &own % 7).less(most))?.to_vec()?, expected, "{most} of {len}");
+            }
+        }
+        Ok(())
+    });
+}
+
+#[test]
 fn filter_and_nonzero_keep_c_order() {
     each_device(|stream| {
         let host = (noise(&[40, 3, 70], 8) % 3).reversed_axes();

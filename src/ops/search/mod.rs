@@ -1,7 +1,10 @@
 //! Finding places: of values in a sorted vector, and of the elements that are not zero.
 
+mod routine;
+
 use ndarray::Axis;
 
+use self::routine::SHORT_MASK;
 use super::support::kernel;
 use crate::array::{Element, Integer, OffloadArray, Operand, Real};
 use crate::dtype::DType;
@@ -10,6 +13,7 @@ use crate::handle::Caller;
 use crate::kernel::Launch;
 use crate::kernel::portable::{Buf, BufMut, Val};
 use crate::layout::checked_len;
+use crate::runtime::{Allocation, LaunchContext, Overwrites};
 
 /// Which end of a run of equal elements [`OffloadArray::searchsorted`] gives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -109,7 +113,20 @@ impl OffloadArray<bool> {
     /// The numbers, in C order, of the true elements.
     fn true_numbers(&self) -> Result<OffloadArray<i64>> {
         checked_len("number the elements of", self.shape(), DType::I64)?;
-        if u32::try_from(self.len()).is_ok() { self.counted_in::<u32>() } else { self.counted_in::<u64>() }
+        match self.len() {
+            1..=SHORT_MASK => self.compacted(),
+            len if u32::try_from(len).is_ok() => self.counted_in::<u32>(),
+            _ => self.counted_in::<u64>(),
+        }
+    }
+
+    fn compacted(&self) -> Result<OffloadArray<i64>> {
+        let (len, routine) = (self.len(), ("nonzero", Overwrites::default()));
+        let compact = move |context: &LaunchContext<'_>, mask: &Allocation| context.compact(len, mask);
+        let numbers =
+            OffloadArray::<u32>::new(self.flatten().routine(routine, &[0], (&[len + 1], DType::U32), compact));
+        let count = numbers.span(0, len, len + 1).to_vec()?[0];
+        Ok(numbers.span(0, 0, count as usize).cast())
     }
 
     fn counted_in<C: Integer>(&self) -> Result<OffloadArray<i64>> {
