@@ -152,11 +152,9 @@ impl Writer<'_> {
         match statement {
             &Statement::Let(value, formula) => {
                 let dtype = self.procedure.types[value];
-                let declaration = if self.variables.contains(&value) {
-                    String::new()
-                } else {
-                    format!("const {} ", type_name(dtype))
-                };
+                // Not `const`, for the same reason as the values of fused kernels.
+                let declaration =
+                    if self.variables.contains(&value) { String::new() } else { format!("{} ", type_name(dtype)) };
                 emit!(self.text, "{declaration}v{value} = {};", self.formula(formula, dtype));
                 if let Formula::Check { index, site, .. } = formula {
                     emit!(self.text, "if (!v{value} && fault_site == 0) fault_site = {site}, fault_index = v{index};");

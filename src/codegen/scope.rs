@@ -227,8 +227,8 @@ impl Writer<'_> {
             Expr::Inside(window) => format!("(inside{window}[u] >> l & 1) != 0"),
             Expr::Load(_) | Expr::Reduce(..) => unreachable!("these have loops of their own"),
         };
-        let declaration =
-            if self.is_temporary(value) { format!("const {} ", type_name(inst.dtype)) } else { "".into() };
+        // Clang follows `const` values through both arms of `?:`, so a chain of choices would take it exponential time.
+        let declaration = if self.is_temporary(value) { format!("{} ", type_name(inst.dtype)) } else { "".into() };
         emit!(self, "{declaration}{} = {expression};", self.value(value, "l"));
     }
 }

@@ -96,7 +96,7 @@ fn everything_works_in_little_local_memory_and_without_wide_atomics() {
 #[test]
 fn the_widest_product_is_tiled_in_32_kib_of_local_memory() {
     Bench::each(
-        |bench| bench.specs.local_bytes = 32 << 10,
+        |bench| (bench.specs.local_bytes, bench.specs.merges) = (32 << 10, false),
         |bench| {
             if bench.specs.has_f64 {
                 let (stream, host) =
@@ -133,7 +133,7 @@ fn a_deferred_array_beyond_the_largest_buffer_is_read_in_parts() {
 fn whole_quotients_are_exact_where_division_is_not() {
     // Each quotient comes out up to 2 ulp too small.
     let rewrite = |source: &str| {
-        let is_quotient = |line: &str| line.contains("const f32 v") && line.contains(" / v");
+        let is_quotient = |line: &str| line.trim_start().starts_with("f32 v") && line.contains(" / v");
         let skew = |line: &str| if is_quotient(line) { line.replace(';', " * 0.9999999f;") } else { line.into() };
         source.lines().map(skew).collect::<Vec<_>>().join("\n")
     };

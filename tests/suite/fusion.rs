@@ -322,3 +322,20 @@ fn a_cheap_value_of_a_stored_one_is_not_stored_for_each_of_its_views() {
         Ok(())
     });
 }
+
+/// A driver's compiler must not take twice as long for each of them.
+#[test]
+fn a_long_chain_of_choices_compiles() {
+    each_device(|stream| {
+        let mut host = Vec::from_iter((0..20_i32).map(|k| (k, 19 - k)));
+        let mut a = stream.array(&Vec::from_iter(0..20_i32))?;
+        let mut b = a.reverse();
+        for step in 0..60 {
+            let swaps = (&a + (step % 9 - 4)).greater(&b);
+            (a, b) = (swaps.if_else(&b, &a), swaps.if_else(&a, &b));
+            host.iter_mut().filter(|(a, b)| a + (step % 9 - 4) > *b).for_each(|(a, b)| std::mem::swap(a, b));
+        }
+        assert_eq!((a.to_vec()?, b.to_vec()?), host.into_iter().unzip());
+        Ok(())
+    });
+}
