@@ -32,9 +32,9 @@ pub(crate) struct Backlog {
     /// A hash of the latest eight operations, and what it was at the last cut.
     history: u64,
     history_at_cut: Option<u64>,
-    /// Whether its last start was a cut that the greedy planner took. That then takes the end of the loop too, which needs no
-    /// new kinds of step.
-    pub is_greedy: bool,
+    /// If the greedy planner has taken its last cut: the nodes born before this are the end of that loop. It takes those too, since
+    /// they need no new kinds of step.
+    pub loop_end: u64,
 }
 
 impl Backlog {

@@ -119,9 +119,11 @@ fn fail_each(bench: &'static Bench, call: Call) -> Result<usize> {
     let (_, calls) = trial(0..0)?;
     // One copy brings home the fault records of the three branches that check indices.
     let most = if call == Call::Copy { 3 } else { 1 };
+    // After a merged launch, a step is tried again on its own, but not for each result. The first has three.
+    let most_of_three = most + 2 + usize::from(bench.specs.merges);
     for first in 0..calls {
         assert!(trial(first..first + 1)?.0 <= most, "{call:?} {first} failed other branches");
-        assert!(trial(first..first + 3)?.0 <= most + 2, "three of {call:?} from {first} failed other branches");
+        assert!(trial(first..first + 3)?.0 <= most_of_three, "three of {call:?} from {first} failed other branches");
         assert_noticed(bench, Some(call), first)?;
     }
     Ok(calls)

@@ -233,3 +233,34 @@ fn a_loop_holds_few_temporaries_and_runs_under_a_tight_limit() {
         Ok(())
     });
 }
+
+#[test]
+fn a_loop_gathers_from_a_broadcast_row_and_makes_its_own_masks() {
+    each_device(|stream| {
+        let host = table(4, 5);
+        let (row, picks) = (stream.array(&host)?.slice(s![..1, ..]), ndarray::array![[0_i64, 1], [2, 3], [4, 0]]);
+        let (indices, mut picked, mut lower) = (stream.array(&picks)?, stream.zeros([3, 2])?, stream.ones([4, 4])?);
+        for _ in 0..200 {
+            picked += row.take_along_axis(Axis(1), &indices);
+            lower = lower.tril(0) + stream.eye::<i32>(4)?;
+        }
+        assert_eq!(picked.to_ndarray()?, picks.mapv(|pick| 200 * host[[0, pick as usize]]).into_dyn());
+        let expected = Array2::from_shape_fn([4, 4], |(i, j)| i32::from(i >= j) + 200 * i32::from(i == j));
+        assert_eq!(lower.to_ndarray()?, expected.into_dyn());
+        Ok(())
+    });
+}
+
+#[test]
+fn a_read_after_a_loop_starts_only_what_it_needs() {
+    each_device_alone(|stream| {
+        let (x, mut count) = (stream.array(&[1_i32; 60])?, stream.array(&[0_i32; 2])?);
+        (0..300).for_each(|_| count += 1);
+        let (unread, stray) = (x.outer(&x), count.select(Axis(0), &stream.array(&[5_i64, 0])?));
+        let before = stream.device().stats().bytes_in_use;
+        assert_eq!(count.to_vec()?, [300; 2]);
+        assert!(stream.device().stats().bytes_in_use < before + 1000);
+        drop((unread, stray));
+        Ok(stream.sync()?)
+    });
+}

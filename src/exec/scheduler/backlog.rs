@@ -9,7 +9,7 @@ impl Scheduler {
     pub fn flush(&mut self, stream: &StreamRef) {
         self.graph.backlog(stream).forget_history();
         self.start_backlog(stream.timeline().id, Cause::Flush);
-        self.graph.backlog(stream).is_greedy = false;
+        self.graph.backlog(stream).loop_end = 0;
     }
 
     /// Starts pending work if there is too much to add a node.
@@ -38,8 +38,8 @@ impl Scheduler {
             let (backlog, is_pending) = self.graph.backlog_at(id);
             backlog.begin(cause == Cause::Cut, is_pending)
         };
-        let leaves_unfinished = self.start_greedily(id, cause) && cause == Cause::Cut;
-        self.graph.backlogs[id].is_greedy = leaves_unfinished;
+        let leaves_unfinished = self.start_backlog_greedily(id, cause) && cause == Cause::Cut;
+        self.graph.backlogs[id].loop_end = if leaves_unfinished { u64::MAX } else { 0 };
         let greedy = std::mem::take(&mut self.greedy);
         self.evaluate(cause, |graph, targets| {
             // A node that only another stream depends on is started too: that stream's flush may never come.

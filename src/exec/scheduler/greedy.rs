@@ -1,9 +1,10 @@
 //! Starts a long backlog of small operations through the greedy planner, as steps of merged launches.
 //! Invariant: the graph is whole after each step, so whatever this leaves pending can be planned as usual.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Scheduler;
+use crate::backend::Backend;
 use crate::exec::kernel::take_check;
 use crate::exec::merged::Step;
 use crate::exec::run::call;
@@ -15,7 +16,7 @@ const MANY_NODES: usize = 96;
 /// The nodes that are too large to be steps may together have as many points as so many steps.
 const LARGE_STEPS: usize = 4;
 /// A value with several consumers is stored, where a program might keep it in registers. Unless it is tiny, that costs as much as
-/// planning so many nodes.
+/// planning so many nodes, or on the CPU device more in proportion to its size.
 const SHARED_SHARE: usize = 4;
 /// A cut leaves a named value pending if it is among so many of the youngest, since its statement may not have ended.
 const UNFINISHED: usize = 4;
@@ -41,30 +42,63 @@ impl Scheduler {
 
     /// Starts what it can of a backlog, if that is long and its nodes are small. Tells whether it has got to the end. The nodes that
     /// are then [postponed](crate::plan::Greedy::is_postponed) may stay pending.
-    pub(super) fn start_greedily(&mut self, id: usize, cause: Cause) -> bool {
-        let (stamps, goes_on) = (self.graph.backlogs[id].stamps(), self.graph.backlogs[id].is_greedy);
-        if stamps.len() < if goes_on { 1 } else { MANY_NODES } || !matches!(cause, Cause::Cut | Cause::Flush) {
+    pub(super) fn start_backlog_greedily(&mut self, id: usize, cause: Cause) -> bool {
+        let (stamps, loop_end) = (self.graph.backlogs[id].stamps(), self.graph.backlogs[id].loop_end);
+        let is_loop = stamps.len() >= MANY_NODES || stamps.first().is_some_and(|oldest| oldest.birth < loop_end);
+        if !is_loop || !matches!(cause, Cause::Cut | Cause::Flush) {
             return false;
         }
+        let mut nodes = std::mem::take(&mut self.targets);
+        stamps.clone_into(&mut nodes);
+        let has_ended = self.start_greedily(&nodes, if cause == Cause::Cut { UNFINISHED } else { 0 });
+        self.targets = nodes;
+        has_ended
+    }
+
+    /// Before a read of a pending node: starts what that needs, if it stems from a loop whose other steps the greedy planner has taken.
+    pub fn end_loop(&mut self, node: NodeId) {
+        let (backlog, is_pending) = self.graph.backlog_at(self.graph.recipe(node).stream.index());
+        if backlog.loop_end == 0 {
+            return;
+        }
+        backlog.retain(is_pending);
+        let (mut nodes, Some(youngest)) = (backlog.stamps().to_vec(), backlog.stamps().last()) else { return };
+        let loop_end = backlog.loop_end.min(youngest.birth + 1);
+        backlog.loop_end = if nodes[0].birth < loop_end { loop_end } else { 0 };
+        let mut needed = FxHashSet::from_iter([node]);
+        for stamp in nodes.iter().rev() {
+            if needed.contains(&stamp.node) {
+                needed.extend(self.graph.recipe(stamp.node).views().map(|view| self.graph[view].node));
+            }
+        }
+        nodes.retain(|stamp| needed.contains(&stamp.node));
+        if nodes.first().is_some_and(|oldest| oldest.birth < loop_end) {
+            self.start_greedily(&nodes, 0);
+        }
+    }
+
+    /// Visits some pending nodes of one stream, from the oldest on, unless too many are large. So many of the youngest may be unfinished.
+    fn start_greedily(&mut self, stamps: &[Stamp], unfinished: usize) -> bool {
         let stream = self.graph.stream_of(stamps[0].node).clone();
         let Some(merging) = Merging::of(&stream.runtime().specs) else { return false };
-        let (mut large, mut shared) = (0_usize, 0);
+        let (mut large, mut shared, is_host) = (0_usize, 0, stream.runtime().specs.backend == Backend::Cpu);
         for stamp in stamps {
             let (node, points) = (&self.graph[stamp.node], self.points(stamp.node));
             if points > merging.tiny_points {
                 large = large.saturating_add(if points > merging.points { points } else { 0 });
-                shared += usize::from(node.views.len() > 1 && self.graph.recipe(stamp.node).kind.is_inlined());
+                let is_shared = node.views.len() > 1 && self.graph.recipe(stamp.node).kind.is_inlined();
+                // On a GPU, storing a small value costs a phase, whatever its size.
+                let cost = if is_host { points.min(merging.points) / merging.tiny_points } else { 1 };
+                shared += usize::from(is_shared) * cost;
             }
         }
         if large > LARGE_STEPS * merging.points || shared * SHARED_SHARE > stamps.len() {
             return false;
         }
-        let (mut nodes, pass) = (std::mem::take(&mut self.targets), Pass { stream: &stream, merging: &merging });
-        stamps.clone_into(&mut nodes);
-        let finished = nodes.len().saturating_sub(if cause == Cause::Cut { UNFINISHED } else { 0 });
+        let (pass, finished) = (Pass { stream: &stream, merging: &merging }, stamps.len().saturating_sub(unfinished));
         self.bound_caches();
         self.greedy.begin(&self.graph);
-        let outcome = nodes.iter().enumerate().try_for_each(|(number, &node)| match self.graph.is_pending(node) {
+        let outcome = stamps.iter().enumerate().try_for_each(|(number, &node)| match self.graph.is_pending(node) {
             true if large > 0 && self.points(node.node) > merging.points => {
                 match self.graph.recipe(node.node).kind.is_inlined() {
                     true => Ok(()),
@@ -74,19 +108,7 @@ impl Scheduler {
             true => self.visit(node, number >= finished, pass),
             false => Ok(()),
         });
-        self.targets = nodes;
         self.merger.launch(&mut self.graph, &mut self.started) && outcome.is_ok()
-    }
-
-    /// Before a read of a pending node: starts the end of the loop that it stems from, if the greedy planner has taken the rest.
-    pub fn end_loop(&mut self, node: NodeId) {
-        let id = self.graph.recipe(node).stream.index();
-        if self.graph.backlogs[id].is_greedy {
-            let (backlog, is_pending) = self.graph.backlog_at(id);
-            backlog.retain(is_pending);
-            self.start_greedily(id, Cause::Flush);
-            self.graph.backlogs[id].is_greedy = false;
-        }
     }
 
     /// Stores a node, or leaves it for its consumer to compute.
@@ -147,7 +169,8 @@ impl Scheduler {
         if !merger.make_room(graph, started, (stream, kernel.checks.len())) {
             return Err(Stuck);
         }
-        let (batch, base) = (&mut merger.batch, graph.recipe(node).view(0).filter(|_| placing == Placing::InPlace));
+        let (batch, base) =
+            (&mut merger.batch, graph.recipe(node).views().next().filter(|_| placing == Placing::InPlace));
         let base = base.map(|base| graph.stamp(graph[base].node));
         let (result, fresh) = match base {
             Some(base) => (graph[base.node].allocation().expect("a base is stored").clone(), 0),

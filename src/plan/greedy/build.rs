@@ -198,8 +198,15 @@ impl GreedyKernel {
                 let index = self.operand(graph, operands[0], site);
                 let source = &graph[recipe.view(1).expect("a gather has a source")];
                 let buffer = self.buffer(graph, source.node);
-                let access = self.access(Some(buffer), &source.layout, site);
-                let (len, stride) = source.layout.axes().next_back().expect("it has the indexed axis");
+                let (mut layout, (len, stride)) =
+                    (source.layout.clone(), source.layout.axes().next_back().expect("it has the indexed axis"));
+                // Unlike other operands, a gather's source has not been broadcast.
+                layout
+                    .strides
+                    .iter_mut()
+                    .zip(&source.layout.shape)
+                    .for_each(|(own, &len)| *own *= isize::from(len > 1));
+                let access = self.access(Some(buffer), &layout, site);
                 self.space.reaches[access].jump = Some([stride as u64, len as u64]);
                 self.emit(Expr::Gather(access, [index]), dtype)
             }
