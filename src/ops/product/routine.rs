@@ -18,6 +18,9 @@ const DEPTH: usize = 16;
 /// The host cuts a result into about so many tiles, with sides in this range.
 const HOST_TILES: usize = 64;
 const HOST_SIDES: (usize, usize) = (96, 768);
+/// A small result that is worth several tasks gets up to so many tiles, with sides of at least so much.
+const FEW_HOST_TILES: usize = 16;
+const NARROW_SIDE: usize = 32;
 
 /// What multiplies a device's matrices of one type.
 #[derive(Clone, Copy, PartialEq)]
@@ -103,18 +106,32 @@ fn work(product: &Product) -> usize {
     (product.batch * product.rows * product.columns).saturating_mul(product.depth.div_ceil(4))
 }
 
-/// The tiles depend on the sizes alone, so the result is the same on any number of threads.
-///
+/// The height and width of the host's tiles. They depend on the sizes alone, so the result is the same on any number of threads.
+fn host_tile(product: &Product) -> [usize; 2] {
+    let &Product { batch, rows, columns, .. } = product;
+    let side =
+        (batch * rows * columns / HOST_TILES).isqrt().next_multiple_of(HOST_SIDES.0).clamp(HOST_SIDES.0, HOST_SIDES.1);
+    let (mut tile, wanted) =
+        ([side.min(rows), side.min(columns)], (4 * (tasks_for(work(product)) - 1)).min(FEW_HOST_TILES));
+    while batch * rows.div_ceil(tile[0]) * columns.div_ceil(tile[1]) < wanted {
+        let longer = usize::from(tile[1] > tile[0]);
+        if tile[longer] < 2 * NARROW_SIDE {
+            break;
+        }
+        tile[longer] = tile[longer].div_ceil(2);
+    }
+    tile
+}
+
 /// # Safety
 /// The buffers must be the product's output and operands.
 unsafe fn twin<T: Zero + One + 'static>(product: &Product, buffers: &[usize]) {
     let &Product { batch, rows, columns, depth, operands: [left, right], .. } = product;
-    let side =
-        (batch * rows * columns / HOST_TILES).isqrt().next_multiple_of(HOST_SIDES.0).clamp(HOST_SIDES.0, HOST_SIDES.1);
-    let (down, across) = (rows.div_ceil(side), columns.div_ceil(side));
+    let [tall, wide] = host_tile(product);
+    let (down, across) = (rows.div_ceil(tall), columns.div_ceil(wide));
     in_shares(batch * down * across, tasks_for(work(product)), &|numbers| {
         for number in numbers {
-            let (matrix, top, start) = (number / across / down, number / across % down * side, number % across * side);
+            let (matrix, top, start) = (number / across / down, number / across % down * tall, number % across * wide);
             let corner = |buffer: usize, Matrices { offset, strides }, row: usize, column: usize| {
                 (buffer as *const T).wrapping_add(offset + matrix * strides[0] + row * strides[1] + column * strides[2])
             };
@@ -122,7 +139,7 @@ unsafe fn twin<T: Zero + One + 'static>(product: &Product, buffers: &[usize]) {
                 [left, right].map(|own| own.strides.map(|stride| stride as isize));
             let c = (buffers[0] as *mut T).wrapping_add((matrix * rows + top) * columns + start);
             let (a, b) = (corner(buffers[1], left, top, 0), corner(buffers[2], right, 0, start));
-            let (height, width, alone) = (side.min(rows - top), side.min(columns - start), gemm::Parallelism::None);
+            let (height, width, alone) = (tall.min(rows - top), wide.min(columns - start), gemm::Parallelism::None);
             // SAFETY: the tile lies in all three, and no other thread has it.
             #[rustfmt::skip]
             unsafe {
