@@ -14,8 +14,8 @@ use crate::backend::{Arg, Function, Grid, Memory, Queue, Signal, own};
 use crate::error::{Error, Result};
 use crate::host::threads::{linger, parallel};
 
-/// Work below this many additions' worth costs less than waking a thread.
-const INLINE_WORK: usize = 1 << 17;
+/// Work below this many additions' worth costs less than waking a thread, and moving its data to that one's cache.
+const INLINE_WORK: usize = 1 << 19;
 const INLINE_BYTES: usize = 256 << 10;
 const COPY_PIECE: usize = 1 << 20;
 const IDLE_LIFETIME: Duration = Duration::from_secs(2);

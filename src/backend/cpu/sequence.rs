@@ -8,8 +8,8 @@ use smallvec::SmallVec;
 use super::{CpuFunction, Task};
 use crate::backend::{Function, own};
 
-/// Starting a kernel is worth about so many additions.
-const START_WORK: usize = 4096;
+/// Each step counts as so many additions beside its own, so that a few dozen tiny ones go to the queue's thread.
+const START_WORK: usize = 1 << 14;
 
 struct Step {
     /// Its place in `functions`, and its ranges of the other lists.
