@@ -228,9 +228,10 @@ impl Site<'_> {
             self.checking(kernel, stream, |page, first| enqueue(Some(page), first)).map(Some)
         };
         drop(memory);
-        if let Some(receipt) =
-            queued.inspect_err(|error| may_have_run.then(|| self.fail_spoilt_outputs(kernel, error)).unwrap_or(()))?
-        {
+        if may_have_run && let Err(error) = &queued {
+            self.fail_spoilt_outputs(kernel, error);
+        }
+        if let Some(receipt) = queued? {
             let checks = kernel.checks.iter().filter_map(|&node| take_check(self.graph, self.survey.node(node)));
             checks.for_each(|check| check.start(receipt));
         }

@@ -51,8 +51,11 @@ impl<T: Recycled> Counted<T> {
 
     /// The value, if it has no other owner.
     pub fn get_mut(&mut self) -> Option<&mut T> {
+        if self.shared().owners.load(Acquire) != 1 {
+            return None;
+        }
         // SAFETY: only an owner can make another, and the only one is borrowed.
-        (self.shared().owners.load(Acquire) == 1).then(|| unsafe { &mut self.0.as_mut().value })
+        Some(unsafe { &mut self.0.as_mut().value })
     }
 }
 

@@ -112,9 +112,9 @@ unsafe fn add_terms<T: Float, const N: usize>(
             }
         }
     }
-    for k in 0..N {
+    for (k, sum) in sums.iter_mut().enumerate() {
         // SAFETY: the caller vouches for the terms.
-        sums[k] = sums[k] + unsafe { *a.offset(k as isize * a_step) * *b.offset(k as isize * b_step) };
+        *sum = *sum + unsafe { *a.offset(k as isize * a_step) * *b.offset(k as isize * b_step) };
     }
 }
 
