@@ -249,25 +249,8 @@ impl Kernel {
         }
         let mut kernel = Self { insts: body.insts.take(), ..self.clone() };
         kernel.stores.iter_mut().for_each(|store| store.value = terms[store.value].value);
-        kernel.remove_unused();
+        // A check stays even if nothing uses its value, since it may report a stray index.
+        kernel.retain(&kernel.needed_by(kernel.check_values()));
         kernel
-    }
-
-    /// A check stays even if nothing uses its value, since it may report a stray index.
-    fn remove_unused(&mut self) {
-        let mut used = vec![false; self.insts.len()];
-        self.check_values().for_each(|check| used[check] = true);
-        self.stores.iter().for_each(|store| used[store.value] = true);
-        for (value, inst) in self.insts.iter().enumerate().rev() {
-            if used[value] {
-                inst.expr.operands().iter().for_each(|&operand| used[operand] = true);
-            }
-        }
-        let mut renumbered = vec![0; used.len()];
-        for (value, inst) in std::mem::take(&mut self.insts).into_iter().enumerate().filter(|&(value, _)| used[value]) {
-            renumbered[value] = self.insts.len();
-            self.insts.push(Inst { expr: inst.expr.map_operands(|operand| renumbered[operand]), ..inst });
-        }
-        self.stores.iter_mut().for_each(|store| store.value = renumbered[store.value]);
     }
 }

@@ -9,6 +9,7 @@ mod expand;
 pub(crate) mod merged;
 mod op;
 pub(crate) mod procedure;
+mod prune;
 mod ranges;
 
 pub(crate) use analysis::{Level, Stage};

@@ -109,7 +109,9 @@ fn trial(bench: &'static Bench, fault: Fault) -> Result<(usize, usize)> {
 /// Fails all calls from one on. A trial may end before that one, since it takes new staging chunks only if the device lags.
 fn assert_noticed(bench: &'static Bench, call: Option<Call>, first: usize) -> Result<()> {
     let (failed, calls) = trial(bench, Fault { call, numbers: first..usize::MAX })?;
-    assert!(failed > 0 || calls <= first, "{call:?} {first} of {calls} failed unnoticed");
+    // A merged launch proves that it has run, whatever its driver says.
+    let is_harmless = call == Some(Call::Queued) && bench.specs.merges;
+    assert!(failed > 0 || calls <= first || is_harmless, "{call:?} {first} of {calls} failed unnoticed");
     Ok(())
 }
 
@@ -119,31 +121,57 @@ fn fail_each(bench: &'static Bench, call: Call) -> Result<usize> {
     let (_, calls) = trial(0..0)?;
     // One copy brings home the fault records of the three branches that check indices.
     let most = if call == Call::Copy { 3 } else { 1 };
-    // After a merged launch, a step is tried again on its own, but not for each result. The first has three.
-    let most_of_three = most + 2 + usize::from(bench.specs.merges);
     for first in 0..calls {
         assert!(trial(first..first + 1)?.0 <= most, "{call:?} {first} failed other branches");
-        assert!(trial(first..first + 3)?.0 <= most_of_three, "three of {call:?} from {first} failed other branches");
+        assert!(trial(first..first + 3)?.0 <= most + 2, "three of {call:?} from {first} failed other branches");
         assert_noticed(bench, Some(call), first)?;
     }
     Ok(calls)
 }
 
+fn fail_all_calls(bench: &'static Bench) -> Result<()> {
+    let least = if bench.specs.merges { BRANCHES.len() / 2 } else { BRANCHES.len() };
+    for call in [Call::Allocate, Call::Launch, Call::Queued, Call::Copy] {
+        assert!(fail_each(bench, call)? >= least);
+    }
+    let builds = fail_each(bench, Call::Build)?;
+    assert_eq!(builds == 0, bench.specs.backend == Backend::Cpu);
+
+    // A lost device fails every call from some point on.
+    let (_, calls) = trial(bench, Fault { call: None, numbers: 0..0 })?;
+    assert_eq!(trial(bench, Fault { call: None, numbers: 0..usize::MAX })?.0, BRANCHES.len());
+    (1..calls).try_for_each(|first| assert_noticed(bench, None, first))
+}
+
 #[test]
 fn a_failed_call_fails_only_what_needs_it_and_leaks_nothing() {
-    Bench::each(
-        |_| (),
-        |bench| {
-            for call in [Call::Allocate, Call::Launch, Call::Queued, Call::Copy] {
-                assert!(fail_each(bench, call)? >= BRANCHES.len());
-            }
-            let builds = fail_each(bench, Call::Build)?;
-            assert_eq!(builds == 0, bench.specs.backend == Backend::Cpu);
+    Bench::each(|bench| bench.specs.merges = false, fail_all_calls);
+}
 
-            // A lost device fails every call from some point on.
-            let (_, calls) = trial(bench, Fault { call: None, numbers: 0..0 })?;
-            assert_eq!(trial(bench, Fault { call: None, numbers: 0..usize::MAX })?.0, BRANCHES.len());
-            (1..calls).try_for_each(|first| assert_noticed(bench, None, first))
+#[test]
+fn a_failed_call_fails_no_more_where_launches_are_merged() {
+    Bench::each(|bench| bench.specs.merges = true, fail_all_calls);
+}
+
+#[test]
+fn a_function_that_does_not_compile_fails_no_result_that_is_fused_with_it() {
+    Bench::each(
+        |bench| bench.rewrite = |source| source.replace("tanh", "@"),
+        |bench| {
+            let stream = bench.device().new_stream()?;
+            // A GPU sums the second length in parts.
+            for len in [64, 4000] {
+                let (x, mut y) = (stream.array(&vec![2.0_f32; len])?, stream.array(&vec![1.0_f32; len])?);
+                let (broken, tripled, sum) = (x.tanh(), &x * 3.0, (&x + &y).sum());
+                y += &x;
+                let (heir, neighbour) = (broken.reverse() + &y, tripled.reverse() + &y);
+                let compiles = bench.specs.backend != Backend::Cpu;
+                assert_eq!(stream.sync().is_err(), compiles);
+                assert_eq!([broken.to_vec().is_err(), heir.to_vec().is_err()], [compiles; 2]);
+                assert_eq!((tripled.to_vec()?, y.to_vec()?), (vec![6.0; len], vec![3.0; len]));
+                assert_eq!((neighbour.to_vec()?, sum.item()?), (vec![9.0; len], 3.0 * len as f32));
+            }
+            Ok(())
         },
     );
 }

@@ -26,6 +26,7 @@ pub(crate) struct Step<'a> {
 }
 
 /// A step in a batch. Its ranges are of the batch's lists.
+#[derive(Clone)]
 pub(super) struct Entry {
     pub kind: KindId,
     pub fresh: u64,

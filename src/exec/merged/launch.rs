@@ -1,5 +1,5 @@
 //! Hands a batch to its device.
-//! Invariant: a step runs at most once. One that cannot run fails its results, and all that later steps make of those.
+//! Invariant: a step runs at most once.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -31,20 +31,20 @@ pub(crate) struct Merger {
     refusals: u32,
     serial: u32,
     /// Of the batch that is being launched: its parts, and their kinds.
-    parts: Vec<Part>,
-    sequence: Vec<KindId>,
+    pub(super) parts: Vec<Part>,
+    pub(super) sequence: Vec<KindId>,
     table: Table,
 }
 
 /// A page of fault records, and the first of the batch's.
-type Records<'a> = Option<(&'a Arc<dyn Memory>, usize)>;
+pub(super) type Records<'a> = Option<(&'a Arc<dyn Memory>, usize)>;
 
 /// Some parts whose launch has failed. No later one has been launched.
-struct Mishap {
-    parts: Range<usize>,
+pub(super) struct Mishap {
+    pub parts: Range<usize>,
     /// Whether they are known not to have run.
-    is_clean: bool,
-    error: Error,
+    pub is_clean: bool,
+    pub error: Error,
 }
 
 impl Merger {
@@ -115,17 +115,23 @@ impl Merger {
         merging.items >>= self.refusals;
         self.parts.clear();
         self.sequence.clear();
-        for (step, entry) in self.batch.steps.iter().enumerate() {
+        for step in 0..self.batch.steps.len() {
+            let entry = &self.batch.steps[step];
             let division = match specs.backend {
                 Backend::Cpu => Division::WHOLE,
                 _ => merging.divide(&self.kinds[entry.kind].kernel, &self.batch.words[entry.words.clone()]),
             };
-            for &is_finishing in &[false, true][..1 + usize::from(division.splits > 1)] {
-                self.parts.push(Part { step, division, is_finishing });
-                self.sequence.push(entry.kind);
-            }
+            self.add_parts(step, division);
         }
         merging
+    }
+
+    #[inline]
+    pub(super) fn add_parts(&mut self, step: usize, division: Division) {
+        for &is_finishing in &[false, true][..1 + usize::from(division.splits > 1)] {
+            self.parts.push(Part { step, division, is_finishing });
+            self.sequence.push(self.batch.steps[step].kind);
+        }
     }
 
     /// Gives each buffer's failure, or nothing. With `no_records`, the steps that check indices fail for that reason.
@@ -152,28 +158,10 @@ impl Merger {
                 }
             }
         }
-        // The rest are launched one by one, so that only what must fail does.
-        let mut failures = vec![None::<Error>; self.batch.buffers.len()];
-        for number in mishap.as_ref().map_or(0, |mishap| mishap.parts.start)..self.parts.len() {
-            let Part { step, is_finishing, .. } = self.parts[number];
-            let (entry, places) = (&self.batch.steps[step], &self.batch.places[self.batch.steps[step].places.clone()]);
-            let (kind, places, fresh) = (entry.kind, places.to_vec(), if is_finishing { 0 } else { entry.fresh });
-            let needed = places.iter().enumerate().filter(|(buffer, _)| fresh >> buffer & 1 == 0);
-            let inherited = needed.into_iter().find_map(|(_, &place)| failures[place].clone());
-            let lost =
-                mishap.as_ref().filter(|own| !own.is_clean && own.parts.contains(&number)).map(|own| own.error.clone());
-            let error = inherited.or(lost).or(no_records.clone().filter(|_| !entry.checks.is_empty()));
-            let error =
-                error.or_else(|| Some(self.launch_parts(stream, &merging, records, number..number + 1).err()?.error));
-            for (&place, _) in places.iter().zip(&self.kinds[kind].kernel.buffers).filter(|(_, buffer)| buffer.written)
-            {
-                failures[place] = error.clone();
-            }
-        }
-        failures
+        self.salvage(stream, &merging, (records, no_records), mishap)
     }
 
-    fn launch_parts(
+    pub(super) fn launch_parts(
         &mut self,
         stream: &StreamRef,
         merging: &Merging,

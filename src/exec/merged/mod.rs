@@ -5,6 +5,7 @@ mod batch;
 mod kinds;
 mod launch;
 mod modules;
+mod salvage;
 mod table;
 
 pub(super) use batch::Step;
