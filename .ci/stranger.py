@@ -13,7 +13,8 @@ import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-MAX_PACKAGE_BYTES = 500_000
+# The sources and the manual take about half of this. It keeps data files and build products out.
+MAX_PACKAGE_BYTES = 1_000_000
 
 
 def run(folder: Path, *command: str) -> str:
