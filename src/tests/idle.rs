@@ -100,8 +100,10 @@ impl Queue for Idle {
         Ok(())
     }
 
-    unsafe fn download(&self, _: &Arc<dyn Memory>, _: usize, _: *mut u8, _: usize) -> Result<()> {
-        unreachable!("the test copies nothing")
+    unsafe fn download(&self, _: &Arc<dyn Memory>, _: usize, to: *mut u8, bytes: usize) -> Result<()> {
+        // SAFETY: the caller vouches for the room.
+        unsafe { to.write_bytes(0, bytes) };
+        Ok(())
     }
 
     unsafe fn launch(&self, _: &Arc<dyn Function>, _: &Grid, _: &[Arg<'_>]) -> Result<()> {
