@@ -166,7 +166,11 @@ fn nvrtc_compiles_the_routines_and_every_header() -> Result<()> {
 
     let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/device-kernels");
     let headers = fs::read_dir(folder).expect("the folder is there").map(|entry| entry.expect("it can be read").path());
-    let is_missed = |header: &PathBuf| !sources.lock().contains(&fs::read_to_string(header).expect("a header is text"));
+    let is_missed = |header: &PathBuf| {
+        let text = fs::read_to_string(header).expect("a header is text");
+        // The teams' fold is filled in with the name of a reduction.
+        ![text.replace("NAME", "sum_complex32"), text].iter().any(|text| sources.lock().contains(text))
+    };
     assert_eq!(headers.filter(is_missed).collect::<Vec<_>>(), [Path::new(folder).join("opencl.h")]);
     Ok(())
 }
