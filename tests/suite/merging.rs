@@ -264,3 +264,20 @@ fn a_read_after_a_loop_starts_only_what_it_needs() {
         Ok(stream.sync()?)
     });
 }
+
+#[test]
+fn arrays_that_load_nothing_take_no_memory_beside_a_loop() {
+    each_device_alone(|stream| {
+        let cost = cost_of(stream, || {
+            let (mut count, mut lazy) = (stream.array(&[0; 4])?, Vec::new());
+            for step in 0..600 {
+                lazy.push(if step % 2 == 0 { stream.zeros::<i32>(4000)? } else { stream.ones::<i32>(4000)? * step });
+                count += 1;
+            }
+            assert_eq!((count.to_vec()?, lazy[300].sum().item()?, lazy[301].get([7])?), (vec![600; 4], 0, 301));
+            Ok(())
+        })?;
+        assert!(cost.extra_bytes < 64_000, "{cost:?}");
+        Ok(())
+    });
+}

@@ -124,7 +124,7 @@ impl Scheduler {
         loop {
             let weighed = self.greedy.weigh(&self.graph, node);
             let placing = match weighed {
-                Ok(()) if is_taken_in => {
+                Ok(()) if is_taken_in || self.greedy.is_unused_generator(&self.graph, node) => {
                     self.greedy.postpone(node);
                     return Ok(());
                 }

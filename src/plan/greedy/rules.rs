@@ -19,6 +19,7 @@ struct Note {
     /// Whether it chooses among pieces at its own points.
     has_windows: bool,
     has_gathers: bool,
+    has_loads: bool,
 }
 
 /// Why a node has no kernel yet.
@@ -66,6 +67,16 @@ impl Greedy {
         self.notes[node.index()].pass = self.pass;
     }
 
+    /// Whether a weighed node is a generator, such as `zeros`, that nothing uses yet. It takes no memory while it is pending.
+    pub fn is_unused_generator(&self, graph: &Graph, node: NodeId) -> bool {
+        let note = self.notes[node.index()];
+        !note.has_loads
+            && note.reductions == 0
+            && !note.has_gathers
+            && graph.recipe(node).kind.is_inlined()
+            && graph[node].views.iter().all(|&view| graph[view].consumer.is_none())
+    }
+
     /// A pending reduction among a weighed node and those that it takes in. All of them fold alike.
     pub fn reduction(&self, graph: &Graph, node: NodeId) -> Option<NodeId> {
         let recipe = graph[node].recipe().filter(|_| self.notes[node.index()].reductions > 0)?;
@@ -91,13 +102,16 @@ impl Greedy {
         let operands = recipe.operands.len() as u16;
         let size = 1 + if is_join { 3 * operands } else { operands };
         let has_gathers = matches!(kind, Kind::Check | Kind::Gather);
-        let mut own = Note { pass: 0, size, reductions: 0, has_windows: is_join, has_gathers };
+        let mut own = Note { pass: 0, size, reductions: 0, has_windows: is_join, has_gathers, has_loads: false };
         let (mut largest, mut folding) = ((0, node), None);
         for (number, operand) in recipe.operands.iter().enumerate() {
             let Operand::View(view) = *operand else { continue };
             let (view, operand) = (&graph[view], graph[view].node);
             let note = match graph[operand].state {
-                State::Stored(_) => continue,
+                State::Stored(_) => {
+                    own.has_loads = true;
+                    continue;
+                }
                 State::Pending(_) if self.notes[operand.index()].pass == self.pass => self.notes[operand.index()],
                 _ => return Err(Hindrance::Unsupported),
             };
@@ -122,6 +136,7 @@ impl Greedy {
             (own.size, own.reductions) = (own.size + note.size - 1, own.reductions + note.reductions);
             own.has_windows |= note.has_windows;
             own.has_gathers |= note.has_gathers;
+            own.has_loads |= note.has_loads;
             folding = folding.or(has_reductions.then_some(operand));
             largest = if note.size > largest.0 { (note.size, operand) } else { largest };
         }
