@@ -5,7 +5,8 @@ FUNCTION partial_NAME fold_team_NAME(partial_NAME own, LOCAL_POINTER partial_NAM
     for (u32 width = team, rest; width > 1; width = rest) {
         rest = (width + 7) / 8;
         if (member >= rest && member < width) *place = own;
-        BARRIER;
+        // All members may have loaded the element that the first goes on to overwrite, so global memory is fenced too.
+        FULL_BARRIER;
         if (member < rest) {
             partial_NAME terms[8];
 #pragma unroll
