@@ -130,6 +130,15 @@ pub enum Error {
         /// What is wrong.
         reason: String,
     },
+    /// The body of [`Stream::iterate`](crate::Stream::iterate) or its kin did what a loop on the device cannot.
+    #[error("cannot iterate: {place}: {reason}")]
+    #[non_exhaustive]
+    Loop {
+        /// The call that is at fault.
+        place: &'static Location<'static>,
+        /// What is wrong.
+        reason: String,
+    },
     /// A kernel met an index that its array does not have.
     #[error("index {index} is out of range for {target}, of length {len}")]
     #[non_exhaustive]

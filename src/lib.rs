@@ -117,7 +117,7 @@ pub use ndarray::{self, Axis, NewAxis, s};
 pub use num_complex::{self, Complex, Complex32, Complex64};
 #[doc(no_inline)]
 pub use num_traits::{self, Pow};
-pub use ops::{Side, Triangle};
+pub use ops::{Side, State, Triangle};
 pub use runtime::Stats;
 pub use stream::{Device, DeviceInfo, Event, Stream};
 

@@ -81,6 +81,7 @@ impl<T: Element> OffloadArray<T> {
     /// # Errors
     /// That failure, or [`Error::OutOfMemory`] if the host has no room for the elements.
     #[doc(alias("tolist"))]
+    #[track_caller]
     pub fn to_vec(&self) -> Result<Vec<T>> {
         let mut elements = fresh_host_memory::<T>(self.len())?;
         // SAFETY: the vector has room for every element, and a read that succeeds writes them all, as valid values.
@@ -93,6 +94,7 @@ impl<T: Element> OffloadArray<T> {
 
     /// Reads the array into an ndarray. One in Fortran order stays so; any other arrives in C order.
     #[doc(alias("asnumpy"))]
+    #[track_caller]
     pub fn to_ndarray(&self) -> Result<ArrayD<T>> {
         let fortran = self.is_fortran_layout();
         let elements = if fortran { self.t().to_vec()? } else { self.to_vec()? };
@@ -101,6 +103,7 @@ impl<T: Element> OffloadArray<T> {
     }
 
     /// Reads the array into memory that the caller has: an ndarray of the same shape, or a slice of the same length.
+    #[track_caller]
     pub fn copy_to<H: HostDataMut<T> + ?Sized>(&self, host: &mut H) -> Result<()> {
         let mut target = host.elements_mut();
         if target.shape() != self.shape() && !(H::FLAT && target.len() == self.len()) {
@@ -119,6 +122,7 @@ impl<T: Element> OffloadArray<T> {
     }
 
     /// Reads the only element, such as a whole reduction's. Any other length than 1 is an error.
+    #[track_caller]
     pub fn item(&self) -> Result<T> {
         if self.len() != 1 {
             return Err(Error::shape("take the item of", self.shape(), "it must have exactly one element"));
@@ -129,6 +133,7 @@ impl<T: Element> OffloadArray<T> {
     }
 
     /// Reads the element at `index`, which has one entry for each axis.
+    #[track_caller]
     pub fn get(&self, index: impl AsRef<[usize]>) -> Result<T> {
         let index = index.as_ref();
         if index.len() != self.ndim() || index.iter().zip(self.shape()).any(|(at, len)| at >= len) {

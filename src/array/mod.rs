@@ -1,6 +1,7 @@
 //! The typed array: checks shapes, and builds pending values.
 
 mod assemble;
+mod blocks;
 mod complex;
 mod create;
 mod element;
@@ -147,11 +148,13 @@ impl<T: Element> OffloadArray<T> {
     /// println!("{explanation}");
     /// # Ok::<(), offload_array::Error>(())
     /// ```
+    #[track_caller]
     pub fn explain(&self) -> Result<Explanation> {
         self.handle.explain()
     }
 
     /// The same values on another stream: O(1) on one device, and a copy through the host between two.
+    #[track_caller]
     pub fn to_stream(&self, stream: &Stream) -> Result<Self> {
         if stream.device() == self.device() {
             return Ok(Self::new(self.handle.moved_to(&stream.state)));

@@ -6,7 +6,7 @@ use super::shapes::lengths_and_order;
 use super::{Float, Integer, IntoShape, OffloadArray};
 use crate::dtype::DType;
 use crate::error::{Error, Result};
-use crate::handle::Caller;
+use crate::handle::{Caller, step_indices};
 use crate::ir::Op;
 use crate::layout::checked_len;
 use crate::stream::Stream;
@@ -16,6 +16,8 @@ use crate::stream::Stream;
 /// Element `i`, in C order, of draw `d` comes from the Philox4x32-10 block with the counter `(i, d)` and the seed as its
 /// key. So a seed gives the same uniform and integer values on every device, and normal ones that differ only by
 /// rounding. A draw fuses into its consumer, so it need never be stored.
+///
+/// In the body of [`Stream::iterate`], `d` is itself a random function of the draw's number and the step.
 ///
 /// ```
 /// # use offload_array::prelude::*;
@@ -60,6 +62,11 @@ impl Random {
         }
         // As arrays, the two are shared by both halves, which a compiler then computes together.
         let (draw, key) = (stream.full((), self.draws)?, stream.full((), self.seed)?);
+        // In a loop on the device, each step has a random number of its own for the draw.
+        let draw = step_indices(&stream.state).into_iter().map(OffloadArray::<i64>::new).fold(draw, |draw, step| {
+            let mixed = step.cast::<u64>().ternary("draw", Op::PhiloxLow, &draw, !self.seed);
+            OffloadArray::new(mixed.handle.moved_to(&stream.state))
+        });
         let numbers = numbers.reshape(&shape[..])?.cast::<u64>();
         self.draws += 1;
         Ok([Op::PhiloxLow, Op::PhiloxHigh].map(|half| numbers.ternary("draw", half, &draw, &key)))

@@ -47,6 +47,12 @@ impl Writer<'_> {
         })
     }
 
+    /// What an index adds to an access's offset at lane `l`. One that is out of range adds nothing.
+    pub(super) fn jumps(&self, access: usize, index: Value) -> String {
+        let (jump, index) = (self.kernel.accesses[access].jump.expect("it has an index"), self.value(index, "l"));
+        format!(" + ((u64){index} < args.word[{}] ? (count){index} : 0) * {}", jump + 1, word(jump))
+    }
+
     pub(super) fn buffer(&self, access: usize) -> String {
         format!("buffer{}", self.kernel.accesses[access].buffer.expect("only offsets have no buffer"))
     }
@@ -173,7 +179,7 @@ impl Writer<'_> {
         }
     }
 
-    fn store(&mut self, Store { access, value }: Store, scope: Scope) {
+    fn store(&mut self, Store { access, value, index }: Store, scope: Scope) {
         let (dtype, mask) = (self.kernel.dtype_of(access), format!("{}[u]", scope.masks()));
         if self.kernel.accesses[access].route == Route::Vector {
             let carrier = Carrier::new(dtype, scope.lanes);
@@ -190,7 +196,8 @@ impl Writer<'_> {
             self.line("}");
         }
         self.unrolled("l", scope.lanes, |w| {
-            let target = format!("{}[{}]", w.buffer(access), w.lane_address(access, scope, "l"));
+            let jumps = index.map_or(String::new(), |index| w.jumps(access, index));
+            let target = format!("{}[{}{jumps}]", w.buffer(access), w.lane_address(access, scope, "l"));
             emit!(w, "if ({mask} >> l & 1) {target} = {};", w.value(value, "l"));
         });
     }

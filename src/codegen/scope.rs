@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use super::scalar::type_name;
+use super::scalar::{memory_type, type_name};
 use super::{Writer, emit, word};
-use crate::ir::{Expr, Level, Nest, Stage, Stride, Value, header};
+use crate::ir::{Expr, Level, Nest, Stage, Store, Stride, Value, header};
 
 /// How many points of a level a work-item holds. Its loops name them `u` and `l`.
 #[derive(Clone, Copy)]
@@ -51,7 +51,7 @@ impl Writer<'_> {
         let mut users =
             (value + 1..kernel.insts.len()).filter(|&user| kernel.insts[user].expr.operands().contains(&value));
         !matches!(kernel.insts[value].expr, Expr::Load(_) | Expr::Reduce(..))
-            && kernel.stores.iter().all(|store| store.value != value)
+            && kernel.stores.iter().flat_map(Store::operands).all(|operand| operand != value)
             && users.all(|user| self.stages[user] == self.stages[value])
     }
 
@@ -219,10 +219,13 @@ impl Writer<'_> {
                 format!("(u64){index} < (u64){len} ? {index} : 0")
             }
             Expr::Gather(access, [index]) => {
-                let (jump, index) = (kernel.accesses[access].jump.expect("a gather jumps"), self.value(index, "l"));
                 let first = self.lane_address(access, self.scope(level), "l");
-                let steps = format!("((u64){index} < args.word[{}] ? (count){index} : 0)", jump + 1);
-                format!("{}[{} ? {first} + {steps} * {} : 0]", self.buffer(access), self.exists(level), word(jump))
+                let (buffer, exists, at) =
+                    (self.buffer(access), self.exists(level), first + &self.jumps(access, index));
+                match kernel.accesses[access].buffer.is_some_and(|buffer| kernel.buffers[buffer].written) {
+                    true => format!("{exists} ? {buffer}[{at}] : ZERO({})", memory_type(inst.dtype)),
+                    false => format!("{buffer}[{exists} ? {at} : 0]"),
+                }
             }
             Expr::Inside(window) => format!("(inside{window}[u] >> l & 1) != 0"),
             Expr::Load(_) | Expr::Reduce(..) => unreachable!("these have loops of their own"),

@@ -14,18 +14,18 @@ use crate::failure::IndexCheck;
 use crate::graph::{Detail, Graph, NodeId, Operand, State, StreamRef, find_below};
 use crate::ir::{Finish, header};
 use crate::plan::{Bindings, Fused, Geometry, Lowered, Lowering, Survey};
-use crate::runtime::{Activity, Allocation, FaultHandler, Receipt, Runtime};
+use crate::runtime::{Activity, Allocation, FaultHandler, Runtime};
 
 /// How a lowered kernel runs.
-enum Runner {
+pub(super) enum Runner {
     Alone(Arc<dyn Function>, Geometry),
     Merged(KindId),
 }
 
 /// A kernel that is ready for one version of its program's bindings.
 pub(super) struct Compiled {
-    lowering: Lowering,
-    runner: Runner,
+    pub lowering: Lowering,
+    pub runner: Runner,
     version: u64,
 }
 
@@ -45,7 +45,7 @@ impl From<Error> for Stop {
 
 impl Compiled {
     /// Brings what a kernel was last compiled to up to date.
-    fn renew<'a>(
+    pub fn renew<'a>(
         known: &'a mut Option<Self>,
         (kernel, bindings): (&Fused, &Bindings),
         (runtime, merger): (&Runtime, &mut Merger),
@@ -97,6 +97,56 @@ fn enqueue(
             runtime.observe(timeline, activity, || unsafe { queue.launch(function, &grid, &args) })?;
         }
         Ok(())
+    })
+}
+
+/// A launch of one kernel has failed.
+pub(super) struct Refusal {
+    pub error: Error,
+    /// A driver may run a kernel that it returns an error for.
+    pub may_have_run: bool,
+}
+
+/// Gives a kernel a launch of its own, with any scratch memory and a fault record for each check.
+#[inline]
+pub(super) fn launch_alone<'a>(
+    (lowered, function, geometry): (&mut Lowered, &Arc<dyn Function>, Geometry),
+    stream: &StreamRef,
+    buffers: impl Iterator<Item = &'a Arc<Allocation>>,
+    checks: impl ExactSizeIterator<Item = Option<&'a Arc<IndexCheck>>> + Clone,
+) -> Result<(), Refusal> {
+    let (runtime, timeline, Geometry { finish, scratch_bytes, .. }) = (stream.runtime(), stream.timeline(), geometry);
+    let early = |error| Refusal { error, may_have_run: false };
+    let scratch =
+        (finish != Finish::Alone).then(|| runtime.allocate(scratch_bytes, timeline)).transpose().map_err(early)?;
+    let mut memory: SmallVec<[&Allocation; 8]> = SmallVec::new();
+    buffers.for_each(|buffer| memory.push(buffer));
+    memory.extend(&scratch);
+    let board = (finish == Finish::LastGroup).then(|| runtime.board(timeline)).transpose().map_err(early)?;
+    let mut may_have_run = false;
+    let mut enqueue = |records: Option<&Arc<dyn Memory>>, first_record: usize| {
+        (may_have_run, lowered.words[header::RECORD]) = (true, first_record as u64);
+        enqueue((lowered, function, geometry), stream, &memory, [board, records])
+    };
+    let queued = if checks.len() == 0 {
+        enqueue(None, 0)
+    } else {
+        checks.clone().flatten().for_each(|check| check.assign_to(stream.failures()));
+        let handlers = checks.clone().map(|check| check.map(|check| check.clone() as Arc<dyn FaultHandler>));
+        let receipt = runtime.with_fault_records(timeline, handlers, |page, first| enqueue(Some(page), first));
+        receipt.map(|receipt| checks.flatten().for_each(|check| check.start(receipt)))
+    };
+    queued.map_err(|error| Refusal { error, may_have_run })
+}
+
+/// A kernel's scalar arguments in order, each with its node.
+pub(super) fn scalars<'a>(
+    (graph, survey): (&'a Graph, &'a Survey),
+    kernel: &'a Fused,
+) -> impl Iterator<Item = (NodeId, Scalar)> {
+    kernel.scalars.iter().filter_map(|&(slot, operand)| match graph.recipe(survey.node(slot)).operands[operand] {
+        Operand::Scalar(scalar) => Some((survey.node(slot), scalar)),
+        Operand::View(_) => None,
     })
 }
 
@@ -154,7 +204,7 @@ pub(super) struct Site<'a> {
 impl Site<'_> {
     /// Queues the steps that wait for a merged launch.
     pub fn launch_batch(&mut self) -> Result<(), Stop> {
-        self.merger.launch(self.graph, self.started).then_some(()).ok_or(Stop::Outdated)
+        self.merger.launch(self.graph, self.started).map_err(|_| Stop::Outdated)
     }
 
     /// After an error the outputs are still pending, and their inputs unchanged. But a kernel that overwrites an input
@@ -164,7 +214,9 @@ impl Site<'_> {
         let runtime = self.stream(kernel).runtime();
         let Compiled { lowering, runner, .. } = Compiled::renew(known, (kernel, bindings), (runtime, self.merger))?;
         let words = lowering.lowered.words[header::LEN..].iter_mut();
-        words.zip(self.scalars(kernel).flat_map(Scalar::into_words)).for_each(|(word, bits)| *word = bits);
+        words
+            .zip(scalars((self.graph, self.survey), kernel).flat_map(|own| own.1.into_words()))
+            .for_each(|(word, bits)| *word = bits);
         let results = match runner {
             Runner::Merged(kind) => self.add_step(kernel, *kind, &lowering.lowered.words)?,
             Runner::Alone(function, geometry) => {
@@ -196,9 +248,9 @@ impl Site<'_> {
             Err(_) if had_steps => return self.launch_batch().and(Err(Stop::Outdated)),
             results => results?,
         };
-        kernel.checks.iter().for_each(|&check| merger.batch.add_check(take_check(graph, survey.node(check))));
+        let checks = merger.batch.add_checks(kernel.checks.iter().map(|&check| take_check(graph, survey.node(check))));
         let new = kernel.outputs.iter().filter(|output| kernel.buffers[output.buffer].node == output.node);
-        let step = Step { kind, words, fresh: new.map(|output| 1 << output.buffer).sum() };
+        let step = Step { kind, words, fresh: new.map(|output| 1 << output.buffer).sum(), checks };
         merger.batch.push(graph.stream_of(first), step, buffers((graph, survey), kernel, &results));
         kernel.outputs.iter().for_each(|output| merger.batch.add_result(graph.stamp(survey.node(output.node))));
         Ok(results)
@@ -207,61 +259,26 @@ impl Site<'_> {
     fn launch_alone(
         &mut self,
         kernel: &Fused,
-        (lowered, function, geometry): (&mut Lowered, &Arc<dyn Function>, Geometry),
+        launch: (&mut Lowered, &Arc<dyn Function>, Geometry),
     ) -> Result<Results> {
-        let (stream, work) = (self.stream(kernel), (&*self.graph, &*self.survey));
-        let (runtime, timeline, Geometry { finish, scratch_bytes, .. }) =
-            (stream.runtime(), stream.timeline(), geometry);
+        let (stream, work @ (graph, survey)) = (self.stream(kernel), (&*self.graph, &*self.survey));
+        let (runtime, timeline) = (stream.runtime(), stream.timeline());
         let results = results(work, kernel, |bytes| runtime.allocate(bytes, timeline).map(Arc::new))?;
-        let scratch = (finish != Finish::Alone).then(|| runtime.allocate(scratch_bytes, timeline)).transpose()?;
-        let mut memory: SmallVec<[&Allocation; 8]> = SmallVec::new();
-        buffers(work, kernel, &results).map(|buffer| &**buffer).chain(&scratch).for_each(|buffer| memory.push(buffer));
-        let board = (finish == Finish::LastGroup).then(|| runtime.board(timeline)).transpose()?;
-        let mut may_have_run = false;
-        let mut enqueue = |records: Option<&Arc<dyn Memory>>, first_record: usize| {
-            (may_have_run, lowered.words[header::RECORD]) = (true, first_record as u64);
-            enqueue((lowered, function, geometry), stream, &memory, [board, records])
-        };
-        let queued = if kernel.checks.is_empty() {
-            enqueue(None, 0).map(|()| None)
-        } else {
-            self.checking(kernel, stream, |page, first| enqueue(Some(page), first)).map(Some)
-        };
-        drop(memory);
-        if may_have_run && let Err(error) = &queued {
-            self.fail_spoilt_outputs(kernel, error);
-        }
-        if let Some(receipt) = queued? {
-            let checks = kernel.checks.iter().filter_map(|&node| take_check(self.graph, self.survey.node(node)));
-            checks.for_each(|check| check.start(receipt));
-        }
-        self.started.add(timeline);
-        Ok(results)
-    }
-
-    fn scalars(&self, kernel: &Fused) -> impl Iterator<Item = Scalar> {
-        let operand = |&(node, operand): &(_, usize)| self.graph.recipe(self.survey.node(node)).operands[operand];
-        kernel
-            .scalars
-            .iter()
-            .map(operand)
-            .filter_map(|own| if let Operand::Scalar(scalar) = own { Some(scalar) } else { None })
-    }
-
-    /// Calls `launch` with a fault record for each check.
-    fn checking(
-        &self,
-        kernel: &Fused,
-        stream: &StreamRef,
-        launch: impl FnOnce(&Arc<dyn Memory>, usize) -> Result<()>,
-    ) -> Result<Receipt> {
-        let checks = kernel.checks.iter().map(|&node| match &self.graph.recipe(self.survey.node(node)).detail {
+        let checks = kernel.checks.iter().map(|&node| match &graph.recipe(survey.node(node)).detail {
             Detail::Check(check) => Some(check),
             _ => None,
         });
-        checks.clone().flatten().for_each(|check| check.assign_to(stream.failures()));
-        let handlers = checks.map(|check| check.map(|check| Arc::<IndexCheck>::clone(check) as Arc<dyn FaultHandler>));
-        stream.runtime().with_fault_records(stream.timeline(), handlers, launch)
+        if let Err(Refusal { error, may_have_run }) =
+            launch_alone(launch, stream, buffers(work, kernel, &results), checks)
+        {
+            if may_have_run {
+                self.fail_spoilt_outputs(kernel, &error);
+            }
+            return Err(error);
+        }
+        kernel.checks.iter().for_each(|&node| drop(take_check(self.graph, self.survey.node(node))));
+        self.started.add(timeline);
+        Ok(results)
     }
 
     /// Fails the outputs that are computed from an input which the kernel may have overwritten.

@@ -1,5 +1,6 @@
 //! Runs pending work: finds or plans its program, compiles, allocates, launches, and recovers from a lack of memory.
 
+mod body;
 mod explain;
 mod explanation;
 mod kernel;
@@ -9,5 +10,6 @@ mod run;
 mod scheduler;
 mod started;
 
+pub(crate) use body::{Loop, Steps};
 pub use explanation::{Explanation, PlannedKernel};
-pub(crate) use scheduler::Scheduler;
+pub(crate) use scheduler::{Locked, Scheduler};

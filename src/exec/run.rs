@@ -1,14 +1,16 @@
 //! Runs a program's steps on the graph. Invariant: the graph is whole after each step, so what a failure leaves can be planned anew.
 
+use std::sync::Arc;
+
 use smallvec::SmallVec;
 
-use super::kernel::{Compiled, Site, Stop};
+use super::kernel::{Compiled, Refusal, Site, Stop};
 use super::started::Started;
 use crate::backend::Backend;
 use crate::error::{Error, Result};
-use crate::graph::{Graph, NodeId, Stamp, State, ViewId};
+use crate::graph::{Graph, NodeId, Stamp, State, StreamRef, ViewId};
 use crate::plan::{Goal, Lowering, Program, Step};
-use crate::runtime::{Held, LaunchContext, Runtime};
+use crate::runtime::{Allocation, Held, LaunchContext, Routine, Runtime};
 
 /// Why a program has not run to its end.
 pub(super) enum Setback {
@@ -96,11 +98,30 @@ impl Executable {
     }
 }
 
-/// Runs the routine of a node whose operands are stored. One that is refused a launch starts again with smaller groups.
+/// One that is refused a launch starts again with smaller groups, unless it may have overwritten an operand.
+pub(super) fn run_routine(
+    routine: &dyn Routine,
+    stream: &StreamRef,
+    operands: &[Held],
+) -> Result<Arc<Allocation>, Refusal> {
+    let (runtime, timeline) = (stream.runtime(), stream.timeline());
+    let allocate = |bytes| runtime.allocate(bytes, timeline);
+    let mut context = LaunchContext::new(runtime, timeline, &allocate);
+    loop {
+        let outcome = routine.run(&context, operands);
+        let may_have_run = context.has_queued.get();
+        let is_spoilt = || may_have_run && (routine.overwrites().operands > 0 || routine.is_users());
+        match outcome {
+            Err(Error::Launch { .. }) if context.max_items > 1 && !is_spoilt() => context.max_items /= 2,
+            outcome => return outcome.map_err(|error| Refusal { error, may_have_run }),
+        }
+    }
+}
+
+/// Runs the routine of a node whose operands are stored.
 pub(super) fn call(graph: &mut Graph, node: NodeId, started: &mut Started) -> Result<()> {
     let recipe = graph.recipe(node);
-    let (routine, runtime, timeline) =
-        (recipe.routine(), graph.stream_of(node).runtime(), graph.stream_of(node).timeline());
+    let (routine, stream) = (recipe.routine(), graph.stream_of(node));
     let hold = |view: ViewId| {
         let allocation = graph[graph[view].node].allocation().expect("an operand is stored");
         Held { allocation: allocation.clone(), layout: graph[view].layout.clone() }
@@ -113,18 +134,14 @@ pub(super) fn call(graph: &mut Graph, node: NodeId, started: &mut Started) -> Re
         "a routine overwrites only memory that nobody else sees"
     );
     let operands: SmallVec<[Held; 3]> = recipe.views().map(hold).collect();
-    let allocate = |bytes| runtime.allocate(bytes, timeline);
-    let mut context = LaunchContext::new(runtime, timeline, &allocate);
-    started.add(timeline);
-    let state = loop {
-        match routine.run(&context, &operands) {
-            Ok(result) => break State::Stored(result),
-            Err(error) if overwritten > 0 && context.has_queued.get() => {
+    started.add(stream.timeline());
+    let state = match run_routine(routine, stream, &operands) {
+        Ok(result) => State::Stored(result),
+        Err(Refusal { error, may_have_run }) => {
+            if may_have_run && overwritten > 0 {
                 graph.fail(node, &error);
-                return Err(error);
             }
-            Err(Error::Launch { .. }) if context.max_items > 1 => context.max_items /= 2,
-            Err(error) => return Err(error),
+            return Err(error);
         }
     };
     graph.set_state(node, state);

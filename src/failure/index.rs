@@ -12,6 +12,8 @@ use crate::runtime::{FaultHandler, Receipt};
 /// The check of one call's indices against the length of an axis.
 pub(crate) struct IndexCheck {
     result: CheckResult,
+    /// What the indices are for, up to the axis's number.
+    subject: &'static str,
     axis: usize,
     len: usize,
     /// The user's call.
@@ -21,8 +23,12 @@ pub(crate) struct IndexCheck {
 }
 
 impl IndexCheck {
-    pub fn new(result: CheckResult, (axis, len): (usize, usize), place: &'static Location<'static>) -> Self {
-        Self { result, axis, len, place, runner: OnceLock::new() }
+    pub fn new(
+        result: CheckResult,
+        (subject, axis, len): (&'static str, usize, usize),
+        place: &'static Location<'static>,
+    ) -> Self {
+        Self { result, subject, axis, len, place, runner: OnceLock::new() }
     }
 
     /// Notes the stream that is about to launch it.
@@ -44,7 +50,7 @@ impl IndexCheck {
 impl FaultHandler for IndexCheck {
     fn handle(&self, fault: Result<&Fault>) {
         let stray = |fault: &Fault| Error::OutOfRange {
-            target: format!("axis {} at {}", self.axis, self.place),
+            target: format!("{} {} at {}", self.subject, self.axis, self.place),
             index: fault.index,
             len: self.len,
         };

@@ -1,5 +1,7 @@
 //! The names of nodes and views. A place is reused once its node or view is gone.
 
+use std::num::NonZeroU64;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct NodeId(pub(super) u32);
 
@@ -9,6 +11,10 @@ pub(crate) struct ViewId(pub(super) u32);
 /// The number of a stream's timeline, which no other stream has while that one lives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct StreamId(pub(super) u32);
+
+/// Names the tracing of one loop's body. One that has begun later is greater.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct TraceId(pub(super) NonZeroU64);
 
 impl StreamId {
     pub fn index(self) -> usize {

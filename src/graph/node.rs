@@ -1,11 +1,12 @@
 //! What a node is, and a view of one.
 
+use std::any::Any;
 use std::panic::Location;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::id::{NodeId, StreamId, ViewId};
+use super::id::{NodeId, StreamId, TraceId, ViewId};
 use super::spans::Spans;
 
 use crate::dtype::{DType, Scalar};
@@ -27,7 +28,8 @@ pub(crate) enum Kind {
     Indices,
     /// Folds some axes of its operand.
     Reduce(Reducer, AxisSet),
-    /// The first operand, which is all of a node, with a region replaced by the second.
+    /// The first operand, which is all of a node, with a region replaced by the second. An *indexed* one is narrow, and has a
+    /// third operand: one index, broadcast to the second's shape, which says where in the region those values go.
     Update { is_wide: bool },
     /// The operands end to end along an axis. On that one they may have length 1. A stage of a larger join `is_stored`.
     Join { axis: u8, is_stored: bool },
@@ -74,10 +76,16 @@ pub(crate) enum Detail {
     Positions(Box<Layout>),
     /// What an update replaces.
     Region(Box<Region>),
+    /// The region of an indexed update, and the elements that it replaces at index 0. The index moves those along their last axis.
+    Indexed(Box<(Region, Layout)>),
     /// Only one kernel reports a stray index, so whichever computes the node first must compute all of it. That one takes
     /// the check, and leaves `None`.
     Check(Arc<IndexCheck>),
     Routine(Box<dyn Routine>),
+    /// Of a traced call, in place of a routine: an inner loop, ready to run.
+    Loop(Box<dyn Any + Send>),
+    /// Of a traced call on another, which has overwritten several operands: it is the one of this number afterwards.
+    Outcome(usize),
 }
 
 #[derive(Clone, Copy)]
@@ -98,11 +106,24 @@ pub(crate) struct Recipe {
 
 impl Recipe {
     pub fn region(&self) -> &Region {
-        if let Detail::Region(region) = &self.detail { region } else { unreachable!("the node is an update") }
+        match &self.detail {
+            Detail::Region(region) => region,
+            Detail::Indexed(indexed) => &indexed.0,
+            _ => unreachable!("the node is an update"),
+        }
     }
 
     pub fn positions(&self) -> &Layout {
-        if let Detail::Positions(positions) = &self.detail { positions } else { unreachable!("the reducer locates") }
+        match &self.detail {
+            Detail::Positions(positions) => positions,
+            Detail::Indexed(indexed) => &indexed.1,
+            _ => unreachable!("the node is a reducer that locates, or an indexed update"),
+        }
+    }
+
+    #[inline]
+    pub fn is_indexed_write(&self) -> bool {
+        matches!(self.detail, Detail::Indexed(_))
     }
 
     pub fn routine(&self) -> &dyn Routine {
@@ -136,6 +157,8 @@ pub(crate) struct Node {
     /// Its number in the order of recording.
     pub birth: u64,
     pub state: State,
+    /// The innermost [trace](super::trace) whose steps it differs between.
+    pub trace: Option<TraceId>,
     /// Its memory stays with the node's place, unless it has grown large.
     pub views: Vec<ViewId>,
     /// The same views by their offsets, once a write has had to search more than `FEW_VIEWS`.

@@ -9,12 +9,13 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::backlog::Backlog;
-use super::id::{NodeId, Stamp, ViewId};
+use super::id::{NodeId, Stamp, TraceId, ViewId};
 use super::node::{Detail, Kind, Node, Operand, Recipe, State, View};
 use super::spans::Spans;
 use super::stream::StreamRef;
 use crate::dtype::{DType, Scalar};
 use crate::error::Error;
+use crate::failure::PendingChecks;
 use crate::ir::Op;
 use crate::layout::{AxisOrder, Layout, Shape};
 use crate::runtime::Allocation;
@@ -58,7 +59,10 @@ pub(crate) struct Graph {
     free_views: Vec<ViewId>,
     /// Views that are about to be removed.
     doomed: Vec<ViewId>,
-    births: u64,
+    pub(super) births: u64,
+    /// The nodes of all open traces, some of which are gone. Then the views of those that run though no result needs them.
+    pub(super) traced: Vec<Stamp>,
+    pub(super) effects: Vec<(ViewId, PendingChecks)>,
     /// By the number of a stream's timeline.
     pub backlogs: Vec<Backlog>,
     /// The memory of *orphans*, the stored nodes that only pending work keeps alive. Then the largest orphan since there
@@ -225,6 +229,7 @@ impl Graph {
         node.shape.clone_from(shape);
         (node.len, node.dtype, node.birth, node.is_used, node.computed) =
             (shape.product(), dtype, self.births, false, 0);
+        node.trace = None;
         id
     }
 
@@ -237,6 +242,7 @@ impl Graph {
             dtype: DType::Bool,
             birth: 0,
             state: State::Empty,
+            trace: None,
             views: Vec::new(),
             spans: None,
             names: 0,
@@ -430,9 +436,23 @@ impl Graph {
         if let Some(spans) = &mut own.spans {
             spans.insert(id, &view.layout);
         }
-        if view.consumer.is_none() {
-            self.orphaned_bytes -= own.orphaned_bytes();
-            own.names += 1;
+        match (view.consumer, own.trace) {
+            (None, _) => {
+                self.orphaned_bytes -= own.orphaned_bytes();
+                own.names += 1;
+            }
+            (Some(consumer), Some(trace)) => {
+                self.enter(consumer, self[consumer].trace.map_or(trace, |own| own.max(trace)))
+            }
+            (Some(_), None) => (),
+        }
+    }
+
+    /// Makes a node that has no consumer one of a trace's.
+    #[cold]
+    pub(super) fn enter(&mut self, node: NodeId, trace: TraceId) {
+        if self[node].trace.replace(trace).is_none() {
+            self.traced.push(self.stamp(node));
         }
     }
 

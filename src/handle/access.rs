@@ -4,8 +4,9 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::array::{Handle, Input};
+use super::caller::Caller;
 use crate::dtype::DType;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::exec::{Explanation, Scheduler};
 use crate::graph::{FEW_VIEWS, Graph, State, ViewId, find_below};
 use crate::ir::Op;
@@ -16,19 +17,40 @@ use crate::runtime::{Allocation, Held, fresh_host_memory};
 /// A read of less than one element in so many of a pending node computes those elements alone.
 const SPARSE: usize = 1 << 24;
 
+#[track_caller]
+pub(super) fn no_values() -> Error {
+    let reason = "this call needs the values of an array that stands for every step of a loop".into();
+    Error::Loop { place: Caller::location(), reason }
+}
+
 impl Handle {
+    /// Whether it differs between the steps of a loop whose body is being traced.
+    pub(crate) fn is_traced(&self) -> bool {
+        self.with(|Scheduler { graph, .. }| graph[graph[self.id()].node].trace.is_some())
+    }
+
+    #[track_caller]
     pub(crate) fn explain(&self) -> Result<Explanation> {
+        if self.is_traced() {
+            return Err(no_values());
+        }
         let explanation = self.with(|scheduler| scheduler.explain(scheduler.graph[self.id()].node))?;
         self.checks().known().map(|()| explanation)
     }
 
     pub(crate) fn eval(&self) -> Result<()> {
-        self.with(|scheduler| self.store(scheduler).map(drop))?;
+        self.with(|scheduler| match scheduler.graph[scheduler.graph[self.id()].node].trace {
+            Some(_) => Ok(()),
+            None => self.store(scheduler).map(drop),
+        })?;
         self.checks().known()
     }
 
     /// Starts computing the node, and gives its memory unless it is empty.
     fn store<'a>(&self, scheduler: &'a mut Scheduler) -> Result<Option<&'a Arc<Allocation>>> {
+        if scheduler.graph[scheduler.graph[self.id()].node].trace.is_some() {
+            return Err(no_values());
+        }
         if scheduler.graph[scheduler.graph[self.id()].node].recipe().is_some() {
             scheduler.end_loop(scheduler.graph[self.id()].node);
         }
@@ -114,7 +136,10 @@ impl Handle {
     ///
     /// # Safety
     /// `to` must be valid for writing all of them, and nothing else may touch that range during the call.
+    #[track_caller]
     pub(crate) unsafe fn read(&self, to: *mut u8) -> Result<()> {
+        let _caller = Caller::pin();
+        Caller::check_outside_bodies("reads an array")?;
         let (runtime, size) = (&self.stream().engine().runtime, self.dtype().size());
         runtime.check_can_wait()?;
         if self.len() * size > runtime.largest_buffer(0) && !self.layout().is_contiguous() {

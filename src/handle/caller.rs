@@ -1,11 +1,15 @@
-//! Finds the line of the user's that an operation stems from.
+//! Finds the line of the user's that an operation stems from, and whether that is in the body of a loop on the device.
 
 use std::cell::Cell;
 use std::marker::PhantomData;
 use std::panic::Location;
 
+use crate::error::{Error, Result};
+
 thread_local! {
     static PINNED: Cell<Option<&'static Location<'static>>> = const { Cell::new(None) };
+    /// The call of the innermost loop whose body the thread is tracing.
+    pub(super) static LOOP: Cell<Option<&'static Location<'static>>> = const { Cell::new(None) };
 }
 
 /// `#[track_caller]` does not reach into closures. So an operation that is made of others pins its own caller, and until this
@@ -27,6 +31,20 @@ impl Caller {
     #[inline]
     pub fn location() -> &'static Location<'static> {
         PINNED.get().unwrap_or(Location::caller())
+    }
+
+    #[inline]
+    pub fn is_in_a_body() -> bool {
+        LOOP.get().is_some()
+    }
+
+    /// Refuses what the host would have to do at each step of a loop on the device.
+    #[track_caller]
+    #[inline]
+    pub fn check_outside_bodies(action: &str) -> Result<()> {
+        let Some(start) = LOOP.get() else { return Ok(()) };
+        let reason = format!("this call {action}, but the body of the loop at {start} runs without the host");
+        Err(Error::Loop { place: Self::location(), reason })
     }
 }
 

@@ -8,7 +8,7 @@ use super::shared::{Dropped, Recycled, Spares};
 use crate::backend::Driver;
 use crate::dtype::DType;
 use crate::error::{Error, Result};
-use crate::exec::Scheduler;
+use crate::exec::{Locked, Scheduler};
 use crate::failure::PendingChecks;
 use crate::graph::{StreamRef, ViewId};
 use crate::layout::Shape;
@@ -56,6 +56,26 @@ pub(super) struct State {
     pub spares: Vec<Spares<Array>>,
 }
 
+struct Held<'a> {
+    engine: &'a Engine,
+    state: MutexGuard<'a, State>,
+}
+
+impl Locked for Held<'_> {
+    fn scheduler(&mut self) -> &mut Scheduler {
+        &mut self.state.scheduler
+    }
+
+    fn pause(&mut self, wait: &mut dyn FnMut()) {
+        let started = std::mem::take(&mut self.state.scheduler.started);
+        MutexGuard::unlocked_fair(&mut self.state, || {
+            started.0.iter().for_each(|timeline| self.engine.runtime.submit(timeline));
+            wait();
+        });
+        self.engine.remove_dropped(&mut self.state);
+    }
+}
+
 impl Engine {
     pub fn leak(driver: Box<dyn Driver>) -> &'static Self {
         Box::leak(Box::new(Self { runtime: Runtime::new(driver), state: Mutex::default(), dropped: Dropped::new() }))
@@ -78,6 +98,15 @@ impl Engine {
         if !state.scheduler.started.0.is_empty() {
             self.submit(state);
         }
+        result
+    }
+
+    /// Runs `work` under the lock, which it may let go of now and then.
+    pub(super) fn with_pauses<R>(&self, work: impl FnOnce(&mut dyn Locked) -> R) -> R {
+        let mut held = Held { engine: self, state: self.state.lock() };
+        self.remove_dropped(&mut held.state);
+        let result = work(&mut held);
+        self.submit(held.state);
         result
     }
 

@@ -3,6 +3,7 @@
 use std::panic::Location;
 use std::sync::Arc;
 
+use super::access::no_values;
 use super::array::Handle;
 use super::stream::StreamState;
 use crate::backend::Memory;
@@ -18,6 +19,9 @@ impl StreamState {
     /// The memory must be this device's, be aligned to 16 bytes, hold that many elements, and be free for this stream's
     /// queue to write. It needs no padding.
     pub(crate) unsafe fn store_into(&self, memory: Arc<dyn Memory>, source: &Handle) -> Result<()> {
+        if source.is_traced() {
+            return Err(no_values());
+        }
         let (shape, engine) = (source.shape(), self.engine());
         let allocation = Arc::new(engine.runtime.borrowed(memory, source.len() * source.dtype().size()));
         engine.with(|scheduler| {

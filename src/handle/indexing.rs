@@ -88,12 +88,23 @@ impl Handle {
     /// with an error that names the axis and the call.
     #[track_caller]
     pub(crate) fn checked(&self, stream: &StreamState, len: usize, axis: usize) -> Self {
+        self.checked_as(stream, ("axis", axis, len))
+    }
+
+    /// The same for the start of a block, which has so many places on its axis.
+    #[track_caller]
+    pub(crate) fn checked_start(&self, stream: &StreamState, places: usize, axis: usize) -> Self {
+        self.checked_as(stream, ("the starts of a block on axis", axis, places))
+    }
+
+    #[track_caller]
+    fn checked_as(&self, stream: &StreamState, range @ (.., len): (&'static str, usize, usize)) -> Self {
         if self.len() == 0 {
             return self.clone();
         }
         let (result, mut checks) = (stream.new_check(), self.checks().clone());
         checks.add(&result.checks());
-        let detail = Detail::Check(Arc::new(IndexCheck::new(result, (axis, len), Caller::location())));
+        let detail = Detail::Check(Arc::new(IndexCheck::new(result, range, Caller::location())));
         let (inputs, shape) = ([self.input(), Input::Scalar(Scalar::integer(DType::I64, len as i128))], self.shape());
         let order = long_axes(shape, &c_order(shape.len()));
         let operation = Operation { kind: Kind::Check, detail, shape: permute(shape, &order), dtype: DType::I64 };

@@ -15,6 +15,9 @@ impl Handle {
     pub(super) fn probe(&self) -> Result<()> {
         self.with(|scheduler| {
             let risks = |graph: &Graph| risks(graph, graph[self.id()].node).into_iter();
+            if scheduler.graph[scheduler.graph[self.id()].node].trace.is_some() {
+                risks(&scheduler.graph).for_each(|node| scheduler.graph.add_effect(node, self.checks()));
+            }
             scheduler.evaluate(Cause::Read, |graph, targets| {
                 targets.extend(risks(graph).map(|node| graph.stamp(node)).filter(|&stamp| graph.is_pending(stamp)));
             });

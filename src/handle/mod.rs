@@ -3,6 +3,7 @@
 
 mod access;
 mod array;
+mod blocks;
 mod call;
 mod caller;
 mod create;
@@ -11,6 +12,7 @@ mod engine;
 mod foreign;
 mod indexing;
 mod inherit;
+mod looping;
 mod operations;
 mod record;
 mod shared;
@@ -20,4 +22,5 @@ mod write;
 pub(crate) use array::{Handle, Input};
 pub(crate) use caller::Caller;
 pub(crate) use engine::Engine;
+pub(crate) use looping::step_indices;
 pub(crate) use stream::StreamState;

@@ -2,6 +2,7 @@
 
 use std::ops::Deref;
 
+use super::caller::Caller;
 use super::engine::Engine;
 pub(crate) use super::engine::StreamState;
 use crate::error::Result;
@@ -44,7 +45,9 @@ impl StreamState {
         self.engine.with(|scheduler| scheduler.flush(self));
     }
 
+    #[track_caller]
     pub(crate) fn sync(&self) -> Result<()> {
+        Caller::check_outside_bodies("waits for a stream")?;
         self.runtime().check_can_wait()?;
         self.flush();
         let receipt = self.timeline().receipt();

@@ -248,7 +248,7 @@ impl Kernel {
             });
         }
         let mut kernel = Self { insts: body.insts.take(), ..self.clone() };
-        kernel.stores.iter_mut().for_each(|store| store.value = terms[store.value].value);
+        kernel.stores.iter_mut().for_each(|store| store.map_operands(|operand| terms[operand].value));
         // A check stays even if nothing uses its value, since it may report a stray index.
         kernel.retain(&kernel.needed_by(kernel.check_values()));
         kernel

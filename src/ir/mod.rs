@@ -135,7 +135,7 @@ pub(crate) struct Access {
     /// The row of [`Kernel::strides`].
     pub pattern: usize,
     pub offset: Word,
-    /// Of a gather: the stride of the axis that it indexes. The next word is the length of that.
+    /// Of a gather, or of a store at an index: the stride of the axis that it indexes. The next word is the length of that.
     pub jump: Option<Word>,
     pub guard: Guard,
     pub route: Route,
@@ -152,6 +152,18 @@ impl Access {
 pub(crate) struct Store {
     pub access: usize,
     pub value: Value,
+    /// It lands so many jumps beyond where its access points. All points have the same index, which is in range.
+    pub index: Option<Value>,
+}
+
+impl Store {
+    pub fn operands(&self) -> impl Iterator<Item = Value> + use<> {
+        [self.value].into_iter().chain(self.index)
+    }
+
+    fn map_operands(&mut self, map: impl Fn(Value) -> Value) {
+        (self.value, self.index) = (map(self.value), self.index.map(&map));
+    }
 }
 
 /// The arrangement of a kernel's loops. The *lane axis* is the one that runs fastest in memory.

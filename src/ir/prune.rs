@@ -1,12 +1,12 @@
 //! Drops the instructions of a kernel that its stores do not need.
 
-use super::{Expr, Inst, Kernel, Value};
+use super::{Expr, Inst, Kernel, Store, Value};
 
 impl Kernel {
     /// By value: whether a store needs it, or one of `roots` does.
     pub(super) fn needed_by(&self, roots: impl Iterator<Item = Value>) -> Vec<bool> {
         let mut needed = vec![false; self.insts.len()];
-        roots.chain(self.stores.iter().map(|store| store.value)).for_each(|value| needed[value] = true);
+        roots.chain(self.stores.iter().flat_map(Store::operands)).for_each(|value| needed[value] = true);
         for (value, inst) in self.insts.iter().enumerate().rev() {
             if needed[value] {
                 inst.expr.operands().iter().for_each(|&operand| needed[operand] = true);
@@ -22,7 +22,7 @@ impl Kernel {
             renumbered[value] = self.insts.len();
             self.insts.push(Inst { expr: inst.expr.map_operands(|operand| renumbered[operand]), ..inst });
         }
-        self.stores.iter_mut().for_each(|store| store.value = renumbered[store.value]);
+        self.stores.iter_mut().for_each(|store| store.map_operands(|operand| renumbered[operand]));
     }
 
     /// The part that writes some of its buffers, which have a bit each. It takes the same arguments.

@@ -12,7 +12,7 @@ use crate::array::{Element, HostData, HostDataMut, Mirror, OffloadArray, PinnedB
 use crate::backend::{Backend, Foreign};
 use crate::dtype::{DType, Scalar};
 use crate::error::Result;
-use crate::handle::{Handle, StreamState};
+use crate::handle::{Caller, Handle, StreamState};
 use crate::layout::{Shape, c_order};
 
 /// An argument whose type has been erased.
@@ -168,7 +168,8 @@ impl<'a> Binder<'a> {
     pub(super) fn lending(state: &'a StreamState) -> Self {
         let runtime = &state.engine().runtime;
         let mut binder = Self::copying(state);
-        binder.can_lend = runtime.specs.backend == Backend::Cpu && runtime.check_can_wait().is_ok();
+        binder.can_lend =
+            runtime.specs.backend == Backend::Cpu && runtime.check_can_wait().is_ok() && !Caller::is_in_a_body();
         binder
     }
 
@@ -212,6 +213,7 @@ fn copied_in_and_out<'a, T: Element>(
     binder: &mut Binder<'_>,
     host: &'a mut (impl HostDataMut<T> + ?Sized),
 ) -> Result<Bound<'a>> {
+    Caller::check_outside_bodies("copies an argument back to the host")?;
     let mut view = host.elements_mut();
     if let Some(lent) = binder.lend(view.as_mut_ptr(), &view) {
         return Ok(Bound::Staged(lent, Box::new(|written| written.checks().wait())));

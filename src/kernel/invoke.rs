@@ -7,11 +7,12 @@ use super::check::check;
 use super::host::{self, HostFunction, Passed};
 use super::library::Code;
 use super::loan::Loans;
-use super::{Arguments, Kernel, Launch};
+use super::{Arguments, Kernel, Launch, traced};
 use crate::backend::cpu::CpuQueue;
 use crate::backend::{Arg, Backend, Passing, Queue};
 use crate::error::Result;
 use crate::failure::{PendingChecks, RunsOn};
+use crate::handle::Caller;
 use crate::runtime::Activity;
 use crate::stream::Stream;
 
@@ -53,7 +54,9 @@ impl Stream {
     /// # Safety
     /// The arguments must be of the types that the kernel declares. It must stay inside their elements, and write
     /// only those that are borrowed with `&mut`.
+    #[track_caller]
     pub unsafe fn invoke(&self, kernel: &Kernel, launch: Launch, arguments: impl Arguments) -> Result<()> {
+        let _caller = Caller::pin();
         self.state.engine().check_same("invoke a kernel", kernel.0.device.engine)?;
         let (mut binder, mut bound) = (Binder::lending(&self.state), BoundList::new());
         arguments.bind_all(&mut binder, &mut bound)?;
@@ -78,6 +81,11 @@ impl Stream {
             return Ok(());
         }
         grid.local_bytes = shared_bytes;
+        if traced::is_traced(bound) {
+            kernel.note_launch(&grid, local_bytes);
+            // SAFETY: the caller vouches for the kernel.
+            return unsafe { traced::record_invocation(&self.state, (kernel, grid), bound) };
+        }
 
         let (loans, mut checks) = (Loans::take(bound)?, Loans::checks(bound));
         let arguments = || bound.iter().map(Bound::to_string).collect::<Vec<_>>().join(", ");

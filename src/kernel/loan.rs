@@ -79,12 +79,17 @@ impl Loans {
                 *handle = handle.reinterpreted(DType::Bool, Layout::dense(handle.shape()))?;
             }
         }
-        let mut outcome = Ok(());
-        for argument in bound.drain(..) {
-            if let Bound::Staged(copy, take_back) = argument {
-                outcome = outcome.and(take_back(copy));
-            }
-        }
-        outcome
+        end_staging(bound)
     }
+}
+
+/// Takes back the copies that a kernel has written.
+pub(super) fn end_staging(bound: &mut BoundList<'_>) -> Result<()> {
+    let mut outcome = Ok(());
+    for argument in bound.drain(..) {
+        if let Bound::Staged(copy, take_back) = argument {
+            outcome = outcome.and(take_back(copy));
+        }
+    }
+    outcome
 }

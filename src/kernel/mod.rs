@@ -13,6 +13,7 @@ pub mod portable;
 mod raw;
 mod shared_object;
 mod source;
+mod traced;
 
 pub use argument::{Argument, Arguments, LocalBytes, Null};
 #[cfg(feature = "gl")]

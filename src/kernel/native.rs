@@ -9,6 +9,7 @@ use super::loan::Loans;
 use crate::backend::Backend;
 use crate::error::{Error, Result};
 use crate::failure::PendingChecks;
+use crate::handle::Caller;
 use crate::stream::Stream;
 
 /// The driver's handles for a stream and some arrays, inside [`Stream::with_native`].
@@ -53,11 +54,13 @@ impl Stream {
     /// # Safety
     /// `work` must stay inside the arrays' elements, write only those that are borrowed with `&mut`, reach device
     /// memory only through the given queue, release no handle, and keep no buffer for later.
+    #[track_caller]
     pub unsafe fn with_native<R>(
         &self,
         arrays: impl Arguments,
         work: impl FnOnce(NativeHandles<'_>) -> R,
     ) -> Result<R> {
+        Caller::check_outside_bodies("lends memory to the host's code")?;
         let (runtime, timeline) = (&self.state.engine().runtime, self.state.timeline());
         let (mut binder, mut bound) = (Binder::copying(&self.state), BoundList::new());
         arrays.bind_all(&mut binder, &mut bound)?;

@@ -2,6 +2,7 @@
 //! call, with that routine's twin for the host.
 
 mod fourier;
+mod iterate;
 mod linalg;
 mod product;
 mod scan;
@@ -10,5 +11,6 @@ mod search;
 mod sort;
 mod support;
 
+pub use iterate::State;
 pub use linalg::Triangle;
 pub use search::Side;

@@ -9,7 +9,7 @@ use super::roots::choose_roots;
 use super::survey::Arguments;
 use super::terms::Size;
 use super::work::Work;
-use super::writes::{Clearance, clear_for_call, clear_for_write};
+use super::writes::{Clearance, clear_for_call, clear_for_write, gathers_first};
 use crate::backend::Specs;
 use crate::graph::{Kind, copied_out};
 use crate::runtime::Overwrites;
@@ -178,6 +178,9 @@ impl Planner<'_> {
     fn call(&mut self, root: Slot, overwrites: Overwrites) -> Result<(), Obstacle> {
         let views: Vec<ViewSlot> = self.work[root].operand_views().collect();
         views.iter().try_for_each(|&view| self.stored(view).map(drop))?;
+        for &view in &views[..overwrites.operands.into()] {
+            gathers_first(&self.work, &self.work[self.work[view].node].views, root)?;
+        }
         for &view in &views[..overwrites.operands.into()] {
             if let Clearance::After(copies) = clear_for_call(&self.work, view) {
                 self.copy_out(root, &copies);

@@ -61,6 +61,7 @@ impl Survey {
     /// A routine that reads what the work overwrites becomes a target too, since that spares a copy. After a failure it does not.
     pub fn take(&mut self, graph: &mut Graph, request: Request<'_>) {
         self.list(graph, request);
+        self.routines.retain(|routine| graph[routine.node].trace.is_none());
         if !self.routines.is_empty() && request.remedies.is_empty() {
             let targets = [request.targets, &self.routines].concat();
             self.list(graph, Request { targets: &targets, ..request });

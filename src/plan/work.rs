@@ -33,8 +33,9 @@ pub(super) struct Node {
     pub shape: Term<Shape>,
     pub len: Size,
     pub operands: SmallVec<[Operand; 3]>,
-    /// Of an update, and of a reducer that locates.
+    /// Of an update.
     pub region: Option<Term<Region>>,
+    /// Of a reducer that locates, and of an indexed update.
     pub positions: Option<Term<Layout>>,
     pub stream: u32,
     pub is_target: bool,
@@ -57,6 +58,10 @@ impl Node {
 
     pub fn is_pending(&self) -> bool {
         self.kind().is_some()
+    }
+
+    pub fn is_indexed_write(&self) -> bool {
+        self.region.is_some() && self.positions.is_some()
     }
 
     pub fn view(&self, operand: usize) -> Option<ViewSlot> {
@@ -106,6 +111,8 @@ pub(super) struct Work<'a> {
     pub specs: &'a Specs,
     pub cause: Cause,
     pub room: usize,
+    /// Whether some step of it has failed before.
+    pub has_remedies: bool,
     pub terms: Terms,
     pub orphans: Orphans,
     parameters: Vec<Parameter>,
@@ -136,6 +143,7 @@ impl<'a> Work<'a> {
             specs,
             cause: outline.cause,
             room: outline.room,
+            has_remedies: outline.entries.iter().any(|entry| entry.remedies != Remedies::default()),
             terms: Terms::for_nodes(outline.entries.len()),
             orphans: Orphans::default(),
             parameters: Vec::new(),
@@ -170,7 +178,8 @@ impl<'a> Work<'a> {
         let is_update = matches!(entry.status, Status::Pending(Kind::Update { .. }));
         let region = is_update.then(|| terms.parameter(arguments.region(slot)));
         let locates = matches!(entry.status, Status::Pending(Kind::Reduce(reducer, _)) if reducer.locates());
-        let positions = locates.then(|| terms.parameter(arguments.positions(slot)));
+        let positions =
+            (locates || (is_update && entry.operands == 3)).then(|| terms.parameter(arguments.positions(slot)));
         parameters.push(Parameter::Shape(slot, shape));
         parameters.extend(region.map(|region| Parameter::Region(slot, region)));
         parameters.extend(positions.map(|positions| Parameter::Positions(slot, positions)));

@@ -1,10 +1,12 @@
 //! Decides which views must be copied out before a step overwrites their buffer.
 //! Invariant: after those copies, no view that outlives the step holds an element that it writes.
 
+use rustc_hash::FxHashSet;
+
 use super::builder::{KernelBuilder, Obstacle};
 use super::outline::{Slot, Status, ViewSlot};
-use super::work::Work;
-use crate::graph::{Written, is_spared};
+use super::work::{Holder, Work};
+use crate::graph::{Kind, WORTH_SPARING, Written, is_spared};
 
 /// When a step may overwrite a buffer.
 pub(super) enum Clearance {
@@ -28,6 +30,7 @@ pub(super) fn clear_for_write(
 
     let views: Vec<ViewSlot> = work[owner].views.iter().copied().filter(|&view| builder.outlives(view)).collect();
     if !views.is_empty() {
+        gathers_first(work, &views, update)?;
         let layouts: Vec<_> = views.iter().map(|&view| work[view].layout).collect();
         // `None` if they are so large that the base is copied in their place.
         let met =
@@ -46,6 +49,15 @@ pub(super) fn clear_for_write(
     }
 
     let (loads, target) = (builder.layouts_of(owner), builder.layouts_of(update)[0]);
+    if node.is_indexed_write() && !loads.is_empty() {
+        let index = node.view(2).expect("an index is an array");
+        if terms.holds("is one element written", work[index].layout, |index| index.len() == 1) {
+            return Ok(Clearance::Now);
+        }
+        // Any load may meet it. So its values go through a temporary, and then its index if that is still in the way.
+        let values = node.view(1).filter(|&values| reads(work, values, owner));
+        return through_temporary(work, values.unwrap_or(index), owner);
+    }
     let has_race = !loads.is_empty()
         && terms.holds(
             "does a write read what it writes elsewhere",
@@ -55,12 +67,46 @@ pub(super) fn clear_for_write(
                 loads.any(|load| load != target && written.may_meet(load))
             },
         );
-    match node.view(1).filter(|_| has_race) {
-        None => Ok(Clearance::Now),
-        // One point would read what another writes, so the new values go through a temporary.
-        Some(values) if work[values].node == owner => Ok(Clearance::After(vec![values])),
-        Some(values) => Err(Obstacle::Needs(work[values].node)),
+    node.view(1).filter(|_| has_race).map_or(Ok(Clearance::Now), |values| through_temporary(work, values, owner))
+}
+
+/// For an operand of a write, one of whose points would read what another writes.
+fn through_temporary(work: &Work<'_>, operand: ViewSlot, owner: Slot) -> Result<Clearance, Obstacle> {
+    let node = work[operand].node;
+    if node == owner { Ok(Clearance::After(vec![operand])) } else { Err(Obstacle::Needs(node)) }
+}
+
+/// Whether computing a view loads a stored node.
+fn reads(work: &Work<'_>, view: ViewSlot, stored: Slot) -> bool {
+    let (mut stack, mut seen) = (vec![work[view].node], FxHashSet::default());
+    while let Some(node) = stack.pop() {
+        if node == stored {
+            return true;
+        } else if work[node].is_pending() && seen.insert(node) {
+            stack.extend(work[node].operand_views().map(|view| work[view].node));
+        }
     }
+    false
+}
+
+/// A gather may read any element, so its view would cost a copy of all. One that is small, and older than the step, is stored instead.
+pub(super) fn gathers_first(work: &Work<'_>, views: &[ViewSlot], step: Slot) -> Result<(), Obstacle> {
+    for &view in views {
+        let Holder::Consumer(gather) = work[view].holder else { continue };
+        let is_small = || {
+            let lens = (work[gather].len, work[work[view].node].len);
+            work.terms.holds("is a gather small", lens, |(&own, &all)| all >= WORTH_SPARING && own < all / 4)
+        };
+        if gather < step
+            && work[gather].kind() == Some(Kind::Gather)
+            && !work.has_remedies
+            && work[gather].view(1) == Some(view)
+            && is_small()
+        {
+            return Err(Obstacle::Wants(gather));
+        }
+    }
+    Ok(())
 }
 
 /// For a stored operand that a routine may overwrite anywhere.

@@ -49,6 +49,11 @@ pub(crate) trait Routine: Send {
         Overwrites::default()
     }
 
+    /// Whether it is a user's kernel, which may fail on any values, and do more than compute.
+    fn is_users(&self) -> bool {
+        false
+    }
+
     /// Queues its kernels, and gives the memory of its dense result. No operand is empty. After an error it may be called again,
     /// unless it has queued anything that overwrites an operand.
     fn run(&self, context: &LaunchContext<'_>, operands: &[Held]) -> Result<Arc<Allocation>>;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::Stream;
 use crate::error::Result;
-use crate::handle::Engine;
+use crate::handle::{Caller, Engine};
 use crate::runtime::Checkpoint;
 
 /// A point in a stream's work. Made by [`Stream::record`].
@@ -45,7 +45,9 @@ impl Stream {
 
 impl Event {
     /// Waits until the work before it has ended.
+    #[track_caller]
     pub fn wait(&self) -> Result<()> {
+        Caller::check_outside_bodies("waits for an event")?;
         self.engine.runtime.check_can_wait()?;
         self.checkpoint.wait()
     }
@@ -56,6 +58,7 @@ impl Event {
     }
 
     /// Waits for both events, and gives the time between them by their device's clock; 0 if `earlier` is later.
+    #[track_caller]
     pub fn duration_since(&self, earlier: &Self) -> Result<Duration> {
         self.engine.check_same("compare events", earlier.engine)?;
         earlier.wait()?;

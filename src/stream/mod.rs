@@ -48,6 +48,7 @@ impl Stream {
     }
 
     /// Flushes, and waits for all the stream's work. Returns its first failure since the last `sync`.
+    #[track_caller]
     pub fn sync(&self) -> Result<()> {
         self.state.sync()
     }

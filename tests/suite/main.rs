@@ -36,10 +36,12 @@ mod indexing;
 mod inheriting;
 mod integers;
 mod invoke;
+mod iterating;
 mod launches;
 mod loops;
 mod memory;
 mod merging;
+mod moving_blocks;
 #[cfg(target_os = "linux")]
 mod native;
 #[cfg(feature = "npy")]

@@ -194,7 +194,7 @@ impl Pass {
     /// Fills in the steps, and returns the size of the widest element that each of their registers is likely to hold.
     fn schedule(&mut self, kernel: &Kernel, reductions: &[Value], is_constant: impl Fn(Value) -> bool) -> Vec<usize> {
         let folded = self.folds.iter().flat_map(|&k| kernel.insts[reductions[k]].expr.operands());
-        let results: Vec<Value> = folded.chain(self.stores.iter().map(|store| &store.value)).copied().collect();
+        let results: Vec<Value> = folded.copied().chain(self.stores.iter().flat_map(Store::operands)).collect();
         let users = Self::users(kernel, &[&results[..], &self.checks].concat());
         let (end, varies) = (kernel.insts.len(), varying(kernel));
         let is_transient = |value: Value| users[value] == 1 && varies[value] && !is_constant(value);
@@ -228,11 +228,15 @@ impl Pass {
             (holders[register], sizes[register]) = (value, sizes[register].max(size));
             let is_read_later =
                 |buffer| (0..end).any(|load| buffer_of(kernel, load) == buffer && last_use[load] > Some(value));
-            let is_own = |store: &Store| store.value == value && !is_read_later(kernel.accesses[store.access].buffer);
+            let is_own = |store: &Store| {
+                store.value == value && store.index.is_none() && !is_read_later(kernel.accesses[store.access].buffer)
+            };
             let own = self.stores.iter().position(is_own).filter(|_| !matches!(action, Action::Other));
             let target = own.map(|store| self.stores.remove(store).access);
             let is_operand = || (value..end).any(|user| kernel.insts[user].expr.operands().contains(&value));
-            let is_last = target.is_some() && !is_operand() && self.stores.iter().all(|store| store.value != value);
+            let is_last = target.is_some()
+                && !is_operand()
+                && self.stores.iter().flat_map(Store::operands).all(|operand| operand != value);
             self.steps.push(Step { value, action, register, target, is_last });
         }
         sizes

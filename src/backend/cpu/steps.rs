@@ -57,7 +57,11 @@ impl Evaluator<'_> {
             // SAFETY: both were just computed for this block, and nothing writes an input during the launch.
             unsafe { self.folders[reduction].add(values, positions, self.blocks.reduction().0, is_lasting) };
         }
-        pass.stores.iter().for_each(|store| self.store(store.access, self.sources[store.value]));
+        for store in &pass.stores {
+            // SAFETY: the index has been computed for this block.
+            let index = store.index.map(|index| unsafe { self.sources[index].element(0) });
+            self.store_at(store.access, index.map_or(0, self.distance(store.access)), self.sources[store.value]);
+        }
     }
 
     /// Has `work` compute a step from operands whose masks add up to `mask`, and makes the step's store.
@@ -106,9 +110,23 @@ impl Evaluator<'_> {
         (source.start, if source.mask == 0 { UNIFORM } else { Walk::dense(self.blocks.columns) })
     }
 
+    /// How far an index moves an access. One that is out of range does not.
+    #[inline]
+    fn distance(&self, access: usize) -> impl Fn(u64) -> isize + use<> {
+        let jump = self.program.kernel.accesses[access].jump;
+        let (stride, len) = jump.map_or((0, 0), |jump| (self.words[jump] as isize, self.words[jump + 1]));
+        move |index| if index < len { index as isize * stride } else { 0 }
+    }
+
     fn store(&self, access: usize, source: Source) {
-        let (walk, size, rows, columns) =
+        self.store_at(access, 0, source);
+    }
+
+    /// Stores the block so many elements beyond where an access points.
+    fn store_at(&self, access: usize, distance: isize, source: Source) {
+        let (mut walk, size, rows, columns) =
             (self.blocks.walk(access), self.size(access), self.blocks.rows, self.blocks.columns);
+        walk.first += distance;
         let (runs, run) = if self.blocks.is_dense(walk) { (1, rows * columns * size) } else { (rows, columns * size) };
         // SAFETY: the source holds the block, and the store is in bounds. The two overlap only if they are the same.
         unsafe {
@@ -213,13 +231,9 @@ impl Evaluator<'_> {
 
     fn look_up(&self, access: usize, indices: Source, register: *mut u8) -> Source {
         let (size, buffer, walk) = (self.size(access), self.buffer(access), self.blocks.walk(access));
-        let jump = self.program.kernel.accesses[access].jump.expect("a gather jumps");
-        let (stride, len, columns) = (self.words[jump] as isize, self.words[jump + 1], self.blocks.columns);
-        let distance = |at: usize| {
-            // SAFETY: the source holds an index for each point.
-            let index = unsafe { indices.element::<u64>(at) };
-            if index < len { index as isize * stride } else { 0 }
-        };
+        let (distance_of, columns) = (self.distance(access), self.blocks.columns);
+        // SAFETY: the source holds an index for each point.
+        let distance = |at: usize| distance_of(unsafe { indices.element(at) });
         if indices.mask == 0 {
             let can_stay = self.blocks.len().is_multiple_of(GROUP);
             return self.gather(size, (buffer, Walk { first: walk.first + distance(0), ..walk }), register, can_stay);

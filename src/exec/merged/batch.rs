@@ -23,6 +23,8 @@ pub(crate) struct Step<'a> {
     pub words: &'a [u64],
     /// A bit for each of its buffers that it fills anew, whatever that has held.
     pub fresh: u64,
+    /// What [`Batch::add_checks`] gave for its checks. Repeats of a step may share those.
+    pub checks: Range<usize>,
 }
 
 /// A step in a batch. Its ranges are of the batch's lists.
@@ -50,6 +52,8 @@ pub(crate) struct Batch {
     /// The places of the latest results, from the oldest on.
     recent: Vec<usize>,
     new_bytes: usize,
+    /// How many batches have come before it.
+    pub serial: u64,
 }
 
 impl Batch {
@@ -100,9 +104,12 @@ impl Batch {
         }
     }
 
-    /// Adds the next step's next check.
-    pub fn add_check(&mut self, check: Option<Arc<IndexCheck>>) {
-        self.checks.push(check);
+    /// Gives a step's checks their fault records.
+    #[inline]
+    pub fn add_checks(&mut self, checks: impl Iterator<Item = Option<Arc<IndexCheck>>>) -> Range<usize> {
+        let first = self.checks.len();
+        self.checks.extend(checks);
+        first..self.checks.len()
     }
 
     /// There must be [room](Self::has_room) for it.
@@ -115,8 +122,7 @@ impl Batch {
             self.places.push(place);
         }
         let (words, places) = (first_word..self.words.len(), first_place..self.places.len());
-        let checks = self.steps.last().map_or(0, |last| last.checks.end)..self.checks.len();
-        self.steps.push(Entry { kind: step.kind, fresh: step.fresh, words, places, checks });
+        self.steps.push(Entry { kind: step.kind, fresh: step.fresh, words, places, checks: step.checks });
     }
 
     pub(super) fn clear(&mut self) {
@@ -127,6 +133,6 @@ impl Batch {
         self.checks.clear();
         self.results.clear();
         self.recent.clear();
-        (self.stream, self.new_bytes) = (None, 0);
+        (self.stream, self.new_bytes, self.serial) = (None, 0, self.serial + 1);
     }
 }

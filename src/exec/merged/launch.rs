@@ -26,6 +26,8 @@ use crate::runtime::{Activity, FaultHandler};
 pub(crate) struct Merger {
     pub batch: Batch,
     pub kinds: Kinds,
+    /// How often the kinds have been forgotten.
+    pub generation: u64,
     modules: Modules,
     /// How often the driver has refused a module its group, which has then been halved.
     refusals: u32,
@@ -57,26 +59,26 @@ impl Merger {
     pub fn forget_kinds(&mut self) {
         debug_assert!(self.batch.is_empty());
         (self.kinds, self.modules) = Default::default();
+        self.generation += 1;
     }
 
-    /// Launches the batch if it cannot take a step of a stream with so many checks. Tells whether all is well, as [`launch`](Self::launch).
-    #[must_use]
+    /// [Launches](Self::launch) the batch if it cannot take a step of a stream with so many checks.
     pub fn make_room(
         &mut self,
         graph: &mut Graph,
         started: &mut Started,
         (stream, checks): (&StreamRef, usize),
-    ) -> bool {
-        self.batch.has_room(stream, checks) || self.launch(graph, started)
+    ) -> Result<()> {
+        if self.batch.has_room(stream, checks) { Ok(()) } else { self.launch(graph, started) }
     }
 
-    /// Queues the batch's steps. If it returns `false`, some nodes that were stored have failed.
+    /// Queues the batch's steps. After an error, some nodes that were stored have failed.
     #[inline]
-    pub fn launch(&mut self, graph: &mut Graph, started: &mut Started) -> bool {
-        self.batch.stream.take().is_none_or(|stream| self.launch_on(&stream, graph, started))
+    pub fn launch(&mut self, graph: &mut Graph, started: &mut Started) -> Result<()> {
+        self.batch.stream.take().map_or(Ok(()), |stream| self.launch_on(&stream, graph, started))
     }
 
-    fn launch_on(&mut self, stream: &StreamRef, graph: &mut Graph, started: &mut Started) -> bool {
+    fn launch_on(&mut self, stream: &StreamRef, graph: &mut Graph, started: &mut Started) -> Result<()> {
         // By buffer: why it lacks its values.
         let mut failures = Vec::new();
         if !self.batch.checks.is_empty() {
@@ -95,8 +97,8 @@ impl Merger {
             failures = self.launch_all(stream, None, None);
         }
         started.add(stream.timeline());
-        let is_well = failures.iter().all(Option::is_none);
-        for &result in self.batch.results.iter().filter(|_| !is_well) {
+        let outcome = failures.iter().flatten().next().cloned().map_or(Ok(()), Err);
+        for &result in self.batch.results.iter().filter(|_| outcome.is_err()) {
             let buffer = graph[result.node].allocation().filter(|_| graph[result.node].birth == result.birth);
             let place = buffer.and_then(|own| self.batch.buffers.iter().position(|buffer| Arc::ptr_eq(buffer, own)));
             if let Some(error) = place.and_then(|place| failures[place].clone()) {
@@ -105,7 +107,7 @@ impl Merger {
             }
         }
         self.batch.clear();
-        is_well
+        outcome
     }
 
     /// Lists the batch's parts, for groups that the driver has not refused.

@@ -33,8 +33,12 @@ struct Pass<'a> {
 
 impl Scheduler {
     fn points(&self, node: NodeId) -> usize {
-        match self.graph.recipe(node).kind {
-            Kind::Update { is_wide: false } => self.graph.recipe(node).region().len(),
+        let recipe = self.graph.recipe(node);
+        match recipe.kind {
+            Kind::Update { .. } if recipe.is_indexed_write() => {
+                recipe.view(2).map_or(1, |index| self.graph[index].layout.len())
+            }
+            Kind::Update { is_wide: false } => recipe.region().len(),
             Kind::Reduce(..) => points(&self.graph, node).0.product(),
             _ => self.graph[node].len,
         }
@@ -50,7 +54,9 @@ impl Scheduler {
         }
         let mut nodes = std::mem::take(&mut self.targets);
         stamps.clone_into(&mut nodes);
-        let has_ended = self.start_greedily(&nodes, if cause == Cause::Cut { UNFINISHED } else { 0 });
+        self.graph.skip_traced(&mut nodes);
+        let has_ended =
+            !nodes.is_empty() && self.start_greedily(&nodes, if cause == Cause::Cut { UNFINISHED } else { 0 });
         self.targets = nodes;
         has_ended
     }
@@ -108,7 +114,7 @@ impl Scheduler {
             true => self.visit(node, number >= finished, pass),
             false => Ok(()),
         });
-        self.merger.launch(&mut self.graph, &mut self.started) && outcome.is_ok()
+        self.merger.launch(&mut self.graph, &mut self.started).is_ok() && outcome.is_ok()
     }
 
     /// Stores a node, or leaves it for its consumer to compute.
@@ -151,7 +157,7 @@ impl Scheduler {
     /// Runs a routine whose operands are stored.
     fn call(&mut self, node: NodeId) -> Result<(), Stuck> {
         let Self { graph, started, merger, .. } = self;
-        (merger.launch(graph, started) && call(graph, node, started).is_ok()).then_some(()).ok_or(Stuck)
+        (merger.launch(graph, started).is_ok() && call(graph, node, started).is_ok()).then_some(()).ok_or(Stuck)
     }
 
     /// Has the planner store one node. Its small kernels join the batch.
@@ -166,9 +172,7 @@ impl Scheduler {
         let Some(kind) = merger.kinds.find_greedy(kernel, stream.runtime(), merging).map_err(|_| Stuck)? else {
             return self.plan_alone(self.graph.stamp(node));
         };
-        if !merger.make_room(graph, started, (stream, kernel.checks.len())) {
-            return Err(Stuck);
-        }
+        merger.make_room(graph, started, (stream, kernel.checks.len())).map_err(|_| Stuck)?;
         let (batch, base) =
             (&mut merger.batch, graph.recipe(node).views().next().filter(|_| placing == Placing::InPlace));
         let base = base.map(|base| graph.stamp(graph[base].node));
@@ -176,12 +180,12 @@ impl Scheduler {
             Some(base) => (graph[base.node].allocation().expect("a base is stored").clone(), 0),
             None => (batch.allocate(graph[node].bytes(), stream).map_err(|_| Stuck)?, 1 << (kernel.buffers.len() - 1)),
         };
-        kernel.checks.iter().for_each(|&check| batch.add_check(take_check(graph, check)));
+        let checks = batch.add_checks(kernel.checks.iter().map(|&check| take_check(graph, check)));
         let buffers = kernel
             .buffers
             .iter()
             .map(|&own| if own == node { &result } else { graph[own].allocation().expect("an operand is stored") });
-        batch.push(stream, Step { kind, words: &kernel.lowered.words, fresh }, buffers);
+        batch.push(stream, Step { kind, words: &kernel.lowered.words, fresh, checks }, buffers);
         batch.add_result(graph.stamp(node));
         graph.set_state(node, State::Stored(result));
         // No two nodes may share memory. So if views of other parts keep the base alive, the result's views join them there.

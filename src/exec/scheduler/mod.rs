@@ -2,11 +2,13 @@
 
 mod backlog;
 mod greedy;
+mod looping;
 mod memory_pressure;
 mod recovery;
 mod slabs;
 mod write;
 
+pub(crate) use looping::Locked;
 use rustc_hash::FxHashMap;
 
 use super::explain::explain;
@@ -42,11 +44,13 @@ pub(crate) struct Scheduler {
 }
 
 impl Scheduler {
-    /// Leaves the pending nodes that `choose` lists stored or failed, except what nobody has asked for and does not fit.
+    /// Leaves the pending nodes that `choose` lists stored or failed, except what nobody has asked for and does not fit,
+    /// and what is traced.
     pub fn evaluate(&mut self, cause: Cause, choose: impl FnOnce(&Graph, &mut Vec<Stamp>)) {
         let mut targets = std::mem::take(&mut self.targets);
         targets.clear();
         choose(&self.graph, &mut targets);
+        self.graph.skip_traced(&mut targets);
         if !targets.is_empty()
             && let Err(setback) = self.attempt(&targets, cause, &FxHashMap::default())
         {
@@ -86,6 +90,12 @@ impl Scheduler {
         }
     }
 
+    fn bound_programs(&mut self) {
+        if self.programs.bytes > MAX_PROGRAM_BYTES {
+            self.programs = Programs::default();
+        }
+    }
+
     fn attempt(
         &mut self,
         targets: &[Stamp],
@@ -94,7 +104,8 @@ impl Scheduler {
     ) -> Result<(), Box<Setback>> {
         self.bound_caches();
         let outcome = self.run_program(targets, cause, remedies);
-        self.merger.launch(&mut self.graph, &mut self.started);
+        // Its failure has gone to the nodes.
+        let _ = self.merger.launch(&mut self.graph, &mut self.started);
         outcome
     }
 
@@ -106,9 +117,7 @@ impl Scheduler {
         remedies: &FxHashMap<u64, Remedies>,
     ) -> Result<(), Box<Setback>> {
         let Some(runtime) = self.survey(targets, cause, remedies) else { return Ok(()) };
-        if self.programs.bytes > MAX_PROGRAM_BYTES {
-            self.programs = Programs::default();
-        }
+        self.bound_programs();
         let Self { graph, started, programs, merger, survey, .. } = self;
         programs.find(Arguments { graph, survey }, runtime).run(Site { graph, survey, started, merger })
     }

@@ -14,7 +14,7 @@ use super::sharing::Shared;
 use crate::array::{IntoShape, Number, OffloadArray, Operand, PinnedBuffer, as_bytes, lengths_and_order};
 use crate::error::{Error, Result};
 use crate::failure::PendingChecks;
-use crate::handle::Handle;
+use crate::handle::{Caller, Handle};
 use crate::kernel::portable::{self, Buf, BufMut, Fills, Portable};
 use crate::kernel::{Argument, Bind, Binder, Bound, Contents, Launch};
 use crate::layout::{Shape, check_broadcast, checked_len};
@@ -180,6 +180,7 @@ impl<T: Number> Buffer<T> {
 
     /// The elements for a kernel: the shared memory until the binder is dropped, or else a copy.
     fn lend(&self, binder: &mut Binder<'_>) -> Result<Handle> {
+        Caller::check_outside_bodies("borrows a buffer of OpenGL's")?;
         let state = binder.stream().clone();
         state.check_device("launch a kernel", &self.stream.state)?;
         let Route::Shared(shared, _) = &self.route else { return self.read().map(|array| array.handle) };

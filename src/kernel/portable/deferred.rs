@@ -1,4 +1,4 @@
-//! Records a run of one of the library's own portable kernels as a node, so that it is deferred like any operation.
+//! Records a run of a portable kernel as a node, so that it is deferred like any operation. Those of the library always are.
 
 use std::sync::Arc;
 
@@ -8,23 +8,47 @@ use super::{Arguments, Plan, Portable};
 use crate::dtype::Scalar;
 use crate::error::Result;
 use crate::failure::CheckResult;
-use crate::handle::{Caller, Handle};
+use crate::handle::{Caller, Handle, StreamState};
 use crate::kernel::Launch;
 use crate::kernel::argument::{Binder, Bound, BoundList};
+use crate::kernel::traced::operand_numbers;
 use crate::layout::{Layout, Shape};
 use crate::runtime::{Allocation, Held, LaunchContext, Overwrites, Routine};
 use crate::stream::Stream;
 
-struct Deferred<L> {
-    plan: Arc<Plan>,
-    variants: Arc<Variants>,
-    launch: L,
+pub(super) struct Deferred<L> {
+    pub plan: Arc<Plan>,
+    pub variants: Arc<Variants>,
+    pub launch: L,
     /// By argument: its shape, its value if it is a scalar, and its number among the operands if it has elements.
-    shapes: Vec<Shape>,
-    scalars: Vec<Option<Scalar>>,
-    operands: Vec<Option<usize>>,
-    written: u8,
-    check: Arc<CheckResult>,
+    pub shapes: Vec<Shape>,
+    pub scalars: Vec<Option<Scalar>>,
+    pub operands: Vec<Option<usize>>,
+    pub written: u8,
+    pub check: Arc<CheckResult>,
+    pub is_users: bool,
+}
+
+impl<L> Deferred<L> {
+    pub fn new(
+        state: &StreamState,
+        (plan, variants): (&Arc<Plan>, &Arc<Variants>),
+        launch: L,
+        bound: &[Bound<'_>],
+    ) -> Self {
+        let (operands, written) = operand_numbers(bound);
+        Self {
+            plan: plan.clone(),
+            variants: variants.clone(),
+            launch,
+            shapes: bound.iter().map(Bound::shape).collect(),
+            scalars: bound.iter().map(Bound::scalar).collect(),
+            operands,
+            written,
+            check: Arc::new(state.new_check()),
+            is_users: false,
+        }
+    }
 }
 
 impl<L: Fn(usize) -> Launch + Send> Routine for Deferred<L> {
@@ -34,6 +58,10 @@ impl<L: Fn(usize) -> Launch + Send> Routine for Deferred<L> {
 
     fn overwrites(&self) -> Overwrites {
         Overwrites { operands: self.written, is_in_place: true }
+    }
+
+    fn is_users(&self) -> bool {
+        self.is_users
     }
 
     fn run(&self, context: &LaunchContext<'_>, operands: &[Held]) -> Result<Arc<Allocation>> {
@@ -68,23 +96,7 @@ impl Stream {
         let (_caller, mut binder, mut bound) = (Caller::pin(), Binder::copying(&self.state), BoundList::new());
         arguments.bind_all(&mut binder, &mut bound).expect("nothing is copied");
         let arrays: Vec<Handle> = bound.iter().filter_map(Bound::handle).map(Handle::packed).collect();
-        let mut numbers = 0..;
-        let routine = Deferred {
-            plan: kernel.plan.clone(),
-            variants: kernel.variants.clone(),
-            launch,
-            shapes: bound.iter().map(Bound::shape).collect(),
-            scalars: bound.iter().map(Bound::scalar).collect(),
-            operands: bound
-                .iter()
-                .map(|own| own.handle().filter(|array| array.len() > 0).and_then(|_| numbers.next()))
-                .collect(),
-            written: bound
-                .iter()
-                .filter(|own| own.is_written() && own.handle().is_some_and(|array| array.len() > 0))
-                .count() as u8,
-            check: Arc::new(self.state.new_check()),
-        };
+        let routine = Deferred::new(&self.state, (&kernel.plan, &kernel.variants), launch, &bound);
         let (mut checks, target) = (routine.check.checks(), bound[0].written().expect("the result comes first"));
         let result = (Layout::dense(target.shape()), target.dtype());
         *target = self.state.call(routine, &Vec::from_iter(&arrays), result);

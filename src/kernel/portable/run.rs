@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use super::deferred::Deferred;
 use super::host::{Passed, Run};
 use super::lower::Part;
 use super::trace::Extent;
@@ -12,11 +13,11 @@ use super::{Arguments, Plan, Portable};
 use crate::backend::{Grid, Profile, Specs};
 use crate::dtype::DType;
 use crate::error::Result;
-use crate::handle::StreamState;
+use crate::handle::{Caller, StreamState};
 use crate::ir::procedure::{Formula, Space, Statement, contains};
-use crate::kernel::Launch;
 use crate::kernel::argument::{Binder, Bound, BoundList};
 use crate::kernel::loan::Loans;
+use crate::kernel::{Launch, traced};
 use crate::layout::{Shape, checked_len};
 use crate::runtime::LaunchContext;
 use crate::stream::Stream;
@@ -39,8 +40,9 @@ impl Stream {
     /// [`Error::Launch`](crate::Error::Launch) if the sizes or the arrays' axes do not fit the kernel or the device,
     /// [`Error::DeviceMismatch`](crate::Error::DeviceMismatch) for an array of another device, and the failure of an argument if that is known
     /// already.
+    #[track_caller]
     pub fn run<P>(&self, kernel: &Portable<P>, launch: Launch, arguments: impl Arguments<P>) -> Result<()> {
-        let (mut binder, mut bound) = (Binder::copying(&self.state), BoundList::new());
+        let (_caller, mut binder, mut bound) = (Caller::pin(), Binder::copying(&self.state), BoundList::new());
         arguments.bind_all(&mut binder, &mut bound)?;
         run(&self.state, &kernel.plan, &kernel.variants, launch, &mut bound)
     }
@@ -107,7 +109,7 @@ impl Plan {
 fn run(
     state: &StreamState,
     plan: &Arc<Plan>,
-    variants: &Variants,
+    variants: &Arc<Variants>,
     launch: Launch,
     bound: &mut BoundList<'_>,
 ) -> Result<()> {
@@ -119,6 +121,11 @@ fn run(
     let Some(run) = Run::prepare((plan, variants), runtime, launch, bound.iter().map(Bound::shape).collect())? else {
         return Ok(());
     };
+    if traced::is_traced(bound) {
+        let routine = Deferred { is_users: true, ..Deferred::new(state, (plan, variants), move |_| launch, bound) };
+        let checks = routine.check.checks();
+        return traced::record(state, (routine, checks), bound, true);
+    }
     let loans = Loans::take(bound)?;
     let memories: SmallVec<[_; 8]> = (0..bound.len()).map(|number| loans.of(number)).collect();
     let scalars: SmallVec<[_; 8]> = bound.iter().map(Bound::scalar).collect();

@@ -71,31 +71,45 @@ impl<T: Element> ViewMut<'_, T> {
     /// [`OffloadArray::put`] into this part.
     #[track_caller]
     pub fn put(&mut self, axis: Axis, indices: impl Indices, values: impl Operand<T>) {
-        self.scatter("put into", axis, indices, values, Scatter::put);
+        let _caller = Caller::pin();
+        let (indices, values) = self.operands("put into", axis, indices, values);
+        if indices.len() == 1 && self.selection == Layout::dense(self.parent.shape()) {
+            self.parent.put_one(axis.0, &indices, &values);
+        } else {
+            self.scatter(axis, (indices, values), Scatter::put);
+        }
     }
 
+    /// Checked indices, and values in the shape that those select.
     #[track_caller]
-    fn scatter(
-        &mut self,
+    fn operands(
+        &self,
         name: &'static str,
         axis: Axis,
         indices: impl Indices,
         values: impl Operand<T>,
-        write: Write<T>,
-    ) {
+    ) -> (OffloadArray<i64>, OffloadArray<T>) {
         let _caller = Caller::pin();
         let (part, values) = (self.view(), self.parent.beside(values));
         part.handle.stream().check_device(name, values.handle.stream()).or_panic();
         let indices = part.checked_indices(name, axis, indices);
-        let (before, after) = (&part.shape()[..axis.0], &part.shape()[axis.0 + 1..]);
-        let selected = [before, indices.shape(), after].concat();
+        let selected = [&part.shape()[..axis.0], indices.shape(), &part.shape()[axis.0 + 1..]].concat();
         check_broadcast(name, &selected, values.shape()).or_panic();
+        (indices, values.broadcast(selected).or_panic())
+    }
+
+    #[track_caller]
+    fn scatter(&mut self, axis: Axis, (indices, values): (OffloadArray<i64>, OffloadArray<T>), write: Write<T>) {
+        let _caller = Caller::pin();
+        let (before, after) = (&self.shape()[..axis.0], &self.shape()[axis.0 + 1..]);
         let slabs = |len: usize| [before.iter().product(), len, after.iter().product()];
-        let values = values.broadcast(selected).and_then(|values| values.reshape(slabs(indices.len()))).or_panic();
-        let (indices, dense) = (indices.flatten(), Layout::dense(&slabs(part.shape()[axis.0])));
+        let dense = Layout::dense(&slabs(self.shape()[axis.0]));
+        let reshaped = values.reshape(slabs(indices.len())).or_panic();
         // As a node of their own, so that storing them stores no more of what they are a part of.
-        let values = if values.is_empty() { values } else { OffloadArray::new(values.handle.packed()) };
-        drop(part);
+        let packed = if reshaped.is_empty() { reshaped.clone() } else { OffloadArray::new(reshaped.handle.packed()) };
+        let flat = indices.flatten();
+        drop((indices, values, reshaped));
+        let (indices, values) = (flat, packed);
 
         if let Some((frame, slabs)) = self.slabs_in_place(axis, [&indices.handle, &values.handle]) {
             let values = if slabs.shape == dense.shape {
@@ -132,7 +146,8 @@ impl<T: Number> ViewMut<'_, T> {
     /// [`OffloadArray::scatter_add`] into this part.
     #[track_caller]
     pub fn scatter_add(&mut self, axis: Axis, indices: impl Indices, values: impl Operand<T>) {
-        self.scatter("add into", axis, indices, values, Scatter::add);
+        let operands = self.operands("add into", axis, indices, values);
+        self.scatter(axis, operands, Scatter::add);
     }
 }
 
@@ -164,7 +179,8 @@ impl<T: Integer> OffloadArray<T> {
         let can_count_locally =
             specs.local_bytes > LOCAL_BINS * size_of::<u32>() && (size_of::<C>() < 8 || specs.has_wide_atomics);
         if bins > LOCAL_BINS || bins == 0 || self.is_on_cpu() || !can_count_locally {
-            totals.view_mut().scatter("count", Axis(0), self, C::one(), Scatter::add);
+            let operands = totals.view_mut().operands("count", Axis(0), self, C::one());
+            totals.view_mut().scatter(Axis(0), operands, Scatter::add);
             return totals;
         }
         let indices = totals.checked_indices("count", Axis(0), self);

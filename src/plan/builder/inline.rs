@@ -40,6 +40,9 @@ impl<'a> KernelBuilder<'a> {
         let dense_like =
             |layout: Term<Layout>| Self::new(work, terms.derive(layout, |layout| Layout::dense(&layout.shape)));
         let (mut builder, walk) = match (work.kind(root), node.region) {
+            (Kind::Update { .. }, _) if node.is_indexed_write() => {
+                (dense_like(work[node.view(2).expect("an index is an array")].layout), node.positions.map(Walk::plain))
+            }
             (Kind::Update { is_wide: false }, Some(region)) => {
                 let target = terms.derive((region, node.shape), |(region, shape)| region.layout(shape).squeezed());
                 (dense_like(target), Some(Walk::plain(target)))
@@ -220,6 +223,7 @@ impl<'a> KernelBuilder<'a> {
             (Kind::Update { is_wide: true }, 0) => (1, Guard::Inside(window())),
             (Kind::Update { is_wide: true }, 1) => (0, Guard::Outside(window())),
             (Kind::Update { .. }, 0) => (1, Guard::Always),
+            (Kind::Update { .. }, 1) if work[id].is_indexed_write() => (2, Guard::Always),
             (Kind::Update { .. }, _) => return Ok(None),
             (Kind::Join { .. }, _) if walk.index.is_some() => return Err(Obstacle::Needs(id)),
             // Pieces are chosen point by point, which a value with one element for each output cannot be.
@@ -296,7 +300,7 @@ impl<'a> KernelBuilder<'a> {
     }
 
     /// Ends a visit whose operands are all known.
-    fn leave(&mut self, Frame { node, walk, first_inst, values, pieces, .. }: Frame) -> Value {
+    fn leave(&mut self, Frame { node, mut walk, first_inst, values, pieces, .. }: Frame) -> Value {
         let (own, dtype) = (&self.work[node], self.work[node].dtype);
         let value = match self.work.kind(node) {
             Kind::Map(Op::Cast) if self.insts[values[0]].dtype == dtype => values[0],
@@ -316,7 +320,10 @@ impl<'a> KernelBuilder<'a> {
                 let Guard::Inside(window) = piece.walk.guard else { unreachable!("it is not alone") };
                 self.choose(window, [value, others], dtype)
             }),
-            Kind::Update { is_wide: false } => values[0],
+            Kind::Update { is_wide: false } => {
+                walk.index = values.get(1).copied();
+                values[0]
+            }
             Kind::Update { is_wide: true } => {
                 let window = self.window(own.region.expect("an update has a region"));
                 self.choose(window, [values[0], values[1]], dtype)

@@ -42,7 +42,7 @@ pub(super) struct Walk {
     /// The elements that the points need, of those points that lie in the window of an `Inside` guard.
     pub layout: Term<Layout>,
     pub guard: Guard,
-    /// Below a gather the layout has one more axis, its last, along which each point goes on by this index.
+    /// Below a gather, and for an indexed write, the layout has one more axis, its last, along which each point goes on by this index.
     pub index: Option<Value>,
 }
 
@@ -238,7 +238,8 @@ impl<'a> KernelBuilder<'a> {
     pub(super) fn has_room(&mut self, stores: usize) -> bool {
         let (rank, buffers) = (self.rank + 1, self.buffers.len() + stores);
         let fixed = header::LEN + self.scalar_words + rank * (AxisWords::LEN + 2 * self.windows.len());
-        let gathers = self.accesses.iter().filter(|access| access.is_gather).count();
+        let gathers = self.accesses.iter().filter(|access| access.is_gather).count()
+            + usize::from(self.work[self.roots[0]].is_indexed_write());
         let fixed = fixed + self.checks.len().min(1) + 2 * gathers + self.accesses.len() + stores + buffers;
         let most = self.work.specs.parameter_bytes.min(MAX_PARAMETER_BYTES) / size_of::<u64>();
         let fits = |patterns: usize| fixed + (patterns + STORE_PATTERNS) * rank < most;

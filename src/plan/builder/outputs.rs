@@ -78,7 +78,7 @@ impl KernelBuilder<'_> {
             let owner = target.or_else(|| donor().map(|buffer| self.buffers[buffer].node)).unwrap_or(node);
             let buffer = self.buffer_of(owner, work[node].dtype);
             self.buffers[buffer].written = true;
-            stores.push(Store { access: self.access(Some(buffer), walk), value });
+            stores.push(Store { access: self.access(Some(buffer), walk), value, index: walk.index });
             outputs.push(Output { node, buffer, reason: notes[node].root.unwrap_or(Reason::NeededLater) });
         }
         let largest = work.specs.buffer_bytes.min(work.specs.memory_bytes / 2);

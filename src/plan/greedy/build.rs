@@ -73,7 +73,7 @@ impl GreedyKernel {
         let access = self.access(Some(buffer), layout, site);
         let kernel = &mut self.lowered.kernel;
         (kernel.buffers[buffer].written, kernel.checks) = (true, self.checks.len());
-        kernel.stores.push(Store { access, value });
+        kernel.stores.push(Store { access, value, index: None });
     }
 
     /// Tells whether it can be a step.

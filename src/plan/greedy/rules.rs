@@ -96,7 +96,7 @@ impl Greedy {
     pub fn weigh(&mut self, graph: &Graph, node: NodeId) -> Result<(), Hindrance> {
         let recipe = graph.recipe(node);
         let (kind, is_join) = (recipe.kind, matches!(recipe.kind, Kind::Join { .. }));
-        if matches!(kind, Kind::Call(overwrites) if overwrites.operands > 0) {
+        if matches!(kind, Kind::Call(overwrites) if overwrites.operands > 0) || recipe.is_indexed_write() {
             return Err(Hindrance::Unsupported);
         }
         let operands = recipe.operands.len() as u16;

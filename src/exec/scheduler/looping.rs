@@ -1,0 +1,275 @@
+//! Plans the body of a loop once, and queues its launches for each step. The host thus knows each step's index, and no launch
+//! runs for longer than it would in a plain loop.
+//! Invariant: a buffer that a step overwrites belongs to the loop alone.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::Scheduler;
+use crate::backend::Backend;
+use crate::error::{Error, Result};
+use crate::exec::body::{Action, Builder, Edge, Kernel, Launch, Loop, Steps, Work};
+use crate::exec::kernel::launch_alone;
+use crate::exec::merged::Step;
+use crate::exec::run::run_routine;
+use crate::graph::{Closed, Detail, Graph, Kind, NodeId, Stamp, StreamRef, ViewId};
+use crate::plan::{Arguments, Cause, Merging};
+use crate::runtime::{Allocation, Checkpoint, Held};
+
+/// The lock is let go after each full batch, and after so many other launches.
+const LAUNCHES_A_PAUSE: usize = 64;
+/// The host stays at most so many pauses ahead of the device.
+const PAUSES_AHEAD: usize = 4;
+/// A loop that may run ahead does so by one in so many of the steps that it has taken. It keeps the state of each such step, and
+/// so stops at `MOST_AHEAD` of them or at `BYTES_AHEAD`.
+const AHEAD_SHARE: i64 = 8;
+const MOST_AHEAD: i64 = 32;
+const BYTES_AHEAD: usize = 32 << 20;
+
+/// A scheduler whose lock is held.
+pub(crate) trait Locked {
+    fn scheduler(&mut self) -> &mut Scheduler;
+
+    /// Lets go of the lock, hands the queued work to the device, calls `wait`, and takes the lock again.
+    fn pause(&mut self, wait: &mut dyn FnMut());
+}
+
+fn is_pure(graph: &Graph, node: NodeId) -> bool {
+    match &graph.recipe(node).detail {
+        Detail::Routine(routine) => !routine.is_users(),
+        Detail::Loop(inner) => inner.downcast_ref::<Loop>().is_some_and(|inner| inner.is_pure),
+        _ => graph.recipe(node).kind != Kind::Check,
+    }
+}
+
+impl Scheduler {
+    /// Plans a closed trace. `state` has the placeholders that a step starts from, and `results` what it leaves in their place.
+    pub fn plan_loop(
+        &mut self,
+        (stream, steps): (&StreamRef, Steps),
+        Closed { targets, nodes, constants }: &Closed,
+        (state, index, results): (&[Stamp], Stamp, &[ViewId]),
+    ) -> Result<Loop> {
+        let (runtime, graph, is_counted) = (stream.runtime(), &mut self.graph, matches!(steps, Steps::Over(_)));
+        let is_pure = nodes.iter().all(|&node| is_pure(graph, node));
+        // Asking a GPU whether to go on costs more than a step on small arrays does.
+        let is_small = |merging: Merging| results.iter().all(|&view| graph[view].layout.len() <= merging.points);
+        let may_run_ahead = !is_counted
+            && is_pure
+            && runtime.specs.backend != Backend::Cpu
+            && Merging::of(&runtime.specs).is_some_and(is_small);
+        state.iter().filter(|_| may_run_ahead).for_each(|&placeholder| graph.protect(placeholder, runtime));
+
+        self.bound_caches();
+        self.bound_programs();
+        let has_work = self.survey(targets, Cause::Read, &FxHashMap::default()).is_some();
+        let Self { graph, programs, merger, survey, .. } = self;
+        let program = has_work.then(|| &programs.find(Arguments { graph, survey }, runtime).program);
+        let inputs = Vec::from_iter(state.iter().copied().chain(constants.iter().map(|constant| constant.1)));
+        let mut builder = Builder::new(graph, merger, runtime, Edge { inputs: &inputs, index, results });
+        program.map_or(Ok(()), |program| builder.add_program(program, survey))?;
+        Ok(builder.finish(steps, [is_pure && is_counted, may_run_ahead]))
+    }
+}
+
+/// By buffer.
+type Buffers = Vec<Option<Arc<Allocation>>>;
+
+fn held(buffers: &Buffers, buffer: usize) -> &Arc<Allocation> {
+    buffers[buffer].as_ref().expect("a buffer is kept until its last use")
+}
+
+impl Loop {
+    /// Queues all steps on the memory of the state and then of the constants, and gives that of the last state.
+    pub fn run(
+        &mut self,
+        locked: &mut dyn Locked,
+        stream: &StreamRef,
+        inputs: Vec<Arc<Allocation>>,
+    ) -> Result<Vec<Arc<Allocation>>> {
+        let mut run = Run { locked, stream, launches: 0, checkpoints: VecDeque::new() };
+        let state = run.all_steps(self, inputs);
+        let launched = run.launch_batch();
+        state.and_then(|state| launched.map(|()| state))
+    }
+}
+
+struct Run<'a> {
+    locked: &'a mut dyn Locked,
+    stream: &'a StreamRef,
+    /// Since the last pause.
+    launches: usize,
+    /// One for each of the latest pauses.
+    checkpoints: VecDeque<Checkpoint>,
+}
+
+impl Run<'_> {
+    fn all_steps(&mut self, body: &mut Loop, inputs: Vec<Arc<Allocation>>) -> Result<Vec<Arc<Allocation>>> {
+        let mut buffers: Buffers = inputs.into_iter().map(Some).collect();
+        buffers.resize(body.sizes.len(), None);
+        match body.steps.clone() {
+            Steps::Over(mut indices) => indices.try_for_each(|index| self.step(body, &mut buffers, index))?,
+            Steps::AtMost(limit) => self.wanted_steps(body, &mut buffers, limit)?,
+        }
+        Ok(buffers.into_iter().take(body.results.len()).flatten().collect())
+    }
+
+    fn wanted_steps(&mut self, body: &mut Loop, buffers: &mut Buffers, limit: i64) -> Result<()> {
+        let arrays = body.results.len();
+        let bytes: usize = buffers[..arrays].iter().flatten().map(|buffer| buffer.bytes).sum();
+        // The state after each of the latest steps but the last.
+        let (mut taken, mut earlier) = (0, Vec::<Buffers>::new());
+        while taken < limit || !earlier.is_empty() {
+            let wanted = self.read(held(buffers, 0))?;
+            if wanted <= taken {
+                if wanted < taken {
+                    let place = earlier.len() - (taken - wanted) as usize;
+                    buffers[..arrays].swap_with_slice(&mut earlier[place]);
+                }
+                break;
+            }
+            earlier.clear();
+            let room = BYTES_AHEAD.min(self.stream.runtime().free_bytes() / 4) / bytes;
+            let ahead = if body.may_run_ahead { (taken / AHEAD_SHARE).min(MOST_AHEAD).min(room as i64) } else { 0 };
+            for step in 0..(1 + ahead).min(limit - taken) {
+                earlier.extend((step > 0).then(|| buffers[..arrays].to_vec()));
+                self.step(body, buffers, taken)?;
+                taken += 1;
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits for a buffer's first element.
+    fn read(&mut self, buffer: &Allocation) -> Result<i64> {
+        self.launch_batch()?;
+        let (runtime, timeline, mut value, mut outcome) =
+            (self.stream.runtime(), self.stream.timeline(), 0_i64, Ok(()));
+        runtime.check_can_wait()?;
+        self.locked.pause(&mut || {
+            // SAFETY: the buffer holds an `i64`, and the copy has ended before `value` is read.
+            outcome = unsafe { runtime.download(timeline, buffer, 0, (&raw mut value).cast(), 8) };
+        });
+        self.launches = 0;
+        outcome.map(|()| value)
+    }
+
+    fn step(&mut self, body: &mut Loop, buffers: &mut Buffers, index: i64) -> Result<()> {
+        for Action { work, buffers: own, freed } in &mut body.actions {
+            match work {
+                Work::Kernel(kernel) => self.kernel(kernel, (own, &body.sizes), buffers, index)?,
+                Work::Call { routine, layouts, result } => {
+                    let hold = |(&buffer, layout)| Held {
+                        allocation: held(buffers, buffer).clone(),
+                        layout: Clone::clone(layout),
+                    };
+                    let operands: SmallVec<[Held; 3]> = own.iter().zip(&*layouts).map(hold).collect();
+                    self.before_a_launch()?;
+                    buffers[*result] = Some(run_routine(&**routine, self.stream, &operands).map_err(|own| own.error)?);
+                }
+                Work::Loop(inner) => {
+                    let (state, constants) = own.split_at(inner.results.len());
+                    let mut inputs = Vec::from_iter(state.iter().filter_map(|&buffer| buffers[buffer].take()));
+                    inputs.extend(constants.iter().map(|&buffer| held(buffers, buffer).clone()));
+                    state
+                        .iter()
+                        .zip(self.all_steps(inner, inputs)?)
+                        .for_each(|(&buffer, own)| buffers[buffer] = Some(own));
+                }
+            }
+            freed.iter().for_each(|&buffer| buffers[buffer] = None);
+        }
+        if body.results.iter().enumerate().any(|(number, &buffer)| number != buffer) {
+            let state: SmallVec<[_; 8]> = body.results.iter().map(|&buffer| buffers[buffer].take()).collect();
+            buffers.iter_mut().zip(state).for_each(|(buffer, own)| *buffer = own);
+        }
+        Ok(())
+    }
+
+    fn kernel(
+        &mut self,
+        kernel: &mut Kernel,
+        (own, sizes): (&[usize], &[usize]),
+        buffers: &mut Buffers,
+        index: i64,
+    ) -> Result<()> {
+        let (Kernel { lowered, launch, fresh, index_words, checks }, stream) = (kernel, self.stream);
+        index_words.iter().for_each(|&word| lowered.words[word] = index as u64);
+        let is_merged = matches!(launch, Launch::Merged { .. });
+        if !is_merged {
+            self.before_a_launch()?;
+        } else if !self.locked.scheduler().merger.batch.has_room(stream, checks.len()) {
+            self.pause()?;
+        }
+        for (_, &buffer) in own.iter().enumerate().filter(|(number, _)| *fresh >> number & 1 != 0) {
+            buffers[buffer] = Some(self.allocate(sizes[buffer], is_merged)?);
+        }
+        let memory = own.iter().map(|&buffer| held(buffers, buffer));
+        match launch {
+            Launch::Alone(function, geometry) => {
+                let checks = checks.iter().map(Option::as_ref);
+                launch_alone((lowered, function, *geometry), stream, memory, checks).map_err(|own| own.error)
+            }
+            Launch::Merged { kind, records } => {
+                let merger = &mut self.locked.scheduler().merger;
+                if kind.1 != merger.generation {
+                    *kind = (merger.kinds.find(&lowered.kernel, stream.runtime())?, merger.generation);
+                }
+                let batch = &mut merger.batch;
+                records.take_if(|(serial, _)| *serial != batch.serial);
+                let (_, records) =
+                    records.get_or_insert_with(|| (batch.serial, batch.add_checks(checks.iter().cloned())));
+                batch.push(
+                    stream,
+                    Step { kind: kind.0, words: &lowered.words, fresh: *fresh, checks: records.clone() },
+                    memory,
+                );
+                Ok(())
+            }
+        }
+    }
+
+    fn allocate(&mut self, bytes: usize, is_merged: bool) -> Result<Arc<Allocation>> {
+        let stream = self.stream;
+        let from_pool = || stream.runtime().allocate(bytes, stream.timeline()).map(Arc::new);
+        match if is_merged { self.locked.scheduler().merger.batch.allocate(bytes, stream) } else { from_pool() } {
+            Err(Error::OutOfMemory { .. }) => {
+                self.launch_batch()?;
+                self.locked.scheduler().free_memory();
+                from_pool()
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn launch_batch(&mut self) -> Result<()> {
+        let Scheduler { graph, started, merger, .. } = self.locked.scheduler();
+        started.add(self.stream.timeline());
+        merger.launch(graph, started)
+    }
+
+    /// Queues the steps before a launch that is not merged.
+    fn before_a_launch(&mut self) -> Result<()> {
+        if self.launches == LAUNCHES_A_PAUSE {
+            self.pause()?;
+        }
+        self.launches += 1;
+        self.launch_batch()
+    }
+
+    /// Gives other threads a turn, and bounds the memory that the queue takes.
+    fn pause(&mut self) -> Result<()> {
+        self.launch_batch()?;
+        self.launches = 0;
+        if self.stream.runtime().check_can_wait().is_ok() {
+            self.checkpoints.push_back(self.stream.timeline().checkpoint()?);
+        }
+        let (oldest, mut outcome) =
+            ((self.checkpoints.len() > PAUSES_AHEAD).then(|| self.checkpoints.pop_front()), Ok(()));
+        self.locked.pause(&mut || outcome = oldest.iter().flatten().try_for_each(Checkpoint::wait));
+        outcome
+    }
+}

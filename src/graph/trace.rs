@@ -1,0 +1,176 @@
+//! A *trace* is the body of a loop while it is recorded. Its nodes stand for every step, so they are never computed: they are
+//! planned once, and then fail. They are its *placeholders*, its index, and all that depends on those.
+//! Invariant: no node outside a trace depends on one inside.
+
+use std::num::NonZeroU64;
+use std::panic::Location;
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::id::{NodeId, Stamp, TraceId, ViewId};
+use super::node::{Kind, State};
+use super::store::Graph;
+use super::stream::StreamRef;
+use crate::backend::Foreign;
+use crate::dtype::DType;
+use crate::error::Error;
+use crate::failure::PendingChecks;
+use crate::layout::{Layout, Shape};
+use crate::runtime::Runtime;
+
+/// A constant that loads nothing, and has at most so many cheap nodes, is computed again at each step.
+const FEW_NODES: usize = 8;
+
+/// A trace that needs nothing from outside any more.
+pub(crate) struct Closed {
+    /// The pending nodes that each step must store or run.
+    pub targets: Vec<Stamp>,
+    /// All pending nodes that those need, with themselves.
+    pub nodes: Vec<NodeId>,
+    /// For each node outside that they have read: a new view of all of it, and the placeholder that has taken its place.
+    pub constants: Vec<(ViewId, Stamp)>,
+}
+
+/// Stands for memory that a step may overwrite, or else one that it may not.
+fn placeholder(runtime: &'static Runtime, is_lent: bool) -> State {
+    State::Stored(Arc::new(if is_lent { runtime.borrowed(Arc::new(Foreign(0)), 0) } else { runtime.placeholder(0) }))
+}
+
+impl Graph {
+    pub fn begin_trace(&mut self) -> TraceId {
+        self.births += 1;
+        TraceId(NonZeroU64::new(self.births).expect("it has been counted up"))
+    }
+
+    /// Adds a node that stands for any stored elements. The caller must give it a view.
+    pub fn add_placeholder(&mut self, trace: TraceId, runtime: &'static Runtime, len: usize, dtype: DType) -> Stamp {
+        let node = self.add_node(&Shape::filled(len, 1), dtype);
+        self.set_state(node, placeholder(runtime, false));
+        self.enter(node, trace);
+        self.stamp(node)
+    }
+
+    /// Keeps the steps from overwriting a placeholder, if it is still there.
+    pub fn protect(&mut self, stamp: Stamp, runtime: &'static Runtime) {
+        if self.is_alive(stamp) {
+            self.set_state(stamp.node, placeholder(runtime, true));
+        }
+    }
+
+    /// Adds a pending node to a trace, and a view of all of it. Its elements are those of another view, in C order.
+    pub fn add_traced_copy(
+        &mut self,
+        trace: TraceId,
+        origin: (&StreamRef, &'static Location<'static>),
+        view: ViewId,
+    ) -> ViewId {
+        let copy = self.add_copy(origin, self[view].node, &self[view].layout.squeezed());
+        self.enter(self[copy].node, trace);
+        copy
+    }
+
+    /// Makes a pending node that has no consumer differ between the steps.
+    pub fn add_to_trace(&mut self, node: NodeId, trace: TraceId) {
+        debug_assert!(self[node].recipe().is_some() && self[node].views.len() == self[node].names as usize);
+        self.enter(node, trace);
+    }
+
+    /// Has each step run a node even if no result needs it, provided that it is traced. The loop's results get its checks.
+    pub fn add_effect(&mut self, node: NodeId, checks: &PendingChecks) {
+        if self[node].trace.is_some() {
+            let view = self.add_view(node, Layout::dense(&[self[node].len]), None);
+            self.effects.push((view, checks.clone()));
+        }
+    }
+
+    pub fn effect_checks(&self, trace: TraceId) -> PendingChecks {
+        let mut checks = PendingChecks::default();
+        let own = self.effects.iter().filter(|(view, _)| self[self[*view].node].trace == Some(trace));
+        own.for_each(|effect| checks.add(&effect.1));
+        checks
+    }
+
+    pub fn is_alive(&self, stamp: Stamp) -> bool {
+        self[stamp.node].birth == stamp.birth && !self[stamp.node].views.is_empty()
+    }
+
+    /// Leaves the nodes that can be computed.
+    #[inline]
+    pub fn skip_traced(&self, nodes: &mut Vec<Stamp>) {
+        if !self.traced.is_empty() {
+            nodes.retain(|stamp| self[stamp.node].trace.is_none());
+        }
+    }
+
+    /// Whether a node outside all traces is an unnamed generator such as `zeros`, which is not worth storing.
+    fn is_recomputed(&self, node: NodeId) -> bool {
+        let (mut nodes, mut next) = (vec![node], 0);
+        while let Some(&node) = nodes.get(next) {
+            let is_cheap = |kind| matches!(kind, Kind::Map(op) if op.cost() <= 1) || kind == Kind::Indices;
+            match self[node].recipe().filter(|recipe| is_cheap(recipe.kind)) {
+                Some(recipe) if self[node].names == 0 && self[node].trace.is_none() && nodes.len() <= FEW_NODES => {
+                    nodes.extend(recipe.views().map(|view| self[view].node));
+                }
+                _ => return false,
+            }
+            next += 1;
+        }
+        true
+    }
+
+    /// Puts placeholders for all that some results, and the trace's effects, read from outside it.
+    pub fn close_trace(&mut self, trace: TraceId, results: &[ViewId], runtime: &'static Runtime) -> Closed {
+        let wanted = results.iter().chain(self.effects.iter().map(|effect| &effect.0)).map(|&view| self[view].node);
+        let wanted = wanted.filter(|&node| self[node].trace == Some(trace) && self[node].recipe().is_some());
+        let targets = Vec::from_iter(wanted.map(|node| self.stamp(node)));
+        let mut seen = FxHashSet::default();
+        let mut nodes = Vec::from_iter(targets.iter().map(|target| target.node).filter(|&node| seen.insert(node)));
+        let (mut constants, mut stand_ins, mut next) = (Vec::new(), FxHashMap::default(), 0);
+        while let Some(&node) = nodes.get(next) {
+            for view in Vec::from_iter(self.recipe(node).views()) {
+                let operand = self[view].node;
+                if self[operand].trace == Some(trace) {
+                    nodes.extend((self[operand].recipe().is_some() && seen.insert(operand)).then_some(operand));
+                } else if !self.is_recomputed(operand) {
+                    let stand_in = *stand_ins.entry(operand).or_insert_with(|| {
+                        let (len, dtype) = (self[operand].len, self[operand].dtype);
+                        let stand_in = self.add_placeholder(trace, runtime, len, dtype);
+                        constants.push((self.add_view(operand, Layout::dense(&[len]), None), stand_in));
+                        stand_in.node
+                    });
+                    self.move_view(view, stand_in, Some(self[view].layout.clone()));
+                }
+            }
+            next += 1;
+        }
+        constants.iter().for_each(|&(_, stand_in)| self.protect(stand_in, runtime));
+        Closed { targets, nodes, constants }
+    }
+
+    /// Fails the nodes of a trace that arrays still keep alive. `error` is told where each was made, if it was in the body.
+    pub fn end_trace(&mut self, trace: TraceId, error: impl Fn(Option<&'static Location<'static>>) -> Error) {
+        for (view, checks) in std::mem::take(&mut self.effects) {
+            if self[self[view].node].trace == Some(trace) {
+                self.remove_view(view)
+            } else {
+                self.effects.push((view, checks))
+            }
+        }
+        // Each node is listed at its birth.
+        let own = self.traced.split_off(self.traced.partition_point(|stamp| stamp.birth < trace.0.get()));
+        let mut others = Vec::new();
+        for &stamp in own.iter().rev() {
+            if !self.is_alive(stamp) {
+                continue;
+            } else if self[stamp.node].trace == Some(trace) {
+                let error = error(self[stamp.node].recipe().map(|recipe| recipe.caller));
+                self[stamp.node].trace = None;
+                self.set_state(stamp.node, State::Failed(Box::new(error)));
+            } else {
+                others.push(stamp);
+            }
+        }
+        self.traced.extend(others.into_iter().rev());
+    }
+}
