@@ -1,7 +1,8 @@
 """Times the programs of `cargo bench --bench loops` on another array library.
 
 NumPy and CuPy run the plain loop, and JAX runs each program as one jitted call. A line holds the peer, the name, the
-first call's milliseconds, the later calls' median, and a checksum. SHORTEN=k divides the loops' lengths by k.
+first call's milliseconds, the later calls' median, and a checksum. SHORTEN=k divides the loops' lengths by k, and
+SHRINK=k the sweeps' elements.
 """
 
 import argparse
@@ -20,7 +21,7 @@ PROGRAMS: dict[str, Callable[[Peer], Program]] = {
         *(elements.align, elements.pool, products.train, stepping.tiny_op, stepping.cg, stepping.cavity),
         *(lengths.sparse_rows, products.matrix_chain, products.complex_chain, lengths.covariance),
         *(products.gram_schmidt, lengths.durbin, elements.seidel, elements.masked_means, elements.trace, elements.crc),
-        *(lengths.survivors, lengths.shapes),
+        *(lengths.survivors, lengths.shapes, stepping.sweeps2, stepping.sweeps3),
     )
 }
 # After the first call, a program is called so many times, or until those calls have taken so long.
@@ -49,11 +50,12 @@ def main() -> int:
     arguments = parser.parse_args()
     if unknown := [name for name in arguments.programs if name not in PROGRAMS]:
         parser.error(f"no program named `{unknown[0]}`; there are: {', '.join(PROGRAMS)}")
-    shorten = os.environ.get("SHORTEN", "1")
-    if not shorten.isdecimal() or int(shorten) == 0:
-        parser.error("SHORTEN must be a positive integer")
+    divisors = [os.environ.get(variable, "1") for variable in ("SHORTEN", "SHRINK")]
+    if not all(text.isdecimal() and int(text) > 0 for text in divisors):
+        parser.error("SHORTEN and SHRINK must be positive integers")
+    shorten, shrink = map(int, divisors)
     try:
-        peer = Jax(int(shorten)) if arguments.peer == "jax" else Peer(arguments.peer, int(shorten))
+        peer = Jax(shorten, shrink) if arguments.peer == "jax" else Peer(arguments.peer, shorten, shrink)
     except ImportError as error:
         parser.exit(1, f"cannot load {arguments.peer}: {error}\n")
 

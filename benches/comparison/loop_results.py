@@ -4,18 +4,25 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
-LOOP_GROUPS = {
+LOOP_GROUPS: dict[str, tuple[str, ...]] = {
     "basic loops": ("lorenz", "plate", "settle", "thomas", "substitute", "eliminate", "align", "pool", "train"),
     "rounds of workloads": ("tiny_op", "cg"),
     "varied loops": (
         *("cavity", "sparse_rows", "matrix_chain", "complex_chain", "covariance", "gram_schmidt", "durbin", "seidel"),
         *("masked_means", "trace", "crc", "survivors", "shapes"),
     ),
+    "sweeps": ("sweeps2", "sweeps3"),
+}
+# Our versions with `iterate`. A peer has one program for both.
+ITERATE = ".iterate"
+LOOP_GROUPS |= {
+    f"{title} with `iterate`": tuple(name + ITERATE for name in LOOP_GROUPS[title])
+    for title in ("basic loops", "rounds of workloads", "sweeps")
 }
 LOOPS = [name for names in LOOP_GROUPS.values() for name in names]
 LOOP_PEER_TITLES = {"numpy": "NumPy", "cupy": "CuPy", "jax": "JAX"}
 # The loops that are a round of a workload, with their steps, and the peers of peers.py that start a round at once.
-ROUND_STEPS = {"tiny_op": 2000, "cg": 100}
+ROUND_STEPS = {name + way: steps for way in ("", ITERATE) for name, steps in (("tiny_op", 2000), ("cg", 100))}
 ROUND_PEER_TITLES = {"graph": "CUDA graph", "fori": "`fori_loop`"}
 # Libraries add in different orders, and some contract into FMA.
 CHECKSUM_TOLERANCE = 1e-8

@@ -23,13 +23,17 @@ class Peer:
     # Whether a loop's step is traced once, so that no length may depend on the step's number.
     is_traced = False
 
-    def __init__(self, module: str, shorten: int) -> None:
+    def __init__(self, module: str, shorten: int, shrink: int) -> None:
         self.xp: Any = importlib.import_module(module)
-        self.shorten = shorten
+        self.shorten, self.shrink = shorten, shrink
 
     def length(self, full: int) -> int:
         """A number of steps, or a side that sets it, divided by SHORTEN."""
         return max(full // self.shorten, MIN_LENGTH)
+
+    def side(self, full: int, axes: int) -> int:
+        """The side of a large cube with so many axes, whose elements are divided by SHRINK."""
+        return max(int(full / math.pow(self.shrink, 1 / axes)), MIN_LENGTH)
 
     def integers(self, seed: int, length: int) -> Array:
         """Scattered integers from 0 to 1020."""
@@ -78,10 +82,10 @@ class Jax(Peer):
 
     is_traced = True
 
-    def __init__(self, shorten: int) -> None:
+    def __init__(self, shorten: int, shrink: int) -> None:
         self.jax: Any = importlib.import_module("jax")
         self.jax.config.update("jax_enable_x64", True)
-        super().__init__("jax.numpy", shorten)
+        super().__init__("jax.numpy", shorten, shrink)
 
     def compile(self, function: Callable[..., Array]) -> Callable[..., Array]:
         compiled: Callable[..., Array] = self.jax.jit(function)

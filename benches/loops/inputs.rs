@@ -1,7 +1,7 @@
 //! The loops' lengths and inputs.
 //! Invariant: `loop_programs/peer.py` gives the same numbers for the same requests.
 
-use offload_array::{OffloadArray, Result, Stream};
+use offload_array::{OffloadArray, Result, State, Stream};
 
 use crate::Array;
 use crate::common::Outcome;
@@ -10,17 +10,49 @@ use crate::common::Outcome;
 const MIN_LENGTH: usize = 4;
 const MODULUS: i64 = 1021;
 
+#[derive(Clone)]
 pub struct Inputs {
     pub stream: Stream,
+    /// Whether [`Steps`] use `iterate`.
+    pub iterates: bool,
     shorten: usize,
+    shrink: usize,
+}
+
+/// The steps of a loop that needs no index.
+pub struct Steps {
+    count: usize,
+    /// The stream that iterates, unless the loop is a plain one.
+    stream: Option<Stream>,
+}
+
+impl Steps {
+    pub fn repeat<S: State>(self, first: S, step: impl Fn(S) -> S) -> Result<S> {
+        match self.stream {
+            Some(stream) => stream.iterate(0..self.count, first, |_, state| Ok(step(state))),
+            None => Ok((0..self.count).fold(first, |state, _| step(state))),
+        }
+    }
+}
+
+fn divisor(variable: &str) -> Outcome<usize> {
+    let text = std::env::var(variable).unwrap_or_else(|_| "1".to_owned());
+    let divisor = text.parse().ok().filter(|&divisor| divisor > 0);
+    Ok(divisor.ok_or_else(|| format!("{variable} is `{text}`; it must be a positive integer"))?)
 }
 
 impl Inputs {
     pub fn new(stream: Stream) -> Outcome<Self> {
-        let text = std::env::var("SHORTEN").unwrap_or_else(|_| "1".to_owned());
-        let shorten = text.parse().ok().filter(|&shorten| shorten > 0);
-        let shorten = shorten.ok_or_else(|| format!("SHORTEN is `{text}`; it must be a positive integer"))?;
-        Ok(Self { stream, shorten })
+        Ok(Self { stream, iterates: false, shorten: divisor("SHORTEN")?, shrink: divisor("SHRINK")? })
+    }
+
+    pub fn steps(&self, full: usize) -> Steps {
+        Steps { count: self.length(full), stream: self.iterates.then(|| self.stream.clone()) }
+    }
+
+    /// The side of a large cube with so many axes, whose elements are divided by `SHRINK`.
+    pub fn side(&self, full: usize, axes: i32) -> usize {
+        ((full as f64 / (self.shrink as f64).powf(1.0 / f64::from(axes))) as usize).max(MIN_LENGTH)
     }
 
     /// A number of steps, or a side that sets it, divided by `SHORTEN`.

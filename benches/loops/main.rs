@@ -1,9 +1,9 @@
-//! Times whole programs that are loops of small steps, in plain operators and with no `flush`. `loops.py` has the peers'.
+//! Times whole programs that are loops, in plain operators with no `flush`, and some with `iterate` too. `loops.py` has the peers'.
 //!
-//! `[OFFLOAD_DEVICE=NAME] [SHORTEN=K] cargo bench --bench loops -- [NAME...]`
+//! `[OFFLOAD_DEVICE=NAME] [SHORTEN=K] [SHRINK=K] cargo bench --bench loops -- [NAME...]`
 //!
 //! A line holds the name, the first call's milliseconds, the later calls' median, a checksum, the launches of the last
-//! call, and the compiles of all calls. `SHORTEN` divides the loops' lengths; `SHRINK` does nothing here.
+//! call, and the compiles of all calls. `SHORTEN` divides the loops' lengths, and `SHRINK` the sweeps' elements.
 
 #![allow(clippy::reversed_empty_ranges, reason = "`s![1..-1]` counts from the end")]
 
@@ -12,6 +12,7 @@
 mod common;
 mod elements;
 mod inputs;
+mod iterated;
 mod lengths;
 mod products;
 mod stepping;
@@ -61,6 +62,25 @@ const PROGRAMS: &[(&str, Program)] = programs! {
     elements::crc,
     lengths::survivors,
     lengths::shapes,
+    stepping::sweeps2,
+    stepping::sweeps3,
+};
+
+/// These use `iterate`, and go by names such as `lorenz.iterate`.
+const ITERATED: &[(&str, Program)] = programs! {
+    stepping::lorenz,
+    stepping::plate,
+    iterated::settle,
+    iterated::thomas,
+    iterated::substitute,
+    iterated::eliminate,
+    iterated::align,
+    iterated::pool,
+    products::train,
+    stepping::tiny_op,
+    stepping::cg,
+    stepping::sweeps2,
+    stepping::sweeps3,
 };
 
 /// After the first call, a program is called so many times, or until those calls have taken so long.
@@ -112,11 +132,16 @@ fn measure(name: &str, program: Program, inputs: &Inputs) -> Outcome {
 
 fn main() -> ExitCode {
     common::run(|settings| {
-        let inputs = Inputs::new(settings.device.new_stream()?)?;
+        let plain = Inputs::new(settings.device.new_stream()?)?;
+        let mut iterating = plain.clone();
+        iterating.iterates = true;
+        let names = Vec::from_iter(ITERATED.iter().map(|(name, _)| format!("{name}.iterate")));
+        let iterated = names.iter().zip(ITERATED).map(|(name, &(_, program))| (&**name, (program, &iterating)));
+        let all = Vec::from_iter(PROGRAMS.iter().map(|&(name, program)| (name, (program, &plain))).chain(iterated));
         settings.for_each_chosen(
-            PROGRAMS,
+            &all,
             |name, wanted| name == wanted,
-            |name, &program| measure(name, program, &inputs),
+            |name, &(program, inputs)| measure(name, program, inputs),
         )
     })
 }

@@ -8,15 +8,16 @@ use crate::inputs::Inputs;
 
 /// Gradient descent on a network with one hidden layer.
 pub fn train(inputs: &Inputs) -> Result<Call> {
-    let (x, y, steps) = (inputs.noise(0, [256, 32])?, inputs.noise(1, [256, 4])?, inputs.length(1000));
-    let (mut first, mut second) = (inputs.noise(2, [32, 64])? - 0.5, inputs.noise(3, [64, 4])? - 0.5);
+    let (x, y, steps) = (inputs.noise(0, [256, 32])?, inputs.noise(1, [256, 4])?, inputs.steps(1000));
+    let weights = (inputs.noise(2, [32, 64])? - 0.5, inputs.noise(3, [64, 4])? - 0.5);
     Ok(Box::new(move || {
-        for _ in 0..steps {
+        let (first, _) = steps.repeat(weights, |(mut first, mut second)| {
             let hidden = x.dot(&first).tanh();
             let error = (hidden.dot(&second) - &y) / 256.0;
             first -= 0.01 * x.t().dot(error.dot(second.t()) * (1.0 - &hidden * &hidden));
             second -= 0.01 * hidden.t().dot(&error);
-        }
+            (first, second)
+        })?;
         Ok(first)
     }))
 }

@@ -32,34 +32,43 @@ fn neighbours(a: &Array) -> Array {
 
 /// The Lorenz 96 model, by the classical Runge-Kutta method.
 pub fn lorenz(inputs: &Inputs) -> Result<Call> {
-    let (mut x, steps) = (inputs.noise(0, [4096])?, inputs.length(1000));
+    let (x, steps) = (inputs.noise(0, [4096])?, inputs.steps(1000));
     let slope = |x: &Array| (x.roll(Axis(0), -1) - x.roll(Axis(0), 2)) * x.roll(Axis(0), 1) - x + 2.0;
     Ok(Box::new(move || {
-        for _ in 0..steps {
+        steps.repeat(x, |x| {
             let k1 = slope(&x);
             let k2 = slope(&(&x + 0.005 * &k1));
             let k3 = slope(&(&x + 0.005 * &k2));
             let k4 = slope(&(&x + 0.01 * &k3));
-            x += (0.01 / 6.0) * (k1 + 2.0 * k2 + 2.0 * k3 + k4);
-        }
-        Ok(x)
+            x + (0.01 / 6.0) * (k1 + 2.0 * k2 + 2.0 * k3 + k4)
+        })
     }))
 }
 
 /// Heat that spreads and drifts in a plate: a stencil, then a write to each edge.
 pub fn plate(inputs: &Inputs) -> Result<Call> {
-    let (mut heat, steps) = (inputs.noise(0, [128, 128])?, inputs.length(2000));
+    let (heat, steps) = (inputs.noise(0, [128, 128])?, inputs.steps(2000));
     Ok(Box::new(move || {
-        for _ in 0..steps {
+        steps.repeat(heat, |mut heat| {
             let drift = east(&heat) - west(&heat);
             heat.slice_assign(s![1..-1, 1..-1], 0.6 * interior(&heat) + 0.1 * neighbours(&heat) - 0.05 * drift);
             heat.slice_assign(s![.., 0], 1.0);
             heat.slice_assign(s![.., -1], heat.slice(s![.., -2]));
             heat.slice_assign(s![0, ..], heat.slice(s![1, ..]));
             heat.slice_assign(s![-1, ..], 0.0);
-        }
-        Ok(heat)
+            heat
+        })
     }))
+}
+
+/// Ten of Jacobi's sweeps, and the greatest change that they make.
+pub fn relax(before: Array) -> (Array, Array) {
+    let mut field = before.clone();
+    for _ in 0..10 {
+        field.slice_assign(s![1..-1, 1..-1], 0.25 * neighbours(&field));
+    }
+    let change = (&field - before).abs().max();
+    (field, change)
 }
 
 /// Jacobi's iteration. After every ten sweeps the host reads the change, to decide whether to go on.
@@ -67,11 +76,9 @@ pub fn settle(inputs: &Inputs) -> Result<Call> {
     let mut field = inputs.noise(0, [inputs.length(96); 2])?;
     Ok(Box::new(move || {
         loop {
-            let before = field.clone();
-            for _ in 0..10 {
-                field.slice_assign(s![1..-1, 1..-1], 0.25 * neighbours(&field));
-            }
-            if (&field - before).abs().max().item()? <= 1e-6 {
+            let change;
+            (field, change) = relax(field);
+            if change.item()? <= 1e-6 {
                 return Ok(field);
             }
         }
@@ -80,32 +87,55 @@ pub fn settle(inputs: &Inputs) -> Result<Call> {
 
 /// A round of the workload of this name.
 pub fn tiny_op(inputs: &Inputs) -> Result<Call> {
-    let (mut a, b, steps) = (inputs.noise(0, [1024])?, inputs.noise(1, [1024])?, inputs.length(2000));
-    Ok(Box::new(move || {
-        for _ in 0..steps {
-            a += &b;
-        }
-        Ok(a)
-    }))
+    let (a, b, steps) = (inputs.noise(0, [1024])?, inputs.noise(1, [1024])?, inputs.steps(2000));
+    Ok(Box::new(move || steps.repeat(a, |a| a + &b)))
 }
 
 /// A round of the workload of this name: conjugate gradients for Poisson's equation.
 pub fn cg(inputs: &Inputs) -> Result<Call> {
     let right_side = || -> Result<Array> { Ok(inputs.noise(0, [510, 510])?.pad(&[(1, 1); 2], Pad::Constant(0.0))) };
-    let (mut residual, mut p, mut norm) = (right_side()?, right_side()?, right_side()?.powi(2).sum());
-    let (mut x, mut q) = (inputs.stream.zeros::<f64>([512, 512])?, inputs.stream.zeros::<f64>([512, 512])?);
-    let steps = inputs.length(100);
+    let zeros = || inputs.stream.zeros::<f64>([512, 512]);
+    let (first, steps) =
+        ([zeros()?, right_side()?, right_side()?, zeros()?, right_side()?.powi(2).sum()], inputs.steps(100));
     Ok(Box::new(move || {
-        for _ in 0..steps {
+        let [x, ..] = steps.repeat(first, |[mut x, mut residual, p, mut q, norm]| {
             q.slice_assign(s![1..-1, 1..-1], 4.0 * interior(&p) - west(&p) - east(&p) - north(&p) - south(&p));
             let alpha = &norm / (&p * &q).sum();
             x += &alpha * &p;
             residual -= &alpha * &q;
             let new_norm = (&residual * &residual).sum();
-            p = &residual + (&new_norm / &norm) * &p;
-            norm = new_norm;
-        }
+            let p = &residual + (&new_norm / norm) * p;
+            [x, residual, p, q, new_norm]
+        })?;
         Ok(x)
+    }))
+}
+
+/// Sweeps of a large grid that nobody looks at in between.
+pub fn sweeps2(inputs: &Inputs) -> Result<Call> {
+    let (grid, steps) = (inputs.noise(0, [inputs.side(8192, 2); 2])?, inputs.steps(48));
+    Ok(Box::new(move || {
+        steps.repeat(grid, |mut a| {
+            a.slice_assign(s![1..-1, 1..-1], 0.2 * (interior(&a) + neighbours(&a)));
+            a
+        })
+    }))
+}
+
+/// The same in three dimensions.
+pub fn sweeps3(inputs: &Inputs) -> Result<Call> {
+    let (grid, steps) = (inputs.noise(0, [inputs.side(384, 3); 3])?, inputs.steps(24));
+    Ok(Box::new(move || {
+        steps.repeat(grid, |mut a| {
+            let near = a.slice(s![2.., 1..-1, 1..-1])
+                + a.slice(s![..-2, 1..-1, 1..-1])
+                + a.slice(s![1..-1, 2.., 1..-1])
+                + a.slice(s![1..-1, ..-2, 1..-1])
+                + a.slice(s![1..-1, 1..-1, 2..])
+                + a.slice(s![1..-1, 1..-1, ..-2]);
+            a.slice_assign(s![1..-1, 1..-1, 1..-1], 0.25 * a.slice(s![1..-1, 1..-1, 1..-1]) + 0.125 * near);
+            a
+        })
     }))
 }
 
