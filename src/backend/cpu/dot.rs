@@ -6,7 +6,7 @@ use num_traits::Float;
 use super::block::Walk;
 use super::fold::Along;
 use super::program::Pass;
-use super::simd::vectorised;
+use super::simd::{vectorised, with_short};
 use crate::dtype::DType;
 use crate::host::memory::prefetch;
 use crate::ir::{Expr, Guard, Kernel, Op, Reducer, Value};
@@ -77,6 +77,7 @@ unsafe fn block<T: Float>(factors: [Factor<u8>; 2], size: [usize; 2], is_across:
     if a.1.column == 1 {
         std::mem::swap(&mut a, &mut b);
     }
+    let [rows, columns] = size;
     let with = |(buffer, walk): Factor<T>, column| (buffer, Walk { column, ..walk });
     // SAFETY: the caller vouches for all three. Constant steps let the common cases vectorise.
     unsafe {
@@ -84,7 +85,7 @@ unsafe fn block<T: Float>(factors: [Factor<u8>; 2], size: [usize; 2], is_across:
             (true, 0, 1) => sum_columns([with(a, 0), with(b, 1)], size, output),
             (true, 1, 1) => sum_columns([with(a, 1), with(b, 1)], size, output),
             (true, ..) => sum_columns([a, b], size, output),
-            (false, 1, 1) => sum_rows([with(a, 1), with(b, 1)], size, output),
+            (false, 1, 1) => with_short!(columns => sum_rows([with(a, 1), with(b, 1)], [rows, columns], output)),
             (false, -1, 1) => sum_rows([with(a, -1), with(b, 1)], size, output),
             (false, ..) => sum_rows([a, b], size, output),
         }

@@ -51,7 +51,7 @@ impl Task for BlockProgram {
             return in_shares(outputs, tasks, &|outputs| evaluator().complete(outputs, points));
         }
         let pass = &self.point_passes[0];
-        let partials: Vec<_> = (0..outputs * parts).map(|_| Mutex::new(Vec::new())).collect();
+        let partials: Vec<_> = (0..outputs * parts).map(|_| Mutex::new(SmallVec::new())).collect();
         parallel(partials.len(), &|task| {
             let mut evaluator = evaluator();
             evaluator.visit(pass, task / parts, share(points, task % parts, parts));
@@ -78,7 +78,9 @@ pub(super) struct Evaluator<'a> {
     /// The registers, then each reduction's results, then the constants.
     scratch: Scratch,
     pub sources: SmallVec<[Source; 16]>,
-    pub folders: Vec<Box<dyn Folder>>,
+    pub folders: SmallVec<[Box<dyn Folder>; 2]>,
+    /// Whether each output's points lie in a row of one block. They are then folded straight into the results.
+    pub is_direct: bool,
     reaches: OnceCell<SmallVec<[(isize, isize); 8]>>,
     /// The accesses that run ahead through each buffer, whose next block is asked for early.
     pub streams: SmallVec<[usize; MAX_STREAMS]>,
@@ -100,13 +102,26 @@ impl<'a> Evaluator<'a> {
         let (kernel, registers) = (&program.kernel, program.registers + program.reductions.len());
         let scratch = Scratch::new(registers * program.register_bytes + program.constants.len() * CONSTANT_BYTES);
         let sources = smallvec![Source { start: scratch.start, mask: 0 }; kernel.insts.len()];
-        let mut folders = Vec::new();
+        let mut folders = SmallVec::new();
         if !program.reductions.is_empty() {
             folders.extend(kernel.reductions().map(|(_, reducer, dtype)| folder(reducer, dtype)));
         }
+        let is_direct =
+            kernel.nest == Nest::Rows && kernel.rank == kernel.kept + 1 && blocks.count(kernel.kept..kernel.rank) == 1;
         let (reaches, streams) = (OnceCell::new(), SmallVec::new());
-        let mut evaluator =
-            Self { program, buffers, words, blocks, scratch, sources, folders, reaches, streams, streamed: 0 };
+        let mut evaluator = Self {
+            program,
+            buffers,
+            words,
+            blocks,
+            scratch,
+            sources,
+            folders,
+            is_direct,
+            reaches,
+            streams,
+            streamed: 0,
+        };
         for step in &program.constants {
             let register = evaluator.register(registers).wrapping_add(step.register * CONSTANT_BYTES);
             evaluator.sources[step.value] = match step.action {
@@ -201,14 +216,16 @@ impl<'a> Evaluator<'a> {
         let sums = Source { start: self.register(0), mask: usize::MAX };
         // SAFETY: the loads have no guard, and a block is no larger than its sums' register allows.
         unsafe {
-            let along =
-                dot.run(factors, [self.blocks.rows, self.blocks.columns], self.blocks.reduction().0, self.register(0));
-            self.folders[0].add(sums, sums, along, false);
+            let output = if self.is_direct { self.results(0) } else { self.register(0) };
+            let along = dot.run(factors, [self.blocks.rows, self.blocks.columns], self.blocks.reduction().0, output);
+            if !self.is_direct {
+                self.folders[0].add(sums, sums, along, false);
+            }
         }
     }
 
     fn finish_folds(&mut self, pass: &Pass) {
-        for &reduction in &pass.folds {
+        for &reduction in pass.folds.iter().filter(|_| !self.is_direct) {
             let results = self.results(reduction);
             // SAFETY: a register holds a block, and a block has at least as many points as outputs.
             unsafe { self.folders[reduction].finish(results) };

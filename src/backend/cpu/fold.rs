@@ -6,7 +6,7 @@ use num_complex::{Complex32, Complex64};
 use smallvec::SmallVec;
 
 use super::loops::{Source, with_bits, with_real};
-use super::simd::vectorised;
+use super::simd::{vectorised, with_short};
 use crate::dtype::DType;
 use crate::host::memory::prefetch;
 use crate::ir::Reducer;
@@ -37,6 +37,11 @@ pub(super) trait Folder: Any + Send {
     /// Both sources must hold the block, with `i64` positions if the reducer locates. With `is_lasting`, the values
     /// must stay as they are until the folder is sealed or finished.
     unsafe fn add(&mut self, values: Source, positions: Source, block: Along, is_lasting: bool);
+    /// Adds a block with one output a row, which is the only one, and finishes.
+    ///
+    /// # Safety
+    /// As for both.
+    unsafe fn fold_rows(&mut self, values: Source, positions: Source, size: [usize; 2], output: *mut u8);
     /// Folds what it has seen into one row, and lets go of all else.
     fn seal(&mut self);
     /// Takes in the blocks that a sealed folder of the same kind has seen, as if they came next.
@@ -169,6 +174,16 @@ fn fold_row<P: Copy>(row: &[P], fold: impl Fn(P, P) -> P + Copy) -> P {
     stripes[0]
 }
 
+/// # Safety
+/// `output` must be aligned, and have room for the fold of each row.
+#[inline(always)]
+unsafe fn write_rows<P: Partial>(input: &[P], columns: usize, fold: impl Fn(P, P) -> P + Copy, output: *mut u8) {
+    for (index, row) in input.chunks_exact(columns).enumerate() {
+        // SAFETY: the caller vouches for the room.
+        unsafe { fold_row(row, fold).write(output, index) };
+    }
+}
+
 impl<P: Partial, F: Fn(P, P) -> P + Copy> Tree<P, F> {
     /// Moves `current` into the counter.
     fn carry(&mut self) {
@@ -269,6 +284,20 @@ impl<P: Partial, F: Fn(P, P) -> P + Copy + Send + 'static> Folder for Tree<P, F>
         );
         self.take_waiting();
         self.advance();
+    }
+
+    unsafe fn fold_rows(&mut self, values: Source, positions: Source, [rows, columns]: [usize; 2], output: *mut u8) {
+        // SAFETY: the caller vouches for the sources.
+        let (input, fold) = (unsafe { P::view(values, positions, rows * columns, &mut self.input) }, self.fold);
+        vectorised(
+            #[inline(always)]
+            || match size_of::<P>() {
+                // SAFETY: the caller vouches for the room.
+                4 | 8 => with_short!(columns => unsafe { write_rows(input, columns, fold, output) }),
+                // SAFETY: as above. The rarer types are not worth the code of unrolled loops.
+                _ => unsafe { write_rows(input, columns, fold, output) },
+            },
+        );
     }
 
     fn seal(&mut self) {

@@ -19,7 +19,6 @@ struct Step {
 }
 
 /// Its parameters are the buffers of all its steps.
-#[derive(Default)]
 pub(crate) struct Sequence {
     functions: Vec<Arc<dyn Function>>,
     steps: Vec<Step>,
@@ -33,6 +32,13 @@ fn task(function: &Arc<dyn Function>) -> &dyn Task {
 }
 
 impl Sequence {
+    /// One with room for so many steps, and for so many buffers and words of all those.
+    pub fn with_capacity(steps: usize, buffers: usize, words: usize) -> Self {
+        let (steps, buffers, words) =
+            (Vec::with_capacity(steps), Vec::with_capacity(buffers), Vec::with_capacity(words));
+        Self { functions: Vec::new(), steps, buffers, words, work: 0 }
+    }
+
     /// Adds a kernel, with the numbers of its buffers among the parameters. Gives its own copy of its words.
     pub fn push(
         &mut self,

@@ -17,3 +17,15 @@ impl<F: FnMut()> pulp::WithSimd for Inlined<F> {
 pub(super) fn vectorised(work: impl FnMut()) {
     pulp::Arch::new().dispatch(Inlined(work));
 }
+
+/// Expands `$body` with `$len` shadowed by a constant if it is from 2 to 7. A loop of so few turns is then unrolled.
+macro_rules! with_short {
+    ($len:ident => $body:expr) => { with_short!(@ $len, $body, 2 3 4 5 6 7) };
+    (@ $len:ident, $body:expr, $($short:literal)*) => {
+        match $len {
+            $($short => { let $len: usize = $short; $body })*
+            _ => $body,
+        }
+    };
+}
+pub(super) use with_short;

@@ -54,8 +54,15 @@ impl Evaluator<'_> {
             let operands = self.program.kernel.insts[self.program.reductions[reduction]].expr.operands();
             let [values, positions] = [0, operands.len() - 1].map(|k| self.sources[operands[k]]);
             let is_lasting = self.is_in_an_input(operands[0]);
-            // SAFETY: both were just computed for this block, and nothing writes an input during the launch.
-            unsafe { self.folders[reduction].add(values, positions, self.blocks.reduction().0, is_lasting) };
+            let (size, results) = ([self.blocks.rows, self.blocks.columns], self.results(reduction));
+            // SAFETY: both were just computed for this block, and nothing writes an input during the launch. The results have
+            // room for a block.
+            unsafe {
+                match self.is_direct {
+                    true => self.folders[reduction].fold_rows(values, positions, size, results),
+                    false => self.folders[reduction].add(values, positions, self.blocks.reduction().0, is_lasting),
+                }
+            }
         }
         for store in &pass.stores {
             // SAFETY: the index has been computed for this block.

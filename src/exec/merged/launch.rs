@@ -260,7 +260,8 @@ impl Merger {
 
     /// Gives the CPU device one job of some steps.
     fn run_on_host(&self, stream: &StreamRef, records: Records<'_>, steps: Range<usize>) -> Result<(), Mishap> {
-        let (batch, mut sequence) = (&self.batch, Sequence::default());
+        let (batch, share) = (&self.batch, |len: usize| len * steps.len() / self.batch.steps.len());
+        let mut sequence = Sequence::with_capacity(steps.len(), share(batch.places.len()), share(batch.words.len()));
         let mut is_written = vec![false; batch.buffers.len()];
         for entry in &batch.steps[steps.clone()] {
             let (kind, places) = (&self.kinds[entry.kind], &batch.places[entry.places.clone()]);
