@@ -12,8 +12,8 @@ use super::merged::{KindId, Merger};
 use crate::backend::{Backend, Function};
 use crate::error::Result;
 use crate::failure::IndexCheck;
-use crate::graph::{Detail, Graph, NodeId, Stamp, ViewId};
-use crate::ir::{Word, header};
+use crate::graph::{Detail, Graph, NodeId, Stamp, TraceId, ViewId};
+use crate::ir::{Prologue, Word, header};
 use crate::layout::Layout;
 use crate::plan::{Bindings, Fused, Geometry, Lowered, Merging, Program, Slot, Step, Survey};
 use crate::runtime::{Routine, Runtime};
@@ -29,7 +29,11 @@ pub(crate) enum Steps {
 
 /// A loop that is ready to run.
 pub(crate) struct Loop {
+    /// It names the loop's index.
+    pub(super) trace: TraceId,
     pub(super) steps: Steps,
+    /// The number of the state's arrays and the constants.
+    pub(super) inputs: usize,
     pub(super) actions: Vec<Action>,
     /// By buffer: the bytes that a kernel allocates for it.
     pub(super) sizes: Vec<usize>,
@@ -65,8 +69,9 @@ pub(super) struct Kernel {
     pub launch: Launch,
     /// A bit for each of its buffers that is new.
     pub fresh: u64,
-    /// The words that are the step's index.
-    pub index_words: SmallVec<[Word; 2]>,
+    /// The words that are the index of this loop, or of one around it.
+    pub index_words: SmallVec<[(Word, TraceId); 2]>,
+    pub prologue: Prologue,
     pub checks: Vec<Option<Arc<IndexCheck>>>,
 }
 
@@ -84,7 +89,7 @@ pub(super) enum Launch {
 pub(super) struct Edge<'a> {
     /// The placeholders of the state, and then of the constants.
     pub inputs: &'a [Stamp],
-    pub index: Stamp,
+    pub trace: TraceId,
     /// For each array of the state, a view of all of the node that holds it after a step.
     pub results: &'a [ViewId],
 }
@@ -172,16 +177,18 @@ impl<'a> Builder<'a> {
         let merging = Merging::of(&self.runtime.specs).filter(|_| self.runtime.specs.backend == Backend::Cpu);
         let is_small = merging.is_some_and(|merging| lowering.points() <= merging.points);
         let mut lowered = lowering.lowered;
+        let mut prologue = Prologue::default();
         let launch = match runner {
             Runner::Alone(function, geometry) if !is_small => Launch::Alone(function, geometry),
             _ => {
+                prologue = Prologue::take(&mut lowered.kernel, &lowered.words);
                 let kind = self.merger.kinds.find(&lowered.kernel, self.runtime)?;
                 Launch::Merged { kind: (kind, self.merger.generation), records: None }
             }
         };
         let (mut word, mut index_words) = (header::LEN, SmallVec::new());
         for (node, scalar) in scalars((self.graph, survey), kernel) {
-            index_words.extend((self.graph[node].birth == self.edge.index.birth).then_some(word));
+            index_words.extend(self.graph.index_of(node).map(|trace| (word, trace)));
             lowered.words[word..][..scalar.words().len()].copy_from_slice(scalar.words());
             word += scalar.words().len();
         }
@@ -194,10 +201,18 @@ impl<'a> Builder<'a> {
             }));
         }
         kernel.outputs.iter().for_each(|output| self.buffers[output.node.index()] = Some(buffers[output.buffer]));
-        let checks = kernel.checks.iter().map(|&check| take_check(self.graph, survey.node(check))).collect();
-        let work = Work::Kernel(Box::new(Kernel { lowered, launch, fresh, index_words, checks }));
+        let checks = kernel.checks.iter().map(|&check| self.check_of(survey.node(check))).collect();
+        let work = Work::Kernel(Box::new(Kernel { lowered, launch, fresh, index_words, prologue, checks }));
         self.actions.push(Action { work, buffers, freed: SmallVec::new() });
         Ok(())
+    }
+
+    /// A node outside the trace keeps its check, since the loop may take no step.
+    fn check_of(&mut self, node: NodeId) -> Option<Arc<IndexCheck>> {
+        match &self.graph.recipe(node).detail {
+            Detail::Check(check) if self.graph[node].trace != Some(self.edge.trace) => Some(check.clone()),
+            _ => take_check(self.graph, node),
+        }
     }
 
     fn add_call<'l>(&mut self, node: NodeId, slot: Slot, operands: impl Iterator<Item = (Slot, &'l Layout)> + Clone) {
@@ -231,6 +246,6 @@ impl<'a> Builder<'a> {
             let used = buffers.iter().copied().chain(result);
             freed.extend(used.filter(|&buffer| !std::mem::replace(&mut is_needed[buffer], true)));
         }
-        Loop { steps, actions, sizes, results, is_pure, may_run_ahead }
+        Loop { trace: edge.trace, steps, inputs: edge.inputs.len(), actions, sizes, results, is_pure, may_run_ahead }
     }
 }

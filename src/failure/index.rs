@@ -38,6 +38,18 @@ impl IndexCheck {
         }
     }
 
+    /// Fails it for a stray index.
+    #[cold]
+    pub fn refuse(&self, index: i64) {
+        let target = format!("{} {} at {}", self.subject, self.axis, self.place);
+        self.fail(Error::OutOfRange { target, index, len: self.len });
+    }
+
+    fn fail(&self, error: Error) {
+        self.runner.get().inspect(|runner| runner.report(&error));
+        self.result.fail(error);
+    }
+
     /// Notes that it has been launched, and where its record will be.
     pub fn start(&self, receipt: Receipt) {
         self.result.start(RunsOn::Device(receipt));
@@ -49,13 +61,9 @@ impl IndexCheck {
 
 impl FaultHandler for IndexCheck {
     fn handle(&self, fault: Result<&Fault>) {
-        let stray = |fault: &Fault| Error::OutOfRange {
-            target: format!("{} {} at {}", self.subject, self.axis, self.place),
-            index: fault.index,
-            len: self.len,
-        };
-        let error = fault.map_or_else(|error| error, stray);
-        self.runner.get().inspect(|runner| runner.report(&error));
-        self.result.fail(error);
+        match fault {
+            Ok(fault) => self.refuse(fault.index),
+            Err(error) => self.fail(error),
+        }
     }
 }

@@ -20,7 +20,7 @@ use crate::layout::{Layout, Shape};
 use crate::runtime::Runtime;
 
 /// A constant that loads nothing, and has at most so many cheap nodes, is computed again at each step.
-const FEW_NODES: usize = 8;
+const FEW_NODES: usize = 16;
 
 /// A trace that needs nothing from outside any more.
 pub(crate) struct Closed {
@@ -30,6 +30,8 @@ pub(crate) struct Closed {
     pub nodes: Vec<NodeId>,
     /// For each node outside that they have read: a new view of all of it, and the placeholder that has taken its place.
     pub constants: Vec<(ViewId, Stamp)>,
+    /// A new view of each outer loop's index that they use as it is.
+    pub indices: Vec<ViewId>,
 }
 
 /// Stands for memory that a step may overwrite, or else one that it may not.
@@ -103,20 +105,29 @@ impl Graph {
         }
     }
 
-    /// Whether a node outside all traces is an unnamed generator such as `zeros`, which is not worth storing.
-    fn is_recomputed(&self, node: NodeId) -> bool {
+    /// The trace whose index a node is.
+    pub fn index_of(&self, node: NodeId) -> Option<TraceId> {
+        self[node].trace.filter(|_| self[node].recipe().is_some_and(|recipe| recipe.views().next().is_none()))
+    }
+
+    /// A node's whole expression, if that is not worth storing: an unnamed generator such as `zeros`, or arithmetic on indices
+    /// and its checks.
+    fn recomputed(&self, node: NodeId) -> Option<Vec<NodeId>> {
         let (mut nodes, mut next) = (vec![node], 0);
-        while let Some(&node) = nodes.get(next) {
-            let is_cheap = |kind| matches!(kind, Kind::Map(op) if op.cost() <= 1) || kind == Kind::Indices;
-            match self[node].recipe().filter(|recipe| is_cheap(recipe.kind)) {
-                Some(recipe) if self[node].names == 0 && self[node].trace.is_none() && nodes.len() <= FEW_NODES => {
-                    nodes.extend(recipe.views().map(|view| self[view].node));
-                }
-                _ => return false,
+        while let Some(&id) = nodes.get(next) {
+            let (node, recipe) = (&self[id], self[id].recipe()?);
+            let is_cheap = match recipe.kind {
+                Kind::Map(_) | Kind::Check if node.len == 1 && node.dtype == DType::I64 => true,
+                Kind::Map(op) => op.cost() <= 1 && node.names == 0,
+                kind => kind == Kind::Indices && node.names == 0,
+            };
+            if !is_cheap || nodes.len() > FEW_NODES {
+                return None;
             }
+            nodes.extend(recipe.views().map(|view| self[view].node));
             next += 1;
         }
-        true
+        Some(nodes)
     }
 
     /// Puts placeholders for all that some results, and the trace's effects, read from outside it.
@@ -126,13 +137,15 @@ impl Graph {
         let targets = Vec::from_iter(wanted.map(|node| self.stamp(node)));
         let mut seen = FxHashSet::default();
         let mut nodes = Vec::from_iter(targets.iter().map(|target| target.node).filter(|&node| seen.insert(node)));
-        let (mut constants, mut stand_ins, mut next) = (Vec::new(), FxHashMap::default(), 0);
+        let (mut constants, mut outside, mut stand_ins, mut next) = (Vec::new(), Vec::new(), FxHashMap::default(), 0);
         while let Some(&node) = nodes.get(next) {
             for view in Vec::from_iter(self.recipe(node).views()) {
                 let operand = self[view].node;
                 if self[operand].trace == Some(trace) {
                     nodes.extend((self[operand].recipe().is_some() && seen.insert(operand)).then_some(operand));
-                } else if !self.is_recomputed(operand) {
+                } else if let Some(below) = self.recomputed(operand) {
+                    outside.extend(below.into_iter().filter(|&own| seen.insert(own)));
+                } else {
                     let stand_in = *stand_ins.entry(operand).or_insert_with(|| {
                         let (len, dtype) = (self[operand].len, self[operand].dtype);
                         let stand_in = self.add_placeholder(trace, runtime, len, dtype);
@@ -145,7 +158,10 @@ impl Graph {
             next += 1;
         }
         constants.iter().for_each(|&(_, stand_in)| self.protect(stand_in, runtime));
-        Closed { targets, nodes, constants }
+        let indices = Vec::from_iter(outside.iter().copied().filter(|&node| self.index_of(node).is_some()));
+        let indices = indices.into_iter().map(|index| self.add_view(index, Layout::dense(&[]), None)).collect();
+        nodes.append(&mut outside);
+        Closed { targets, nodes, constants, indices }
     }
 
     /// Fails the nodes of a trace that arrays still keep alive. `error` is told where each was made, if it was in the body.

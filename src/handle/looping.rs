@@ -78,14 +78,13 @@ impl Drop for Trace<'_> {
 
 impl Trace<'_> {
     /// A 0-d `i64` whose scalar each step replaces.
-    fn index(&self) -> (Handle, Stamp) {
+    fn index(&self) -> Handle {
         self.stream.engine().with_state(|state| {
             let (graph, origin) = (&mut state.scheduler.graph, (&**self.stream, self.place));
             let node = graph.begin_pending(origin, (Kind::Map(Op::Cast), Detail::None), &Shape::new(), DType::I64);
             graph.recipe_mut(node).operands.push(Operand::Scalar(Scalar::integer(DType::I64, 0)));
             graph.add_to_trace(node, self.id);
-            let stamp = graph.stamp(node);
-            (Handle::new(state, self.stream, node, Layout::dense(&[])), stamp)
+            Handle::new(state, self.stream, node, Layout::dense(&[]))
         })
     }
 
@@ -117,12 +116,14 @@ impl Trace<'_> {
         });
     }
 
-    /// Gives the loop and its constants.
-    fn plan(self, steps: Steps, index: Stamp) -> (Result<Loop>, Vec<Handle>) {
+    /// Gives the loop, and its constants. Those end with any outer loops' indices, which only tie it to their traces.
+    fn plan(self, steps: Steps) -> (Result<Loop>, Vec<Handle>) {
         self.stream.engine().with_state(|state| {
             let closed = state.scheduler.graph.close_trace(self.id, &self.results, self.stream.runtime());
-            let planned = state.scheduler.plan_loop((self.stream, steps), &closed, (&self.state, index, &self.results));
-            (planned, closed.constants.iter().map(|&(view, _)| Handle::of(state, self.stream, view)).collect())
+            let planned =
+                state.scheduler.plan_loop((self.stream, steps), &closed, (self.id, &self.state, &self.results));
+            let views = closed.constants.iter().map(|constant| constant.0).chain(closed.indices);
+            (planned, views.map(|view| Handle::of(state, self.stream, view)).collect())
         })
     }
 }
@@ -139,8 +140,7 @@ impl StreamState {
     ) -> Result<Vec<Handle>> {
         let (id, place) = (self.engine().with(|scheduler| scheduler.graph.begin_trace()), Caller::location());
         let mut trace = Trace { stream: self, id, place, state: Vec::new(), results: Vec::new() };
-        let ((index, stamp), placeholders) =
-            (trace.index(), state.iter().map(|array| trace.placeholder(array)).collect());
+        let (index, placeholders) = (trace.index(), state.iter().map(|array| trace.placeholder(array)).collect());
         let in_body = InBody::enter(place, &index);
         let results = body(&index, placeholders)?;
         drop((in_body, index));
@@ -149,13 +149,13 @@ impl StreamState {
         trace.keep(results.iter().filter(|result| result.len() > 0));
         checks.add(&self.engine().with(|scheduler| scheduler.graph.effect_checks(id)));
         let empty = Vec::from_iter(results.into_iter().map(|result| Some(result).filter(|result| result.len() == 0)));
-        let (planned, constants) = trace.plan(steps, stamp);
+        let (planned, constants) = trace.plan(steps);
         let state = Vec::from_iter(state.into_iter().filter(|array| array.len() > 0));
         let mut last = match planned {
             Ok(planned) if state.iter().chain(&constants).any(Handle::is_traced) => {
                 self.overwriting(Detail::Loop(Box::new(planned)), &state, &constants, &checks)?
             }
-            planned => self.run(planned, state, &constants),
+            planned => self.run(planned, (state, &constants), &checks),
         }
         .into_iter();
         let arrays = empty.into_iter().filter_map(|empty| empty.or_else(|| last.next()));
@@ -163,14 +163,20 @@ impl StreamState {
     }
 
     /// Queues a loop that needs no other's arrays. Its failure, or that of an input, is that of all its results.
-    fn run(&self, planned: Result<Loop>, mut state: Vec<Handle>, constants: &[Handle]) -> Vec<Handle> {
+    fn run(
+        &self,
+        planned: Result<Loop>,
+        (mut state, constants): (Vec<Handle>, &[Handle]),
+        checks: &PendingChecks,
+    ) -> Vec<Handle> {
         let outlines = Vec::from_iter(state.iter().map(|array| (Layout::dense(array.shape()), array.dtype())));
         let lent = state.iter_mut().map(Handle::lend_mut).chain(constants.iter().map(Handle::lend));
         let inputs: Result<Vec<Arc<Allocation>>> = lent.filter_map(Result::transpose).collect();
         drop(state);
         let mut last = inputs.and_then(|inputs| {
-            let ran =
-                planned.and_then(|mut planned| self.engine().with_pauses(|locked| planned.run(locked, self, inputs)));
+            let ran = planned.and_then(|mut planned| {
+                self.engine().with_pauses(|locked| planned.run(locked, (self, checks), inputs))
+            });
             ran.map(Vec::into_iter).inspect_err(|error| self.report(error))
         });
         let array = |(layout, dtype)| {

@@ -9,6 +9,7 @@ mod expand;
 pub(crate) mod merged;
 mod op;
 pub(crate) mod procedure;
+mod prologue;
 mod prune;
 mod ranges;
 
@@ -17,6 +18,7 @@ pub(crate) use compile_cost::MAX_COMPILE_COST;
 pub(crate) use expand::expansion;
 pub(crate) use op::{Op, Reducer};
 pub(crate) use procedure::{Fault, Procedure};
+pub(crate) use prologue::Prologue;
 #[cfg(test)]
 pub(crate) use ranges::Range;
 pub(crate) use ranges::{Premises, Proof};

@@ -232,6 +232,19 @@ fn no_step_beyond_the_last_checks_an_index() {
 }
 
 #[test]
+fn a_stray_index_ends_a_loop_that_would_never_stop() {
+    each_device(|stream| {
+        let links = stream.array(&[1_i64, 2, 7])?;
+        let follow = |at: Array| Ok(links.select(Axis(0), at));
+        let (end, steps) = stream.iterate_while(usize::MAX, stream.zeros(())?, |at| Ok(at.less(9)), follow)?;
+        [end.item(), steps.item(), stream.sync().map(|()| 0)]
+            .into_iter()
+            .for_each(|own| assert_refused(own, &["index 7"]));
+        Ok(())
+    });
+}
+
+#[test]
 fn a_conditional_loop_nests_in_a_counted_one() {
     each_device(|stream| {
         let lengths = stream.iterate(1..10, stream.zeros::<i64>(10)?, |start, mut lengths| {

@@ -15,7 +15,8 @@ use crate::exec::body::{Action, Builder, Edge, Kernel, Launch, Loop, Steps, Work
 use crate::exec::kernel::launch_alone;
 use crate::exec::merged::Step;
 use crate::exec::run::run_routine;
-use crate::graph::{Closed, Detail, Graph, Kind, NodeId, Stamp, StreamRef, ViewId};
+use crate::failure::PendingChecks;
+use crate::graph::{Closed, Detail, Graph, Kind, NodeId, Stamp, StreamRef, TraceId, ViewId};
 use crate::plan::{Arguments, Cause, Merging};
 use crate::runtime::{Allocation, Checkpoint, Held};
 
@@ -50,8 +51,8 @@ impl Scheduler {
     pub fn plan_loop(
         &mut self,
         (stream, steps): (&StreamRef, Steps),
-        Closed { targets, nodes, constants }: &Closed,
-        (state, index, results): (&[Stamp], Stamp, &[ViewId]),
+        Closed { targets, nodes, constants, .. }: &Closed,
+        (trace, state, results): (TraceId, &[Stamp], &[ViewId]),
     ) -> Result<Loop> {
         let (runtime, graph, is_counted) = (stream.runtime(), &mut self.graph, matches!(steps, Steps::Over(_)));
         let is_pure = nodes.iter().all(|&node| is_pure(graph, node));
@@ -69,7 +70,7 @@ impl Scheduler {
         let Self { graph, programs, merger, survey, .. } = self;
         let program = has_work.then(|| &programs.find(Arguments { graph, survey }, runtime).program);
         let inputs = Vec::from_iter(state.iter().copied().chain(constants.iter().map(|constant| constant.1)));
-        let mut builder = Builder::new(graph, merger, runtime, Edge { inputs: &inputs, index, results });
+        let mut builder = Builder::new(graph, merger, runtime, Edge { inputs: &inputs, trace, results });
         program.map_or(Ok(()), |program| builder.add_program(program, survey))?;
         Ok(builder.finish(steps, [is_pure && is_counted, may_run_ahead]))
     }
@@ -84,13 +85,15 @@ fn held(buffers: &Buffers, buffer: usize) -> &Arc<Allocation> {
 
 impl Loop {
     /// Queues all steps on the memory of the state and then of the constants, and gives that of the last state.
+    /// A failure among its `checks` soon ends a loop that has a condition, which might else hold for ever.
     pub fn run(
         &mut self,
         locked: &mut dyn Locked,
-        stream: &StreamRef,
+        (stream, checks): (&StreamRef, &PendingChecks),
         inputs: Vec<Arc<Allocation>>,
     ) -> Result<Vec<Arc<Allocation>>> {
-        let mut run = Run { locked, stream, launches: 0, checkpoints: VecDeque::new() };
+        let mut run =
+            Run { locked, stream, checks, indices: Vec::new(), reads: 0, launches: 0, checkpoints: VecDeque::new() };
         let state = run.all_steps(self, inputs);
         let launched = run.launch_batch();
         state.and_then(|state| launched.map(|()| state))
@@ -100,6 +103,10 @@ impl Loop {
 struct Run<'a> {
     locked: &'a mut dyn Locked,
     stream: &'a StreamRef,
+    checks: &'a PendingChecks,
+    /// Of the loops that are under way, from the outermost on.
+    indices: Vec<(TraceId, i64)>,
+    reads: u64,
     /// Since the last pause.
     launches: usize,
     /// One for each of the latest pauses.
@@ -143,24 +150,28 @@ impl Run<'_> {
         Ok(())
     }
 
-    /// Waits for a buffer's first element.
+    /// Waits for a buffer's first element, and ever more rarely for the checks.
     fn read(&mut self, buffer: &Allocation) -> Result<i64> {
         self.launch_batch()?;
-        let (runtime, timeline, mut value, mut outcome) =
-            (self.stream.runtime(), self.stream.timeline(), 0_i64, Ok(()));
+        (self.reads, self.launches) = (self.reads + 1, 0);
+        let (runtime, timeline) = (self.stream.runtime(), self.stream.timeline());
+        let (looks, mut value, mut outcome) = (self.reads.is_power_of_two() && !self.checks.is_empty(), 0_i64, Ok(()));
         runtime.check_can_wait()?;
         self.locked.pause(&mut || {
             // SAFETY: the buffer holds an `i64`, and the copy has ended before `value` is read.
             outcome = unsafe { runtime.download(timeline, buffer, 0, (&raw mut value).cast(), 8) };
+            if looks {
+                timeline.receipt().settle();
+            }
         });
-        self.launches = 0;
-        outcome.map(|()| value)
+        outcome.and_then(|()| self.checks.known()).map(|()| value)
     }
 
     fn step(&mut self, body: &mut Loop, buffers: &mut Buffers, index: i64) -> Result<()> {
+        self.indices.push((body.trace, index));
         for Action { work, buffers: own, freed } in &mut body.actions {
             match work {
-                Work::Kernel(kernel) => self.kernel(kernel, (own, &body.sizes), buffers, index)?,
+                Work::Kernel(kernel) => self.kernel(kernel, (own, &body.sizes), buffers)?,
                 Work::Call { routine, layouts, result } => {
                     let hold = |(&buffer, layout)| Held {
                         allocation: held(buffers, buffer).clone(),
@@ -171,7 +182,7 @@ impl Run<'_> {
                     buffers[*result] = Some(run_routine(&**routine, self.stream, &operands).map_err(|own| own.error)?);
                 }
                 Work::Loop(inner) => {
-                    let (state, constants) = own.split_at(inner.results.len());
+                    let (state, constants) = own[..inner.inputs].split_at(inner.results.len());
                     let mut inputs = Vec::from_iter(state.iter().filter_map(|&buffer| buffers[buffer].take()));
                     inputs.extend(constants.iter().map(|&buffer| held(buffers, buffer).clone()));
                     state
@@ -182,6 +193,7 @@ impl Run<'_> {
             }
             freed.iter().for_each(|&buffer| buffers[buffer] = None);
         }
+        self.indices.pop();
         if body.results.iter().enumerate().any(|(number, &buffer)| number != buffer) {
             let state: SmallVec<[_; 8]> = body.results.iter().map(|&buffer| buffers[buffer].take()).collect();
             buffers.iter_mut().zip(state).for_each(|(buffer, own)| *buffer = own);
@@ -189,15 +201,19 @@ impl Run<'_> {
         Ok(())
     }
 
-    fn kernel(
-        &mut self,
-        kernel: &mut Kernel,
-        (own, sizes): (&[usize], &[usize]),
-        buffers: &mut Buffers,
-        index: i64,
-    ) -> Result<()> {
-        let (Kernel { lowered, launch, fresh, index_words, checks }, stream) = (kernel, self.stream);
-        index_words.iter().for_each(|&word| lowered.words[word] = index as u64);
+    fn kernel(&mut self, kernel: &mut Kernel, (own, sizes): (&[usize], &[usize]), buffers: &mut Buffers) -> Result<()> {
+        let (Kernel { lowered, launch, fresh, index_words, prologue, checks }, stream) = (kernel, self.stream);
+        for &(word, trace) in &*index_words {
+            let index = self.indices.iter().rfind(|own| own.0 == trace).expect("a loop runs inside those that it uses");
+            lowered.words[word] = index.1 as u64;
+        }
+        prologue.run(&mut lowered.words, |number, index| {
+            checks[number]
+                .iter()
+                .inspect(|check| check.assign_to(stream.failures()))
+                .for_each(|check| check.refuse(index));
+        });
+        let checks = &checks[..lowered.kernel.checks];
         let is_merged = matches!(launch, Launch::Merged { .. });
         if !is_merged {
             self.before_a_launch()?;
