@@ -11,7 +11,7 @@ import statistics
 import time
 from collections.abc import Callable
 
-from loop_programs import elements, lengths, products, stepping
+from loop_programs import elements, lengths, products, stepping, sweeps
 from loop_programs.peer import Jax, Peer, Program
 
 PROGRAMS: dict[str, Callable[[Peer], Program]] = {
@@ -21,7 +21,8 @@ PROGRAMS: dict[str, Callable[[Peer], Program]] = {
         *(elements.align, elements.pool, products.train, stepping.tiny_op, stepping.cg, stepping.cavity),
         *(lengths.sparse_rows, products.matrix_chain, products.complex_chain, lengths.covariance),
         *(products.gram_schmidt, lengths.durbin, elements.seidel, elements.masked_means, elements.trace, elements.crc),
-        *(lengths.survivors, lengths.shapes, stepping.sweeps2, stepping.sweeps3),
+        *(lengths.survivors, lengths.shapes),
+        *(sweeps.sweeps2, sweeps.sweeps3, sweeps.line, sweeps.wave, sweeps.maxwell, sweeps.water, sweeps.torus),
     )
 }
 # After the first call, a program is called so many times, or until those calls have taken so long.

@@ -90,27 +90,6 @@ def cg(peer: Peer) -> Program:
     return lambda *state: peer.repeat(0, peer.length(100), step, state)[0], [0 * b, b, b, 0 * b, (b * b).sum()]
 
 
-def sweeps2(peer: Peer) -> Program:
-    """Sweeps of a large grid that nobody looks at in between."""
-    n = peer.side(8192, 2)
-
-    def sweep(_: Index, a: Array) -> Array:
-        return peer.put(a, INTERIOR, 0.2 * (a[INTERIOR] + neighbours(a)))
-
-    return lambda a: peer.repeat(0, peer.length(48), sweep, a), [peer.noise(0, n, n)]
-
-
-def sweeps3(peer: Peer) -> Program:
-    """The same in three dimensions."""
-    n, m = peer.side(384, 3), S[1:-1]
-
-    def sweep(_: Index, a: Array) -> Array:
-        near = a[2:, m, m] + a[:-2, m, m] + a[m, 2:, m] + a[m, :-2, m] + a[m, m, 2:] + a[m, m, :-2]
-        return peer.put(a, S[m, m, m], 0.25 * a[m, m, m] + 0.125 * near)
-
-    return lambda a: peer.repeat(0, peer.length(24), sweep, a), [peer.noise(0, n, n, n)]
-
-
 def cavity(peer: Peer) -> Program:
     """Incompressible flow in a box with a sliding lid."""
     put, dx, dt, viscosity = peer.put, 2 / 63, 0.001, 0.1

@@ -16,6 +16,7 @@ mod iterated;
 mod lengths;
 mod products;
 mod stepping;
+mod sweeps;
 
 use std::process::ExitCode;
 use std::time::Instant;
@@ -62,8 +63,13 @@ const PROGRAMS: &[(&str, Program)] = programs! {
     elements::crc,
     lengths::survivors,
     lengths::shapes,
-    stepping::sweeps2,
-    stepping::sweeps3,
+    sweeps::sweeps2,
+    sweeps::sweeps3,
+    sweeps::line,
+    sweeps::wave,
+    sweeps::maxwell,
+    sweeps::water,
+    sweeps::torus,
 };
 
 /// These use `iterate`, and go by names such as `lorenz.iterate`.
@@ -79,8 +85,8 @@ const ITERATED: &[(&str, Program)] = programs! {
     products::train,
     stepping::tiny_op,
     stepping::cg,
-    stepping::sweeps2,
-    stepping::sweeps3,
+    sweeps::sweeps2,
+    sweeps::sweeps3,
 };
 
 /// After the first call, a program is called so many times, or until those calls have taken so long.

@@ -6,27 +6,27 @@ use offload_array::prelude::*;
 use crate::inputs::Inputs;
 use crate::{Array, Call};
 
-fn interior(a: &Array) -> Array {
+pub fn interior(a: &Array) -> Array {
     a.slice(s![1..-1, 1..-1])
 }
 
-fn west(a: &Array) -> Array {
+pub fn west(a: &Array) -> Array {
     a.slice(s![1..-1, ..-2])
 }
 
-fn east(a: &Array) -> Array {
+pub fn east(a: &Array) -> Array {
     a.slice(s![1..-1, 2..])
 }
 
-fn south(a: &Array) -> Array {
+pub fn south(a: &Array) -> Array {
     a.slice(s![..-2, 1..-1])
 }
 
-fn north(a: &Array) -> Array {
+pub fn north(a: &Array) -> Array {
     a.slice(s![2.., 1..-1])
 }
 
-fn neighbours(a: &Array) -> Array {
+pub fn neighbours(a: &Array) -> Array {
     west(a) + east(a) + south(a) + north(a)
 }
 
@@ -108,34 +108,6 @@ pub fn cg(inputs: &Inputs) -> Result<Call> {
             [x, residual, p, q, new_norm]
         })?;
         Ok(x)
-    }))
-}
-
-/// Sweeps of a large grid that nobody looks at in between.
-pub fn sweeps2(inputs: &Inputs) -> Result<Call> {
-    let (grid, steps) = (inputs.noise(0, [inputs.side(8192, 2); 2])?, inputs.steps(48));
-    Ok(Box::new(move || {
-        steps.repeat(grid, |mut a| {
-            a.slice_assign(s![1..-1, 1..-1], 0.2 * (interior(&a) + neighbours(&a)));
-            a
-        })
-    }))
-}
-
-/// The same in three dimensions.
-pub fn sweeps3(inputs: &Inputs) -> Result<Call> {
-    let (grid, steps) = (inputs.noise(0, [inputs.side(384, 3); 3])?, inputs.steps(24));
-    Ok(Box::new(move || {
-        steps.repeat(grid, |mut a| {
-            let near = a.slice(s![2.., 1..-1, 1..-1])
-                + a.slice(s![..-2, 1..-1, 1..-1])
-                + a.slice(s![1..-1, 2.., 1..-1])
-                + a.slice(s![1..-1, ..-2, 1..-1])
-                + a.slice(s![1..-1, 1..-1, 2..])
-                + a.slice(s![1..-1, 1..-1, ..-2]);
-            a.slice_assign(s![1..-1, 1..-1, 1..-1], 0.25 * a.slice(s![1..-1, 1..-1, 1..-1]) + 0.125 * near);
-            a
-        })
     }))
 }
 
