@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::kernel::{Compiled, Runner, scalars, take_check};
 use super::merged::{KindId, Merger};
-use crate::backend::{Backend, Function};
+use crate::backend::Function;
 use crate::error::Result;
 use crate::failure::IndexCheck;
 use crate::graph::{Detail, Graph, NodeId, Stamp, TraceId, ViewId};
@@ -174,12 +174,12 @@ impl<'a> Builder<'a> {
         let mut compiled = None;
         Compiled::renew(&mut compiled, work, (self.runtime, self.merger))?;
         let Compiled { lowering, runner, .. } = compiled.expect("it has been compiled");
-        let merging = Merging::of(&self.runtime.specs).filter(|_| self.runtime.specs.backend == Backend::Cpu);
-        let is_small = merging.is_some_and(|merging| lowering.points() <= merging.points);
+        let is_step =
+            Merging::on_host(&self.runtime.specs).is_some_and(|own| kernel.is_map() || lowering.points() <= own.points);
         let mut lowered = lowering.lowered;
         let mut prologue = Prologue::default();
         let launch = match runner {
-            Runner::Alone(function, geometry) if !is_small => Launch::Alone(function, geometry),
+            Runner::Alone(function, geometry) if !is_step => Launch::Alone(function, geometry),
             _ => {
                 prologue = Prologue::take(&mut lowered.kernel, &lowered.words);
                 let kind = self.merger.kinds.find(&lowered.kernel, self.runtime)?;

@@ -210,7 +210,15 @@ impl Site<'_> {
     /// After an error the outputs are still pending, and their inputs unchanged. But a kernel that overwrites an input
     /// must never run twice, and a driver may have run one that it returns an error for. Then the outputs that
     /// read such an input have failed.
-    pub fn launch(&mut self, kernel: &Fused, bindings: &Bindings, known: &mut Option<Compiled>) -> Result<(), Stop> {
+    ///
+    /// Among sweeps on the CPU device, any kernel without a reduction joins the batch, where they can share a pass.
+    pub fn launch(
+        &mut self,
+        kernel: &Fused,
+        bindings: &Bindings,
+        known: &mut Option<Compiled>,
+        is_among_sweeps: bool,
+    ) -> Result<(), Stop> {
         let runtime = self.stream(kernel).runtime();
         let Compiled { lowering, runner, .. } = Compiled::renew(known, (kernel, bindings), (runtime, self.merger))?;
         let words = lowering.lowered.words[header::LEN..].iter_mut();
@@ -219,6 +227,10 @@ impl Site<'_> {
             .for_each(|(word, bits)| *word = bits);
         let results = match runner {
             Runner::Merged(kind) => self.add_step(kernel, *kind, &lowering.lowered.words)?,
+            Runner::Alone(..) if is_among_sweeps && kernel.is_map() => {
+                let kind = self.merger.kinds.find(&lowering.lowered.kernel, runtime)?;
+                self.add_step(kernel, kind, &lowering.lowered.words)?
+            }
             Runner::Alone(function, geometry) => {
                 self.launch_batch()?;
                 self.launch_alone(kernel, (&mut lowering.lowered, function, *geometry))?
@@ -238,7 +250,10 @@ impl Site<'_> {
     }
 
     fn add_step(&mut self, kernel: &Fused, kind: KindId, words: &[u64]) -> Result<Results, Stop> {
-        if !self.merger.batch.has_room(self.stream(kernel), kernel.checks.len()) {
+        let new = || kernel.outputs.iter().filter(|output| kernel.buffers[output.buffer].node == output.node);
+        let (batch, mut sizes) =
+            (&self.merger.batch, new().map(|output| self.graph[self.survey.node(output.node)].bytes()));
+        if !batch.has_room(self.stream(kernel), kernel.checks.len()) || sizes.any(|bytes| batch.hoards(bytes)) {
             self.launch_batch()?;
         }
         let (had_steps, Self { graph, survey, merger, .. }) = (!self.merger.batch.is_empty(), &mut *self);
@@ -249,8 +264,7 @@ impl Site<'_> {
             results => results?,
         };
         let checks = merger.batch.add_checks(kernel.checks.iter().map(|&check| take_check(graph, survey.node(check))));
-        let new = kernel.outputs.iter().filter(|output| kernel.buffers[output.buffer].node == output.node);
-        let step = Step { kind, words, fresh: new.map(|output| 1 << output.buffer).sum(), checks };
+        let step = Step { kind, words, fresh: new().map(|output| 1 << output.buffer).sum(), checks };
         merger.batch.push(graph.stream_of(first), step, buffers((graph, survey), kernel, &results));
         kernel.outputs.iter().for_each(|output| merger.batch.add_result(graph.stamp(survey.node(output.node))));
         Ok(results)

@@ -9,7 +9,7 @@ use super::started::Started;
 use crate::backend::Backend;
 use crate::error::{Error, Result};
 use crate::graph::{Graph, NodeId, Stamp, State, StreamRef, ViewId};
-use crate::plan::{Goal, Lowering, Program, Step};
+use crate::plan::{Goal, Lowering, Merging, Program, Step};
 use crate::runtime::{Allocation, Held, LaunchContext, Routine, Runtime};
 
 /// Why a program has not run to its end.
@@ -50,19 +50,21 @@ impl Executable {
     }
 
     /// Runs it on the work that it has been bound to, up to the first step that fails. Its last small kernels stay in the batch.
-    pub fn run(&mut self, mut site: Site<'_>) -> Result<(), Box<Setback>> {
+    pub fn run(&mut self, runtime: &Runtime, mut site: Site<'_>) -> Result<(), Box<Setback>> {
         let Program { steps, bindings, .. } = &self.program;
-        let values = bindings.values();
+        let (values, specs) = (bindings.values(), &runtime.specs);
+        let has_sweeps =
+            steps.len() > 2 && Merging::on_host(specs).is_some_and(|own| self.program.has_sweeps(own.points));
         for (step, compiled) in steps.iter().zip(&mut self.compiled) {
             let Site { graph, survey, merger, .. } = &mut site;
             let outcome = match *step {
-                Step::Kernel(_, ref kernel) => site.launch(kernel, bindings, compiled),
+                Step::Kernel(_, ref kernel) => site.launch(kernel, bindings, compiled, has_sweeps),
                 Step::Copy { goal, view, source, moved, ref kernel } => {
                     let (view, recipe) = (survey.views[view.index()], graph.recipe(survey.node(goal.node)));
                     let origin = (&graph.stream_of(survey.node(goal.node)).clone(), recipe.caller);
                     let holder = graph.add_copy(origin, graph[view].node, &values[source]);
                     survey.nodes.push(graph[holder].node);
-                    let (copied, graph) = (site.launch(kernel, bindings, compiled), &mut *site.graph);
+                    let (copied, graph) = (site.launch(kernel, bindings, compiled, has_sweeps), &mut *site.graph);
                     if copied.is_ok() {
                         graph.move_view(view, graph[holder].node, Some(values[moved].clone()));
                     }

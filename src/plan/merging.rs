@@ -110,9 +110,13 @@ impl Merging {
         })
     }
 
-    /// The same for the kernels of programs. The CPU device gains nothing from merging those.
+    /// The same for the kernels of programs. The CPU device gains nothing from merging those, unless they are sweeps.
     pub fn on_device(specs: &Specs) -> Option<Self> {
         Self::of(specs).filter(|_| specs.backend != Backend::Cpu)
+    }
+
+    pub fn on_host(specs: &Specs) -> Option<Self> {
+        (specs.backend == Backend::Cpu).then(|| Self::of(specs)).flatten()
     }
 
     pub fn merged(&self, kinds: Vec<Kernel>, capacity: Capacity) -> Merged {

@@ -137,6 +137,10 @@ impl Fused {
         (0..self.buffers.len()).filter(move |&buffer| is_loaded(buffer)).map(|buffer| self.buffers[buffer].node)
     }
 
+    pub fn is_map(&self) -> bool {
+        self.reduced == 0
+    }
+
     fn list_terms(&self, ids: &mut Vec<TermId>) {
         ids.push(self.points.id());
         ids.extend(self.windows.iter().map(|window| window.id()));
@@ -231,6 +235,12 @@ impl Program {
             }
         }
         self.bindings.update()
+    }
+
+    /// Whether it has enough kernels without a reduction, and of more than so many points, for some to share a pass over memory.
+    pub fn has_sweeps(&self, points: usize) -> bool {
+        let is_sweep = |kernel: &&Fused| kernel.is_map() && self.bindings.values()[kernel.points].len() > points;
+        self.steps.iter().filter_map(Step::kernel).filter(is_sweep).nth(2).is_some()
     }
 
     /// Checks that a program which has been bound is the one that planning gives.

@@ -70,6 +70,7 @@ mod statistics;
 mod storing;
 mod streams;
 mod support;
+mod sweeps;
 mod threads;
 mod transfers;
 mod twins;

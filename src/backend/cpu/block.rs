@@ -88,7 +88,7 @@ impl<'a> Blocks<'a> {
         self.rows * self.columns
     }
 
-    fn len_of(&self, axis: usize) -> usize {
+    pub fn len_of(&self, axis: usize) -> usize {
         self.words[self.kernel.axis_words(axis).len] as usize
     }
 
@@ -103,14 +103,40 @@ impl<'a> Blocks<'a> {
         for axis in axes.clone().rev() {
             let step = if axis == axes.start { number } else { number % self.count(axis..axis + 1) };
             number = if axis == axes.start { 0 } else { number / self.count(axis..axis + 1) };
-            let at = step * self.extents[axis];
-            let distance = at as isize - std::mem::replace(&mut self.origin[axis], at) as isize;
-            for (access, walk) in self.walks.iter_mut().enumerate().take_while(|_| distance != 0) {
-                walk.first += distance * self.kernel.strides_of(access)[axis].value(self.words);
-            }
+            self.move_to(axis, step * self.extents[axis]);
         }
         let size = |axis: usize| self.extents[axis].min(self.len_of(axis) - self.origin[axis]);
         (self.rows, self.columns) = (self.slow.map_or(1, size), size(self.lane));
+    }
+
+    #[inline(always)]
+    fn move_to(&mut self, axis: usize, at: usize) {
+        let distance = at as isize - std::mem::replace(&mut self.origin[axis], at) as isize;
+        for (access, walk) in self.walks.iter_mut().enumerate().take_while(|_| distance != 0) {
+            walk.first += distance * self.kernel.strides_of(access)[axis].value(self.words);
+        }
+    }
+
+    /// Moves to block `number` along all axes but the first, where it takes the first of some indices. Tells how many.
+    pub fn seek_within(&mut self, indices: Range<usize>, number: usize) -> usize {
+        self.move_to(0, indices.start);
+        self.seek(1..self.kernel.rank, number);
+        match (self.lane, self.slow) {
+            (0, _) => self.columns = self.columns.min(indices.len()),
+            (_, Some(0)) => self.rows = self.rows.min(indices.len()),
+            _ => (),
+        }
+        self.extents[0]
+    }
+
+    /// The offsets that an access spans at index 0 of the first axis, whatever its guard, and its stride along that.
+    pub fn span(&self, access: usize) -> (Range<isize>, isize) {
+        let (first, strides) =
+            (self.words[self.kernel.accesses[access].offset] as isize, self.kernel.strides_of(access));
+        let reaches =
+            (1..self.kernel.rank).map(|axis| (self.len_of(axis) - 1) as isize * strides[axis].value(self.words));
+        let span = reaches.fold(first..first + 1, |span, reach| span.start + reach.min(0)..span.end + reach.max(0));
+        (span, strides[0].value(self.words))
     }
 
     /// Shrinks the block to one point for each of its outputs.

@@ -14,6 +14,7 @@ use super::fold::{Folder, folder};
 use super::loops::{GROUP, Source};
 use super::program::{Action, BlockProgram, Pass};
 use super::scratch::Scratch;
+use super::sweeps::{Footprint, Touch};
 use crate::host::memory::end_streaming;
 use crate::host::threads::{in_shares, parallel, tasks_for};
 use crate::ir::{Expr, Guard, Nest, Stride, header};
@@ -31,7 +32,69 @@ const STREAMED_BYTES: usize = 32 << 20;
 const PREFETCHED_BYTES: usize = 8 << 20;
 pub(super) const MAX_STREAMS: usize = 8;
 
+/// What goes to and from memory, if the arrays are large.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Traffic {
+    Whole,
+    /// The operands come from there, and the results are about to be read.
+    Inward,
+    Cached,
+}
+
+impl BlockProgram {
+    /// What an access touches. The buffer is the kernel's own.
+    fn touch(&self, blocks: &Blocks<'_>, access: usize, size: usize) -> Option<Touch> {
+        let ((first, stride), (least, greatest), size) = (blocks.span(access), blocks.reach(access), size as isize);
+        Some(Touch {
+            buffer: self.kernel.accesses[access].buffer?,
+            is_written: self.kernel.stores.iter().any(|store| store.access == access),
+            first: first.start * size..first.end * size,
+            stride: stride * size,
+            reach: least * size..(greatest + 1) * size,
+        })
+    }
+
+    /// That of a launch which can be cut into bands. `buffers` numbers the kernel's among all.
+    pub(super) fn footprint(&self, buffers: &[usize], words: &[u64]) -> Option<Footprint> {
+        let kernel = &self.kernel;
+        if kernel.nest != Nest::Map || kernel.checks > 0 || kernel.accesses.iter().any(|access| access.jump.is_some()) {
+            return None;
+        }
+        let blocks = Blocks::new(kernel, words, self.capacity, 1);
+        let touches =
+            (0..kernel.accesses.len()).filter_map(|access| self.touch(&blocks, access, kernel.dtype_of(access).size()));
+        let touches = touches.map(|touch| Touch { buffer: buffers[touch.buffer], ..touch });
+        Some(Footprint::new(blocks.len_of(0), words[header::KEPT] as usize, touches))
+    }
+
+    /// Runs some rows of a launch that has a [footprint](Self::footprint). It touches nothing but what that says of them.
+    ///
+    /// # Safety
+    /// As for [`Task::run`], but others may use the rest of the buffers.
+    pub(super) unsafe fn run_rows(&self, buffers: &[usize], words: &[u64], mut rows: Range<usize>, traffic: Traffic) {
+        let (kernel, blocks) = (&self.kernel, Blocks::new(&self.kernel, words, self.capacity, 1));
+        let reach = |access| self.touch(&blocks, access, 1).map_or(0..0, |touch| touch.bytes(&rows));
+        let reaches = SmallVec::from_iter((0..kernel.accesses.len()).map(reach).map(|own| (own.start, own.end - 1)));
+        let (count, mut evaluator) =
+            (blocks.count(1..kernel.rank), Evaluator::new(self, buffers, words, blocks, traffic));
+        // A load may read ahead of its block, as far as it is known to reach.
+        evaluator.reaches = OnceCell::from(reaches);
+        while !rows.is_empty() {
+            let mut taken = 0;
+            for number in 0..count {
+                taken = evaluator.blocks.seek_within(rows.clone(), number);
+                evaluator.run(&self.output_pass);
+            }
+            rows.start += taken;
+        }
+    }
+}
+
 impl Task for BlockProgram {
+    fn as_fused(&self) -> Option<&BlockProgram> {
+        Some(self)
+    }
+
     fn work(&self, words: &[u64]) -> usize {
         (words[header::KEPT].saturating_mul(words[header::REDUCED]) as usize).saturating_mul(self.cost)
     }
@@ -42,9 +105,9 @@ impl Task for BlockProgram {
         let (outputs, points) = (blocks.count(0..kernel.kept), blocks.count(kernel.kept..kernel.rank));
         let tasks = tasks_for(self.work(words));
         if tasks == 1 {
-            return Evaluator::new(self, buffers, words, blocks).complete(0..outputs, points);
+            return Evaluator::new(self, buffers, words, blocks, Traffic::Whole).complete(0..outputs, points);
         }
-        let evaluator = || Evaluator::new(self, buffers, words, blocks.clone());
+        let evaluator = || Evaluator::new(self, buffers, words, blocks.clone(), Traffic::Whole);
         let worthwhile = (words[header::REDUCED] as usize / PART_TERMS).max(FEW_PARTS);
         let parts = (tasks.min(ENOUGH_TASKS) / outputs).min(points).min(worthwhile);
         if parts < 2 || self.point_passes.len() != 1 {
@@ -69,7 +132,7 @@ impl Task for BlockProgram {
     }
 }
 
-/// One thread's state. It exists only inside [`BlockProgram::run`], whose caller vouches for every access of the kernel.
+/// One thread's state. It exists only inside a run of its program, whose caller vouches for every access of the kernel.
 pub(super) struct Evaluator<'a> {
     pub program: &'a BlockProgram,
     pub buffers: &'a [usize],
@@ -98,7 +161,13 @@ impl Drop for Evaluator<'_> {
 
 impl<'a> Evaluator<'a> {
     #[inline(always)]
-    fn new(program: &'a BlockProgram, buffers: &'a [usize], words: &'a [u64], blocks: Blocks<'a>) -> Self {
+    fn new(
+        program: &'a BlockProgram,
+        buffers: &'a [usize],
+        words: &'a [u64],
+        blocks: Blocks<'a>,
+        traffic: Traffic,
+    ) -> Self {
         let (kernel, registers) = (&program.kernel, program.registers + program.reductions.len());
         let scratch = Scratch::new(registers * program.register_bytes + program.constants.len() * CONSTANT_BYTES);
         let sources = smallvec![Source { start: scratch.start, mask: 0 }; kernel.insts.len()];
@@ -136,13 +205,13 @@ impl<'a> Evaluator<'a> {
             };
         }
         let points = (words[header::KEPT] * words[header::REDUCED]) as usize;
-        if points >= PREFETCHED_BYTES / size_of::<f64>() && kernel.nest != Nest::Tiles {
-            evaluator.find_streams();
+        if points >= PREFETCHED_BYTES / size_of::<f64>() && kernel.nest != Nest::Tiles && traffic != Traffic::Cached {
+            evaluator.find_streams(traffic);
         }
         evaluator
     }
 
-    fn find_streams(&mut self) {
+    fn find_streams(&mut self, traffic: Traffic) {
         let kernel = &self.program.kernel;
         let is_run = |access: usize| {
             let (own, strides) = (kernel.accesses[access], kernel.strides_of(access));
@@ -157,7 +226,7 @@ impl<'a> Evaluator<'a> {
             let is_loaded =
                 kernel.insts.iter().any(|inst| matches!(inst.expr, Expr::Load(access) if is_own_run(access)));
             let bytes = (self.reach(leader).1 - self.reach(leader).0) as usize * kernel.dtype_of(leader).size();
-            if !is_loaded && bytes >= STREAMED_BYTES {
+            if !is_loaded && bytes >= STREAMED_BYTES && traffic == Traffic::Whole {
                 self.streamed |= 1 << buffer;
             } else if bytes >= PREFETCHED_BYTES && self.streams.len() < MAX_STREAMS {
                 self.streams.push(leader);

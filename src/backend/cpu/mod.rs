@@ -15,6 +15,7 @@ mod scratch;
 mod sequence;
 mod simd;
 mod steps;
+mod sweeps;
 
 use std::sync::Arc;
 
@@ -39,6 +40,10 @@ pub(crate) trait Task: Send + Sync + 'static {
     /// # Safety
     /// The buffers' addresses and the words must be what the kernel takes. Nothing else may use those that it writes.
     unsafe fn run(&self, buffers: &[usize], words: &[u64]);
+
+    fn as_fused(&self) -> Option<&BlockProgram> {
+        None
+    }
 }
 
 pub(crate) struct CpuFunction {

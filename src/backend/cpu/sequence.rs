@@ -1,15 +1,23 @@
-//! Several kernels as one job, which the queue's thread runs while the caller records the next.
+//! Several kernels as one job, which the queue's thread runs while the caller records the next. Large ones may share a pass
+//! over memory.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use super::evaluate::Traffic;
+use super::sweeps::{Footprint, Pass};
 use super::{CpuFunction, Task};
 use crate::backend::{Function, own};
+use crate::host::threads::{self, parallel, tasks_for};
+use crate::ir::header;
+use crate::layout::share;
 
 /// Each step counts as so many additions beside its own, so that a few dozen tiny ones go to the queue's thread.
 const START_WORK: usize = 1 << 14;
+/// A pass starts only with a kernel of so many points.
+const SWEEP_POINTS: u64 = 1 << 17;
 
 struct Step {
     /// Its place in `functions`, and its ranges of the other lists.
@@ -59,6 +67,47 @@ impl Sequence {
         });
         &mut self.words[first_word..]
     }
+
+    fn parts(&self, step: &Step) -> (&dyn Task, &[usize], &[u64]) {
+        (task(&self.functions[step.function]), &self.buffers[step.buffers.clone()], &self.words[step.words.clone()])
+    }
+
+    fn footprint(&self, step: &Step) -> Option<Footprint> {
+        let (task, buffers, words) = self.parts(step);
+        task.as_fused()?.footprint(buffers, words)
+    }
+
+    /// # Safety
+    /// As for [`Task::run`]. The pass is that of these steps.
+    unsafe fn run_pass(&self, pass: &Pass, steps: &[Step], addresses: &[usize]) {
+        let run = |number: usize, rows: Range<usize>, traffic: Traffic| {
+            let (task, buffers, words) = self.parts(&steps[number]);
+            let own = SmallVec::<[usize; 16]>::from_iter(buffers.iter().map(|&buffer| addresses[buffer]));
+            // SAFETY: the caller vouches for the arguments. Rows that run side by side touch nothing that either writes.
+            unsafe { task.as_fused().expect("it has a footprint").run_rows(&own, words, rows, traffic) };
+        };
+        let tiles = Vec::from_iter((0..pass.tiles).map(|number| pass.tile(number)));
+        parallel(tiles.len(), &|tile| {
+            pass.each_band(&tiles[tile], |number, rows| {
+                run(number, rows, if number == 0 { Traffic::Inward } else { Traffic::Cached })
+            });
+        });
+        for (number, kernel) in pass.kernels.iter().enumerate() {
+            let ((task, _, words), seams) = (self.parts(&steps[number]), pass.seams(number, &tiles));
+            let rows: usize = seams.iter().map(Range::len).sum();
+            let tasks = tasks_for(task.work(words) / kernel.rows * rows);
+            if tasks == 1 {
+                seams.into_iter().for_each(|seam| run(number, seam, Traffic::Inward));
+                continue;
+            }
+            let pieces = |seam: &Range<usize>| {
+                let (start, len, count) = (seam.start, seam.len(), (seam.len() * tasks).div_ceil(rows).min(seam.len()));
+                (0..count).map(move |piece| share(len, piece, count)).map(move |own| start + own.start..start + own.end)
+            };
+            let pieces = Vec::from_iter(seams.iter().flat_map(pieces));
+            parallel(pieces.len(), &|piece| run(number, pieces[piece].clone(), Traffic::Inward));
+        }
+    }
 }
 
 impl Task for Sequence {
@@ -66,13 +115,28 @@ impl Task for Sequence {
         self.work
     }
 
-    unsafe fn run(&self, buffers: &[usize], _: &[u64]) {
-        let mut own = SmallVec::<[usize; 16]>::new();
-        for step in &self.steps {
+    unsafe fn run(&self, addresses: &[usize], _: &[u64]) {
+        let (mut own, mut steps) = (SmallVec::<[usize; 16]>::new(), &self.steps[..]);
+        // The steps that have been looked at for a pass in vain are not tried again.
+        let mut tried = 0_usize;
+        while let Some(step) = steps.first() {
+            let (task, buffers, words) = self.parts(step);
+            if tried == 0 && words[header::KEPT] >= SWEEP_POINTS {
+                let candidates = steps.iter().map_while(|step| self.footprint(step)).inspect(|_| tried += 1);
+                if let Some(pass) = Pass::of(candidates, threads::count()) {
+                    // SAFETY: the caller vouches for each step's arguments.
+                    unsafe { self.run_pass(&pass, steps, addresses) };
+                    (steps, tried) = (&steps[pass.kernels.len()..], 0);
+                    continue;
+                }
+                // The last may be what has ended it, and start one of its own.
+                tried = tried.saturating_sub(1);
+            }
             own.clear();
-            own.extend(self.buffers[step.buffers.clone()].iter().map(|&number| buffers[number]));
+            own.extend(buffers.iter().map(|&buffer| addresses[buffer]));
             // SAFETY: the caller vouches for each step's arguments, and the steps run one after another.
-            unsafe { task(&self.functions[step.function]).run(&own, &self.words[step.words.clone()]) };
+            unsafe { task.run(&own, words) };
+            (steps, tried) = (&steps[1..], tried.saturating_sub(1));
         }
     }
 }

@@ -16,6 +16,8 @@ const MAX_STEPS: usize = 2048;
 const MAX_BYTES: usize = 32 << 20;
 /// A result looks for a buffer that has become free among those of so many earlier ones.
 const RECENT: usize = 16;
+/// A result of more bytes looks among all. It does not count as taken, since the batch is launched rather than [hoard](Batch::hoards).
+const LARGE_BYTES: usize = 8 << 20;
 
 /// A kernel that is to run in a merged launch.
 pub(crate) struct Step<'a> {
@@ -69,20 +71,38 @@ impl Batch {
             && self.checks.len() + checks <= RECORDS
     }
 
+    /// The large buffers that only the batch still needs.
+    fn idle(&self) -> impl Iterator<Item = usize> {
+        let is_idle = |buffer: &Arc<Allocation>| buffer.bytes > LARGE_BYTES && Arc::strong_count(buffer) == 1;
+        (0..self.buffers.len()).filter(move |&place| is_idle(&self.buffers[place]))
+    }
+
+    /// Whether a result of so many bytes would be large, and need new memory while the batch holds some that it could give back.
+    #[inline]
+    pub fn hoards(&self, bytes: usize) -> bool {
+        bytes > LARGE_BYTES
+            && self.idle().next().is_some()
+            && !self.idle().any(|place| self.buffers[place].suits(bytes))
+    }
+
     /// Memory for a result of the next step: that of an earlier one which is no longer needed, or else the pool's.
     pub fn allocate(&mut self, bytes: usize, stream: &StreamRef) -> Result<Arc<Allocation>> {
         let is_free = |&place: &usize| Arc::strong_count(&self.buffers[place]) == 1 && self.buffers[place].suits(bytes);
-        let place = match self.recent.iter().position(is_free) {
-            Some(age) => self.recent.remove(age),
+        let known = match bytes > LARGE_BYTES {
+            true => self.idle().find(is_free),
+            false => self.recent.iter().position(is_free).map(|age| self.recent.remove(age)),
+        };
+        let place = match known {
+            Some(place) => place,
             None => {
                 let allocation = Arc::new(stream.runtime().allocate(bytes, stream.timeline())?);
-                self.new_bytes += bytes;
+                self.new_bytes += if bytes > LARGE_BYTES { 0 } else { bytes };
                 self.recent.drain(..self.recent.len() / RECENT);
                 self.stream.get_or_insert_with(|| stream.clone());
                 self.place_of(&allocation)
             }
         };
-        self.recent.push(place);
+        self.recent.extend((bytes <= LARGE_BYTES).then_some(place));
         if self.buffers[place].bytes != bytes {
             Arc::get_mut(&mut self.buffers[place]).expect("nothing else holds it").resize(bytes);
         }

@@ -250,6 +250,9 @@ impl Run<'_> {
 
     fn allocate(&mut self, bytes: usize, is_merged: bool) -> Result<Arc<Allocation>> {
         let stream = self.stream;
+        if self.locked.scheduler().merger.batch.hoards(bytes) {
+            self.pause()?;
+        }
         let from_pool = || stream.runtime().allocate(bytes, stream.timeline()).map(Arc::new);
         match if is_merged { self.locked.scheduler().merger.batch.allocate(bytes, stream) } else { from_pool() } {
             Err(Error::OutOfMemory { .. }) => {

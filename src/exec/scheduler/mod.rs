@@ -119,6 +119,6 @@ impl Scheduler {
         let Some(runtime) = self.survey(targets, cause, remedies) else { return Ok(()) };
         self.bound_programs();
         let Self { graph, started, programs, merger, survey, .. } = self;
-        programs.find(Arguments { graph, survey }, runtime).run(Site { graph, survey, started, merger })
+        programs.find(Arguments { graph, survey }, runtime).run(runtime, Site { graph, survey, started, merger })
     }
 }
