@@ -33,6 +33,8 @@ pub(super) struct Step {
     pub register: usize,
     /// The access of a store that it can make itself, since no later step reads what that overwrites.
     pub target: Option<usize>,
+    /// The access of a later patch's store, where the result may lie in place of its register.
+    pub shared_target: Option<usize>,
     /// Whether no step, fold or other store needs the result.
     pub is_last: bool,
 }
@@ -114,8 +116,14 @@ impl BlockProgram {
         let stages = kernel.stages();
         let reductions: Vec<Value> = kernel.reductions().map(|(value, ..)| value).collect();
         let is_constant = |value: Value| stages[value].level == Level::Launch;
-        let constant =
-            |(register, value)| Step { value, action: action(&kernel, value), register, target: None, is_last: false };
+        let constant = |(register, value)| Step {
+            value,
+            action: action(&kernel, value),
+            register,
+            target: None,
+            shared_target: None,
+            is_last: false,
+        };
         let constants = (0..stages.len()).filter(|&value| is_constant(value)).enumerate().map(constant).collect();
 
         let (point_stores, output_stores): (Vec<Store>, _) =
@@ -237,7 +245,18 @@ impl Pass {
             let is_last = target.is_some()
                 && !is_operand()
                 && self.stores.iter().flat_map(Store::operands).all(|operand| operand != value);
-            self.steps.push(Step { value, action, register, target, is_last });
+            // A patch then has only the rim to write.
+            if let (Action::Patch(_, [inner, _]), Some(access)) = (&action, target)
+                && users[*inner] == 1
+                && !kernel.accesses[access].buffer.is_some_and(|buffer| kernel.reads(buffer))
+            {
+                let inner = self.steps.iter_mut().find(|step| step.value == *inner);
+                inner
+                    .filter(|step| !matches!(step.action, Action::Patch(..)))
+                    .into_iter()
+                    .for_each(|step| step.shared_target = target);
+            }
+            self.steps.push(Step { value, action, register, target, shared_target: None, is_last });
         }
         sizes
     }

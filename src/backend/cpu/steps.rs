@@ -108,7 +108,7 @@ impl Evaluator<'_> {
 
     /// Where the block of a step's store starts, if it is whole groups without gaps and is to go through the cache.
     fn dense_target(&self, step: &Step) -> Option<*mut u8> {
-        let access = step.target.filter(|_| self.blocks.len().is_multiple_of(GROUP))?;
+        let access = step.target.or(step.shared_target).filter(|_| self.blocks.len().is_multiple_of(GROUP))?;
         let walk = self.blocks.walk(access);
         (self.blocks.is_dense(walk) && !self.is_streamed(access)).then(|| self.place(access, walk.first))
     }
