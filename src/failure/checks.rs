@@ -129,17 +129,21 @@ impl PendingChecks {
             }
         }
         self.0.retain(|(batch, bits)| bits & !batch.cleared.load(Ordering::Acquire) != 0);
+        let has_failed = |(batch, bits): &(Arc<Batch>, u64)| bits & batch.failed.load(Ordering::Acquire) != 0;
+        let (known, mut next, mut is_lost) = (self.0.len(), 0, self.0.iter().any(has_failed));
         for (batch, bits) in &other.0 {
             let open = bits & !batch.cleared.load(Ordering::Acquire);
-            let has_failed = |(batch, bits): &(Arc<Batch>, u64)| bits & batch.failed.load(Ordering::Acquire) != 0;
             // One failure is enough to report.
-            if open == 0 || self.0.iter().any(has_failed) {
+            if open == 0 || is_lost {
                 continue;
             }
-            match self.0.iter_mut().find(|own| Arc::ptr_eq(&own.0, batch)) {
-                Some(own) => own.1 |= open,
+            // Both lists are likely to have their batches in the same order.
+            let place = (next..known).chain(0..next).find(|&place| Arc::ptr_eq(&self.0[place].0, batch));
+            match place {
+                Some(place) => (self.0[place].1, next) = (self.0[place].1 | open, place + 1),
                 None => self.0.push((batch.clone(), open)),
             }
+            is_lost = has_failed(&self.0[place.unwrap_or(self.0.len() - 1)]);
         }
     }
 

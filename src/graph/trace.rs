@@ -12,6 +12,7 @@ use super::id::{NodeId, Stamp, TraceId, ViewId};
 use super::node::{Kind, State};
 use super::store::Graph;
 use super::stream::StreamRef;
+use super::write::{WORTH_SPARING, copied_out};
 use crate::backend::Foreign;
 use crate::dtype::DType;
 use crate::error::Error;
@@ -130,8 +131,30 @@ impl Graph {
         Some(nodes)
     }
 
-    /// Puts placeholders for all that some results, and the trace's effects, read from outside it.
-    pub fn close_trace(&mut self, trace: TraceId, results: &[ViewId], runtime: &'static Runtime) -> Closed {
+    /// A pending copy of a view, and the view's layout in that, if it is a small part of a node which would else be stored or copied
+    /// for its sake.
+    fn small_copy(
+        &mut self,
+        view: ViewId,
+        first: &FxHashSet<NodeId>,
+        origin: (&StreamRef, &'static Location<'static>),
+    ) -> Option<(ViewId, Layout)> {
+        let (id, node) = (self[view].node, &self[self[view].node]);
+        let is_costly = first.contains(&id) || node.recipe().is_some_and(|recipe| recipe.kind.is_inlined());
+        (is_costly && node.len >= WORTH_SPARING && self[view].layout.distinct().len() < node.len / 4).then(|| {
+            let (source, moved) = copied_out(&self[view].layout);
+            (self.add_copy(origin, id, &source), moved)
+        })
+    }
+
+    /// Puts placeholders for all that some results, and the trace's effects, read from outside it. `first` is the loop's first state.
+    pub fn close_trace(
+        &mut self,
+        trace: TraceId,
+        (first, results): (&[ViewId], &[ViewId]),
+        origin: (&StreamRef, &'static Location<'static>),
+    ) -> Closed {
+        let (runtime, first) = (origin.0.runtime(), FxHashSet::from_iter(first.iter().map(|&view| self[view].node)));
         let wanted = results.iter().chain(self.effects.iter().map(|effect| &effect.0)).map(|&view| self[view].node);
         let wanted = wanted.filter(|&node| self[node].trace == Some(trace) && self[node].recipe().is_some());
         let targets = Vec::from_iter(wanted.map(|node| self.stamp(node)));
@@ -145,6 +168,10 @@ impl Graph {
                     nodes.extend((self[operand].recipe().is_some() && seen.insert(operand)).then_some(operand));
                 } else if let Some(below) = self.recomputed(operand) {
                     outside.extend(below.into_iter().filter(|&own| seen.insert(own)));
+                } else if let Some((copy, layout)) = self.small_copy(view, &first, origin) {
+                    let stand_in = self.add_placeholder(trace, runtime, self[copy].layout.len(), self[operand].dtype);
+                    constants.push((copy, stand_in));
+                    self.move_view(view, stand_in.node, Some(layout));
                 } else {
                     let stand_in = *stand_ins.entry(operand).or_insert_with(|| {
                         let (len, dtype) = (self[operand].len, self[operand].dtype);

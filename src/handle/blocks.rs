@@ -5,7 +5,8 @@ use super::array::{Handle, Input};
 use super::record::Recorder;
 use crate::dtype::{DType, Scalar};
 use crate::error::OrPanic;
-use crate::graph::{Detail, Kind, Operation, Source, long_axes};
+use crate::exec::Scheduler;
+use crate::graph::{Detail, Kind, Operation, Source, WORTH_SPARING, long_axes};
 use crate::ir::Op;
 use crate::layout::{Layout, Region, Shape, c_order, permute};
 
@@ -59,9 +60,25 @@ impl Handle {
         Place { index, block, jump: (behind + ahead + 1, 1) }
     }
 
+    fn is_a_large_expression(&self) -> bool {
+        self.with(|Scheduler { graph, .. }| {
+            let node = &graph[graph[self.id()].node];
+            node.len >= WORTH_SPARING && node.recipe().is_some_and(|recipe| recipe.kind.is_inlined())
+        })
+    }
+
     /// The block of some shape, which is not empty. It starts at 0 on the axes that have no start.
     #[track_caller]
     pub(crate) fn block(&self, starts: &[Start<'_>], shape: &[usize]) -> Self {
+        // One index for several axes cannot reach through a broadcast, so a large expression is narrowed an axis at a time.
+        if let [first @ (axis, _), rest @ ..] = starts
+            && !rest.is_empty()
+            && self.is_a_large_expression()
+        {
+            let mut slab = self.dims().clone();
+            slab[*axis] = shape[*axis];
+            return self.block(&[*first], &slab).block(rest, shape);
+        }
         let (layout, order) = (self.layout(), long_axes(shape, &c_order(shape.len())));
         let place = self.place(&layout, starts, shape);
         let add = |recorder: &mut Recorder<'_>| {

@@ -117,9 +117,10 @@ impl Trace<'_> {
     }
 
     /// Gives the loop, and its constants. Those end with any outer loops' indices, which only tie it to their traces.
-    fn plan(self, steps: Steps) -> (Result<Loop>, Vec<Handle>) {
+    fn plan(self, steps: Steps, first: &[Handle]) -> (Result<Loop>, Vec<Handle>) {
         self.stream.engine().with_state(|state| {
-            let closed = state.scheduler.graph.close_trace(self.id, &self.results, self.stream.runtime());
+            let (graph, first) = (&mut state.scheduler.graph, Vec::from_iter(first.iter().map(Handle::id)));
+            let closed = graph.close_trace(self.id, (&first, &self.results), (self.stream, self.place));
             let planned =
                 state.scheduler.plan_loop((self.stream, steps), &closed, (self.id, &self.state, &self.results));
             let views = closed.constants.iter().map(|constant| constant.0).chain(closed.indices);
@@ -147,9 +148,11 @@ impl StreamState {
 
         let (_caller, mut checks) = (Caller::pin(), checks_of(state.iter().chain(&results)));
         trace.keep(results.iter().filter(|result| result.len() > 0));
+        // An empty array may be a view of a traced one, so it is made anew.
+        let renew = |own: &Handle| self.filled_after([own], own.shape(), Scalar::integer(own.dtype(), 0));
+        let empty = Vec::from_iter(results.into_iter().map(|result| (result.len() == 0).then(|| renew(&result))));
         checks.add(&self.engine().with(|scheduler| scheduler.graph.effect_checks(id)));
-        let empty = Vec::from_iter(results.into_iter().map(|result| Some(result).filter(|result| result.len() == 0)));
-        let (planned, constants) = trace.plan(steps);
+        let (planned, constants) = trace.plan(steps, &state);
         let state = Vec::from_iter(state.into_iter().filter(|array| array.len() > 0));
         let mut last = match planned {
             Ok(planned) if state.iter().chain(&constants).any(Handle::is_traced) => {
@@ -170,6 +173,8 @@ impl StreamState {
         checks: &PendingChecks,
     ) -> Vec<Handle> {
         let outlines = Vec::from_iter(state.iter().map(|array| (Layout::dense(array.shape()), array.dtype())));
+        // A constant may be made of the state, which need not be copied once that is stored.
+        constants.iter().for_each(|constant| _ = constant.eval());
         let lent = state.iter_mut().map(Handle::lend_mut).chain(constants.iter().map(Handle::lend));
         let inputs: Result<Vec<Arc<Allocation>>> = lent.filter_map(Result::transpose).collect();
         drop(state);

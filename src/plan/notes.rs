@@ -50,6 +50,7 @@ impl Weight {
 pub(super) struct Effort {
     pub cost: u32,
     pub loads: u32,
+    pub depth: u32,
     pub largest_input: Size,
     /// Whether it has any arithmetic that is dearer than an addition.
     pub has_function: bool,

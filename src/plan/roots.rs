@@ -34,6 +34,8 @@ const REPEATED_FUNCTIONS: usize = 48;
 const REPEATED_ON_CPU: usize = 512;
 /// Each view of a join tests its pieces again. A CPU is faster to store a join that is read more than so many times over.
 const JOIN_READS: usize = 5;
+/// Each kernel of a longer chain would first walk down all of it. Only a loop's body can have one, since other work is cut sooner.
+const MAX_DEPTH: u32 = 640;
 
 /// Notes which nodes are roots, and lists those that are not postponed, from the youngest to the oldest.
 pub(super) fn choose_roots(work: &Work<'_>, notes: &mut Notes) -> Vec<Slot> {
@@ -168,6 +170,7 @@ fn effort(work: &Work<'_>, notes: &Notes, slot: Slot) -> Effort {
         effort.cost = effort.cost.saturating_add(part.cost);
         effort.loads = if is_join { effort.loads.max(part.loads) } else { effort.loads.saturating_add(part.loads) };
         effort.largest_input = work.terms.max(effort.largest_input, part.largest_input);
+        effort.depth = effort.depth.max(part.depth + 1);
         effort.has_function |= part.has_function;
         effort.has_join |= part.has_join;
     }
@@ -210,6 +213,7 @@ fn reconsider(work: &Work<'_>, notes: &mut Notes, slot: Slot) {
             .terms
             .holds("is a join read many times", (note.reads, node.len), |(reads, &len)| reads / JOIN_READS > len);
     note.root = match note.root {
+        _ if effort.depth >= MAX_DEPTH && note.reading != Reading::Unread => Some(Reason::Unreachable),
         _ if is_slow_join => Some(Reason::Joined),
         Some(Reason::Shared) if node.names == 0 && is_cheap => None,
         root => root.filter(|_| !is_recomputed(work, note, slot)),

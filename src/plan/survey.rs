@@ -58,10 +58,11 @@ impl Survey {
 
     /// Lists the targets and all that they depend on. The graph changes only in how it finds views.
     ///
-    /// A routine that reads what the work overwrites becomes a target too, since that spares a copy. After a failure it does not.
+    /// A routine that reads what the work overwrites becomes a target too, since that spares a copy. After a failure it does not,
+    /// nor if either is traced.
     pub fn take(&mut self, graph: &mut Graph, request: Request<'_>) {
         self.list(graph, request);
-        self.routines.retain(|routine| graph[routine.node].trace.is_none());
+        self.routines.retain(|routine| graph[routine.node].trace.or(graph[request.targets[0].node].trace).is_none());
         if !self.routines.is_empty() && request.remedies.is_empty() {
             let targets = [request.targets, &self.routines].concat();
             self.list(graph, Request { targets: &targets, ..request });

@@ -106,6 +106,46 @@ fn a_row_that_is_read_before_a_write_costs_no_copy_of_the_matrix() {
 }
 
 #[test]
+fn a_captured_row_of_the_state_costs_no_copy_of_the_matrix() {
+    each_device_alone(|stream| {
+        let mut host: Array2<i64> = counts(&[300, 300], 4).into_dimensionality()?;
+        let mut matrix = Some(stream.array(&host)?);
+        let cost = cost_of(stream, || {
+            matrix = Some(stream.iterate(0..3, matrix.take().unwrap(), |_, m| {
+                let first = m.index_axis(Axis(0), 0);
+                stream.iterate(0..4, m, move |i, mut m| {
+                    m.put(Axis(0), i, m.select(Axis(0), i) + first);
+                    Ok(m)
+                })
+            })?);
+            Ok(())
+        })?;
+        for _ in 0..3 {
+            let first = host.row(0).to_owned();
+            host.slice_mut(s![..4, ..]).rows_mut().into_iter().for_each(|mut row| row += &first);
+        }
+        assert_eq!(matrix.unwrap().to_ndarray()?, host.into_dyn());
+        assert!(cost.extra_bytes < 20_000, "{cost:?}");
+        Ok(())
+    });
+}
+
+#[test]
+fn a_body_leaves_other_work_on_its_constants_whole() {
+    each_device(|stream| {
+        let ones = stream.ones::<i64>(8192)?;
+        let (counted, first) = (ones.cumsum(Axis(0)), (stream.zeros::<i64>(8192)?, stream.zeros::<i64>(0)?));
+        let (sum, empty) = stream.iterate(0..2, first, |i, (sum, _)| {
+            let mut marked = ones;
+            marked.put(Axis(0), i, 5);
+            Ok((&sum + marked + &counted, sum.slice(s![..0])))
+        })?;
+        assert_eq!((sum.slice(s![..3]).to_vec()?, counted.get([9])?, empty.to_vec()?), (vec![8, 10, 8], 10, vec![]));
+        Ok(())
+    });
+}
+
+#[test]
 fn memory_and_compiles_do_not_grow_with_the_steps() {
     each_device_alone(|stream| {
         let (weights, before) = (stream.array(&counts(&[16, 16], 1))?, bytes_in_use(stream)?);
@@ -287,6 +327,19 @@ fn a_loop_that_finds_no_memory_fails_and_frees_it() {
         assert!(matches!(stream.iterate(0..3, x.clone(), step)?.to_vec(), Err(Error::OutOfMemory { .. })));
         assert!(matches!(stream.sync(), Err(Error::OutOfMemory { .. })));
         assert_eq!((bytes_in_use(stream)?, x.to_ndarray()?), (before, counts(&[100_000], 1)));
+        Ok(())
+    });
+}
+
+#[test]
+fn a_routine_gets_the_memory_that_other_pending_work_holds() {
+    each_device_alone(|stream| {
+        let host = counts(&[100_000], 1);
+        let x = stream.array(&host)?;
+        let total = stream.array(&counts(&[400_000], 1))?.sum();
+        stream.device().set_memory_limit(Some(stream.device().stats().bytes_in_use + 100_000));
+        assert_eq!(stream.iterate(0..1, x, |_, x| Ok(x.cumsum(Axis(0))))?.get([99_999])?, host.sum());
+        assert_eq!(total.item()?, counts(&[400_000], 1).sum());
         Ok(())
     });
 }

@@ -93,6 +93,36 @@ fn an_index_may_come_from_the_array_that_it_writes() {
 }
 
 #[test]
+fn a_write_to_the_only_element_spares_what_it_is_computed_from() {
+    each_device(|stream| {
+        let (zero, first) = (number(stream, 0)?, (stream.array(&[1_i64])?, stream.array(&[0_i64])?));
+        let step = |(mut a, _): (Array, Array)| {
+            let b = &a + 1;
+            a.assign_at(&[&zero], &b * 2);
+            (a, b)
+        };
+        let (plain, iterated) = (step(step(first.clone())), stream.iterate(0..2, first, |_, state| Ok(step(state)))?);
+        stream.flush()?;
+        assert_eq!([plain.0.item()?, plain.1.item()?, iterated.0.item()?, iterated.1.item()?], [10, 5, 10, 5]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_block_of_a_deferred_table_does_not_store_that() {
+    each_device_alone(|stream| {
+        let (row, i) = (stream.array(&counts(&[1000], 1))?, number(stream, 40)?);
+        let cost = cost_of(stream, || {
+            let table = &row * 3 + row.insert_axis(Axis(1));
+            assert_eq!(table.block_at(&[&i, &(&i + 1)], [1, 1]).item()?, 3 * row.get([41])? + row.get([40])?);
+            Ok(())
+        })?;
+        assert!(cost.extra_bytes < 100_000, "{cost:?}");
+        Ok(())
+    });
+}
+
+#[test]
 fn a_block_costs_what_a_slice_costs() {
     each_device_alone(|stream| {
         let (mut m, i) = (stream.array(&counts(&[500, 500], 1))?, number(stream, 40)?);

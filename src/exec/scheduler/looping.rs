@@ -12,7 +12,7 @@ use super::Scheduler;
 use crate::backend::Backend;
 use crate::error::{Error, Result};
 use crate::exec::body::{Action, Builder, Edge, Kernel, Launch, Loop, Steps, Work};
-use crate::exec::kernel::launch_alone;
+use crate::exec::kernel::{Refusal, launch_alone};
 use crate::exec::merged::Step;
 use crate::exec::run::run_routine;
 use crate::failure::PendingChecks;
@@ -22,6 +22,8 @@ use crate::runtime::{Allocation, Checkpoint, Held};
 
 /// The lock is let go after each full batch, and after so many other launches.
 const LAUNCHES_A_PAUSE: usize = 64;
+/// The same for the steps of a body that launches nothing.
+const STEPS_A_PAUSE: i64 = 1 << 16;
 /// The host stays at most so many pauses ahead of the device.
 const PAUSES_AHEAD: usize = 4;
 /// A loop that may run ahead does so by one in so many of the steps that it has taken. It keeps the state of each such step, and
@@ -168,6 +170,9 @@ impl Run<'_> {
     }
 
     fn step(&mut self, body: &mut Loop, buffers: &mut Buffers, index: i64) -> Result<()> {
+        if body.actions.is_empty() && index % STEPS_A_PAUSE == 0 {
+            self.pause()?;
+        }
         self.indices.push((body.trace, index));
         for Action { work, buffers: own, freed } in &mut body.actions {
             match work {
@@ -178,8 +183,9 @@ impl Run<'_> {
                         layout: Clone::clone(layout),
                     };
                     let operands: SmallVec<[Held; 3]> = own.iter().zip(&*layouts).map(hold).collect();
+                    let stream = self.stream;
                     self.before_a_launch()?;
-                    buffers[*result] = Some(run_routine(&**routine, self.stream, &operands).map_err(|own| own.error)?);
+                    buffers[*result] = Some(self.with_memory(|| run_routine(&**routine, stream, &operands))?);
                 }
                 Work::Loop(inner) => {
                     let (state, constants) = own[..inner.inputs].split_at(inner.results.len());
@@ -227,7 +233,9 @@ impl Run<'_> {
         match launch {
             Launch::Alone(function, geometry) => {
                 let checks = checks.iter().map(Option::as_ref);
-                launch_alone((lowered, function, *geometry), stream, memory, checks).map_err(|own| own.error)
+                self.with_memory(|| {
+                    launch_alone((lowered, function, *geometry), stream, memory.clone(), checks.clone())
+                })
             }
             Launch::Merged { kind, records } => {
                 let merger = &mut self.locked.scheduler().merger;
@@ -253,15 +261,24 @@ impl Run<'_> {
         if self.locked.scheduler().merger.batch.hoards(bytes) {
             self.pause()?;
         }
-        let from_pool = || stream.runtime().allocate(bytes, stream.timeline()).map(Arc::new);
-        match if is_merged { self.locked.scheduler().merger.batch.allocate(bytes, stream) } else { from_pool() } {
-            Err(Error::OutOfMemory { .. }) => {
+        let batch = &mut self.locked.scheduler().merger.batch;
+        is_merged.then(|| batch.allocate(bytes, stream).ok()).flatten().map(Ok).unwrap_or_else(|| {
+            let refusal = |error| Refusal { error, may_have_run: false };
+            self.with_memory(|| stream.runtime().allocate(bytes, stream.timeline()).map(Arc::new).map_err(refusal))
+        })
+    }
+
+    /// If some work finds no memory, tries it again once the batch and all other pending work have let go of theirs.
+    fn with_memory<T>(&mut self, mut work: impl FnMut() -> Result<T, Refusal>) -> Result<T> {
+        match work() {
+            Err(Refusal { error: Error::OutOfMemory { .. }, may_have_run: false }) => {
                 self.launch_batch()?;
                 self.locked.scheduler().free_memory();
-                from_pool()
+                work()
             }
             outcome => outcome,
         }
+        .map_err(|refusal| refusal.error)
     }
 
     fn launch_batch(&mut self) -> Result<()> {

@@ -14,6 +14,7 @@ use super::replace::Replacement;
 use super::sink::Sink;
 use crate::array::{Element, OffloadArray, as_bytes};
 use crate::error::{Error, Result};
+use crate::handle::Caller;
 
 /// With `.npy`, a name fits the common file systems, so that any tool can unpack the archive.
 const MAX_NAME_BYTES: usize = 251;
@@ -21,7 +22,9 @@ const MAX_NAME_BYTES: usize = 251;
 impl<T: Element> OffloadArray<T> {
     /// Reads the array and saves it in NumPy's format, at exactly `path`. One in Fortran order is saved so; any other
     /// in C order. If this fails, a file that was at `path` is unchanged.
+    #[track_caller]
     pub fn save_npy(&self, path: impl AsRef<Path>) -> Result<()> {
+        Caller::check_outside_bodies("saves an array")?;
         let (path, write) = (path.as_ref(), self.to_npy()?);
         let saved = Replacement::begin(path).and_then(|(mut file, replacement)| {
             write(&mut file)?;
@@ -80,7 +83,9 @@ impl NpzWriter {
     }
 
     /// Reads an array and adds it. Its name must be new, have 1 to 251 bytes, and hold no slash or control character.
+    #[track_caller]
     pub fn with_array<T: Element>(mut self, name: &str, array: &OffloadArray<T>) -> Result<Self> {
+        Caller::check_outside_bodies("saves an array")?;
         let refuse =
             |reason: &str| Error::argument("add an array to an archive", format!("the name {name:?} {reason}"));
         if !(1..=MAX_NAME_BYTES).contains(&name.len()) || name.contains(|c: char| c.is_control() || "/\\".contains(c)) {

@@ -72,6 +72,8 @@ impl KernelBuilder<'_> {
     /// first root to `target`.
     pub fn finish(mut self, notes: &Notes, chosen: &[Visit], target: Option<Slot>) -> Fused {
         let (work, mut stores, mut outputs) = (self.work, Vec::new(), Vec::new());
+        // No other output may take the target's memory.
+        self.buffers.iter_mut().for_each(|buffer| buffer.written |= Some(buffer.node) == target);
         for &Visit { node, walk, value, .. } in chosen.iter().rev() {
             let target = target.filter(|_| node == self.roots[0]);
             let donor = || (0..self.buffers.len()).find(|&buffer| walk == self.dense && self.can_donate(buffer, node));
