@@ -89,10 +89,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         (std::env::args().nth(1).unwrap_or_else(|| "flow.png".into()), Device::best_for::<f64>()?.new_stream()?);
     let (fluid, x) = (Fluid::new(&stream)?, stream.arange(0.0, SIDE as f64, 1.0)? * (TAU / SIDE as f64));
     let layer = |height: f64| ((x.insert_axis(Axis(1)) - height) * (15.0 / PI)).cosh().pow(-2.0) * (15.0 / PI);
-    let mut vorticity = spectrum(&(layer(1.5 * PI) - layer(0.5 * PI) + 0.05 * x.cos()));
-    for _ in 0..STEPS {
-        vorticity = fluid.step(&vorticity);
-    }
+    let start = spectrum(&(layer(1.5 * PI) - layer(0.5 * PI) + 0.05 * x.cos()));
+    let vorticity = stream.iterate(0..STEPS, start, |_, vorticity| Ok(fluid.step(&vorticity)))?;
 
     let ([u, v], vorticity) = (fluid.velocity(&vorticity), field(&vorticity));
     let (energy, enstrophy) = ((&u * &u + &v * &v).mean().item()? / 2.0, vorticity.pow(2.0).mean().item()? / 2.0);

@@ -32,6 +32,7 @@
 //! what it needs into few kernels, starts them and waits. [`OffloadArray::eval`] and [`Stream::flush`] start work
 //! without waiting, and a long loop starts its own. Fusion never changes a bit of an elementwise result.
 //! [`explain`](OffloadArray::explain) shows the steps. To time some work, end it with [`Stream::sync`].
+//! [`Stream::iterate`] traces a loop's body once, and so spares recording each step.
 //!
 //! # Streams
 //! A [`Stream`] is a queue on a [`Device`], and makes that device's arrays. Streams run side by side, from any thread,
@@ -137,6 +138,7 @@ pub mod prelude {
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/kernels.md")]
+#[doc = include_str!("../docs/loops.md")]
 #[doc = include_str!("../docs/migrating.md")]
 #[doc = include_str!("../docs/portable.md")]
 #[doc = include_str!("../docs/routines.md")]
