@@ -51,7 +51,16 @@ pub(super) fn clear_for_write(
     let (loads, target) = (builder.layouts_of(owner), builder.layouts_of(update)[0]);
     if node.is_indexed_write() && !loads.is_empty() {
         let index = node.view(2).expect("an index is an array");
-        if terms.holds("is one element written", work[index].layout, |index| index.len() == 1) {
+        // Rows of one axis are the same or lie apart, so a point that reads such a row meets no other's write.
+        let is_safe = terms.holds(
+            "does an indexed write read only rows like its own",
+            (work[index].layout, loads, target),
+            |(index, mut loads, target)| {
+                index.len() == 1
+                    || (target.permuted(&target.axis_order()).is_contiguous() && loads.all(|load| load == target))
+            },
+        );
+        if is_safe {
             return Ok(Clearance::Now);
         }
         // Any load may meet it. So its values go through a temporary, and then its index if that is still in the way.

@@ -176,6 +176,48 @@ fn a_function_that_does_not_compile_fails_no_result_that_is_fused_with_it() {
     );
 }
 
+/// Steps with a merged kernel, an index that only the device knows, and a routine. Each adds 1 to every element.
+fn iterated(x: &Array) -> Result<Vec<i32>> {
+    let stream = x.stream();
+    let round = |x: Array| {
+        stream.iterate(0..2, x, |i, mut x| {
+            x.put(Axis(0), i, x.select(Axis(0), i));
+            Ok(x.select(Axis(0), x.argmin()) - x.min() + x.sort(Axis(0)) + 1)
+        })
+    };
+    stream.iterate_while(9, x.clone(), |x| Ok(x.min().less(4)), round)?.0.to_vec()
+}
+
+#[test]
+fn a_failed_call_fails_a_loop_on_the_device_or_changes_nothing() {
+    Bench::each(
+        |_| (),
+        |bench| {
+            for call in [Call::Allocate, Call::Build, Call::Launch, Call::Queued, Call::Copy] {
+                for first in 0.. {
+                    let (device, fault) = (bench.device(), Fault { call: Some(call), numbers: first..first + 2 });
+                    let counts = Vec::from_iter(0..LEN as i32);
+                    let x = device.new_stream()?.array(&counts)?;
+                    *bench.switch.lock() = Switch { fault: Some(fault.clone()), calls: 0 };
+                    match iterated(&x) {
+                        Ok(values) => assert_eq!(values, Vec::from_iter(4..LEN as i32 + 4), "under {fault:?}"),
+                        Err(error) => assert_injected(&error, Some(&fault)),
+                    }
+                    let calls = std::mem::take(&mut *bench.switch.lock()).calls;
+                    assert_eq!(x.to_vec()?, counts, "under {fault:?}");
+                    drop(x);
+                    assert_eq!(device.stats().bytes_in_use, 0, "a leak under {fault:?}");
+                    device.set_memory_limit(Some(0));
+                    if calls <= first {
+                        break;
+                    }
+                }
+            }
+            Ok(())
+        },
+    );
+}
+
 /// Two loops that share launches and nothing else. Gives what each has counted to.
 fn counted(stream: &Stream, bench: &Bench, fault: Fault) -> Result<[Result<Vec<i32>>; 2]> {
     let (mut a, mut b) = (stream.array(&[0; LEN])?, stream.array(&[0; LEN])?);

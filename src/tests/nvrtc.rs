@@ -38,6 +38,14 @@ fn stream_on(specs: Specs, sources: &Sources) -> Result<Stream> {
     })
 }
 
+/// Both also gather from the buffer that they write.
+fn indexed_writes<T: Number>(a: &mut OffloadArray<T>) -> Result<()> {
+    let i = a.stream().empty::<i64>(())?;
+    a.put(Axis(0), &i, a.select(Axis(0), &i + 1) * T::one());
+    a.assign_at(&[&i, &i], a.block_at(&[&i + 1, &i * 2], [1, 1]));
+    a.eval()
+}
+
 /// Builds one kernel of each loop shape.
 fn loop_shapes<T: Number>(stream: &Stream) -> Result<()> {
     let (mut a, b) = (stream.empty::<T>([512, 512])?, stream.empty::<T>([512, 512])?);
@@ -49,6 +57,7 @@ fn loop_shapes<T: Number>(stream: &Stream) -> Result<()> {
     a.product_axis(Axis(0)).eval()?;
     a.slice_assign(s![1..-1, 1..-1], b.slice(s![2.., 2..]) + b.slice(s![..-2, 1..-1]));
     a.eval()?;
+    indexed_writes(&mut a)?;
     stream.empty::<T>([1 << 17, 1 << 17])?.slice(s![1.., 1..]).sum_axis(Axis(0)).eval()
 }
 

@@ -3,6 +3,8 @@
 mod misuse;
 mod random;
 
+use std::sync::{Arc, Mutex};
+
 use ndarray::Array2;
 use offload_array::portable::{Buf, BufMut, Portable};
 use offload_array::prelude::*;
@@ -11,7 +13,7 @@ use offload_array::{Error, Result};
 use crate::invoke::kernel;
 use crate::samples::counts;
 use crate::support::{
-    Outcome, allow_bytes, assert_refused, bytes_in_use, cost_of, each_device, each_device_alone, merges,
+    Outcome, allow_bytes, assert_refused, bytes_in_use, cost_of, cpu_alone, each_device, each_device_alone, merges,
 };
 
 type Array = OffloadArray<i64>;
@@ -212,6 +214,28 @@ fn each_step_launches_a_users_kernels() {
         let last = stream.iterate(0..5, first, |_, state| step(state))?;
         assert_eq!((last.0.to_vec()?, last.1.to_vec()?), (plain.0.to_vec()?, plain.1.to_vec()?));
         assert_eq!(last.2.to_vec()?, [false, true, true]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_rust_kernel_runs_at_each_step_until_it_fails() {
+    cpu_alone(|stream| {
+        let seen = Arc::new(Mutex::new(Vec::new()));
+        let log = seen.clone();
+        let source = Source::new().rust("note", move |args| {
+            let (index,): (&[i64],) = args.unpack()?;
+            log.lock().unwrap().push(index[0]);
+            if index[0] == 3 { Err("enough".into()) } else { Ok(()) }
+        });
+        let note = stream.device().compile(&source)?.kernel("note")?;
+        let last = stream.iterate(0..9, stream.zeros::<i64>(())?, |i, x| {
+            // SAFETY: the kernel only reads its argument.
+            unsafe { stream.invoke(&note, Launch::global([1]), (i,)) }.map(|()| x + 1)
+        })?;
+        assert_refused(last.item(), &["`note`", "enough"]);
+        assert_refused(stream.sync(), &["enough"]);
+        assert_eq!(*seen.lock().unwrap(), [0, 1, 2, 3]);
         Ok(())
     });
 }

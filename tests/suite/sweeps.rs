@@ -77,7 +77,7 @@ fn apply<T: Inexact>(statement: &Statement, fields: &mut [OffloadArray<T>]) {
         Form::Face(axis, [to, from]) => {
             fields[own].slice_assign(&face(axis, to)[..], other.slice(&face(axis, from)[..]))
         }
-        Form::Scale => fields[own] = &fields[own] * other + half,
+        Form::Scale => fields[own] = (&fields[own] + half) / (&other * &other + T::one()),
         Form::Swap => fields.swap(0, 1),
         Form::Mirror => fields[own] = (other.reverse() + &fields[own]) * half,
         Form::Centre => fields[own] -= other.flatten().slice(s![..;5000]).slice(s![..2]).sum() * half,

@@ -9,6 +9,7 @@ use super::evaluate::{Evaluator, MAX_STREAMS};
 use super::loops::{GROUP, Source, splat, with_bits};
 use super::memory::stream_copies;
 use super::program::{Action, Pass, Step};
+use super::simd::vectorised;
 use crate::host::memory::{prefetch, stream};
 use crate::ir::{Expr, Fault, Guard, Value, header};
 
@@ -205,9 +206,15 @@ impl Evaluator<'_> {
                 }
                 // SAFETY: the register holds the block.
                 let offsets = unsafe { std::slice::from_raw_parts_mut(register.cast::<i64>(), rows * columns) };
-                for (row, offsets) in offsets.chunks_exact_mut(columns).enumerate() {
-                    offsets.iter_mut().enumerate().for_each(|(column, offset)| *offset = walk.at(row, column) as i64);
-                }
+                vectorised(
+                    #[inline(always)]
+                    || {
+                        for (row, offsets) in offsets.chunks_exact_mut(columns).enumerate() {
+                            let (first, step) = (walk.at(row, 0) as i64, walk.column as i64);
+                            (0..).zip(offsets).for_each(|(column, offset)| *offset = first + column * step);
+                        }
+                    },
+                );
                 in_a_row(register)
             }
             Expr::Inside(_) | Expr::Apply(..) => unreachable!("these have actions of their own"),

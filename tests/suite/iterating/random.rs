@@ -31,6 +31,8 @@ enum Form {
     Stencil,
     Edge,
     Row(usize),
+    /// A row of the array that is written, at a distance, is added in.
+    Recur(usize, i64),
     Block(usize),
     Loop(i64, Vec<Statement>),
 }
@@ -47,7 +49,8 @@ fn draw(random: &mut Random, side: usize, depth: usize) -> Vec<Statement> {
             7 => Form::Roll,
             8 => Form::Stencil,
             9 => Form::Edge,
-            10 | 11 => Form::Row(random.below(2)),
+            10 => Form::Row(random.below(2)),
+            11 => Form::Recur(random.below(2), random.below(2) as i64),
             12 => Form::Block(1 + random.below(side - 1)),
             _ => Form::Loop(random.below(4) as i64, draw(random, side, depth + 1)),
         };
@@ -74,6 +77,10 @@ fn on_device(body: &[Statement], i: &Array, mut state: Vec<Array>, constant: &Ar
             }
             Form::Edge => state[a].slice_assign(s![.., 0], y.slice(s![-1, ..])),
             Form::Row(axis) => state[a].put(Axis(axis), i % side, y.select(Axis(0), (i + 1) % side)),
+            Form::Recur(axis, far) => {
+                let row = (state[a].select(Axis(axis), (i + far) % side) * 2 + y.slice(s![0, ..])) % MODULUS;
+                state[a].put(Axis(axis), i % side, row);
+            }
             Form::Block(len) => {
                 let (near, far) = (i % (side + 1 - len as i64), i * 5 % (side + 1 - len as i64));
                 state[a].assign_at(&[&near, &far], y.block_at(&[&far, &near], [len, len]) + 1);
@@ -105,6 +112,10 @@ fn on_host(body: &[Statement], i: i64, state: &mut [Array2<i64>], constant: &Arr
             Form::Row(axis) => {
                 state[a].index_axis_mut(Axis(axis), i as usize % side).assign(&y.row((i as usize + 1) % side))
             }
+            Form::Recur(axis, far) => {
+                let row = (&state[a].index_axis(Axis(axis), (i + far) as usize % side) * 2 + y.row(0)) % MODULUS;
+                state[a].index_axis_mut(Axis(axis), i as usize % side).assign(&row);
+            }
             Form::Block(len) => {
                 let [near, far] =
                     [1, 5].map(|pace| i as usize * pace % (side + 1 - len)).map(|start| start..start + len);
@@ -120,7 +131,7 @@ fn random_bodies_agree_with_the_host() {
     each_device(|stream| {
         for seed in chosen_programs()?.unwrap_or(0..cases(stream, [300, 20, 4])) {
             let mut random = Random(seed);
-            let (side, steps) = (random.pick(&[2, 3, 5, 5, 9, 16, 70]), 1 + random.below(6) as i64);
+            let (side, steps) = (random.pick(&[2, 3, 5, 5, 9, 16, 32, 70]), 1 + random.below(6) as i64);
             let (body, mut host) = (draw(&mut random, side, 0), Vec::<Array2<i64>>::new());
             for number in 0..=ARRAYS as u64 {
                 host.push(counts(&[side, side], seed + number).into_dimensionality()?);
