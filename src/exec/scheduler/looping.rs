@@ -1,23 +1,20 @@
-//! Plans the body of a loop once, and queues its launches for each step. The host thus knows each step's index, and no launch
-//! runs for longer than it would in a plain loop.
+//! Queues the launches of a loop's body for each step. The host thus knows each step's index, and no launch runs for longer than
+//! it would in a plain loop.
 //! Invariant: a buffer that a step overwrites belongs to the loop alone.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::Scheduler;
-use crate::backend::Backend;
 use crate::error::{Error, Result};
-use crate::exec::body::{Action, Builder, Edge, Kernel, Launch, Loop, Steps, Work};
+use crate::exec::body::{Action, Kernel, Launch, Loop, Steps, Work};
 use crate::exec::kernel::{Refusal, launch_alone};
 use crate::exec::merged::Step;
 use crate::exec::run::run_routine;
 use crate::failure::PendingChecks;
-use crate::graph::{Closed, Detail, Graph, Kind, NodeId, Stamp, StreamRef, TraceId, ViewId};
-use crate::plan::{Arguments, Cause, Merging};
+use crate::graph::{StreamRef, TraceId};
 use crate::runtime::{Allocation, Checkpoint, Held};
 
 /// The lock is let go after each full batch, and after so many other launches.
@@ -38,44 +35,6 @@ pub(crate) trait Locked {
 
     /// Lets go of the lock, hands the queued work to the device, calls `wait`, and takes the lock again.
     fn pause(&mut self, wait: &mut dyn FnMut());
-}
-
-fn is_pure(graph: &Graph, node: NodeId) -> bool {
-    match &graph.recipe(node).detail {
-        Detail::Routine(routine) => !routine.is_users(),
-        Detail::Loop(inner) => inner.downcast_ref::<Loop>().is_some_and(|inner| inner.is_pure),
-        _ => graph.recipe(node).kind != Kind::Check,
-    }
-}
-
-impl Scheduler {
-    /// Plans a closed trace. `state` has the placeholders that a step starts from, and `results` what it leaves in their place.
-    pub fn plan_loop(
-        &mut self,
-        (stream, steps): (&StreamRef, Steps),
-        Closed { targets, nodes, constants, .. }: &Closed,
-        (trace, state, results): (TraceId, &[Stamp], &[ViewId]),
-    ) -> Result<Loop> {
-        let (runtime, graph, is_counted) = (stream.runtime(), &mut self.graph, matches!(steps, Steps::Over(_)));
-        let is_pure = nodes.iter().all(|&node| is_pure(graph, node));
-        // Asking a GPU whether to go on costs more than a step on small arrays does.
-        let is_small = |merging: Merging| results.iter().all(|&view| graph[view].layout.len() <= merging.points);
-        let may_run_ahead = !is_counted
-            && is_pure
-            && runtime.specs.backend != Backend::Cpu
-            && Merging::of(&runtime.specs).is_some_and(is_small);
-        state.iter().filter(|_| may_run_ahead).for_each(|&placeholder| graph.protect(placeholder, runtime));
-
-        self.bound_caches();
-        self.bound_programs();
-        let has_work = self.survey(targets, Cause::Read, &FxHashMap::default()).is_some();
-        let Self { graph, programs, merger, survey, .. } = self;
-        let program = has_work.then(|| &programs.find(Arguments { graph, survey }, runtime).program);
-        let inputs = Vec::from_iter(state.iter().copied().chain(constants.iter().map(|constant| constant.1)));
-        let mut builder = Builder::new(graph, merger, runtime, Edge { inputs: &inputs, trace, results });
-        program.map_or(Ok(()), |program| builder.add_program(program, survey))?;
-        Ok(builder.finish(steps, [is_pure && is_counted, may_run_ahead]))
-    }
 }
 
 /// By buffer.
@@ -214,10 +173,10 @@ impl Run<'_> {
             lowered.words[word] = index.1 as u64;
         }
         prologue.run(&mut lowered.words, |number, index| {
-            checks[number]
-                .iter()
-                .inspect(|check| check.assign_to(stream.failures()))
-                .for_each(|check| check.refuse(index));
+            if let Some(check) = &checks[number] {
+                check.assign_to(stream.failures());
+                check.refuse(index);
+            }
         });
         let checks = &checks[..lowered.kernel.checks];
         let is_merged = matches!(launch, Launch::Merged { .. });

@@ -6,6 +6,7 @@ mod looping;
 mod memory_pressure;
 mod recovery;
 mod slabs;
+mod traces;
 mod write;
 
 pub(crate) use looping::Locked;
