@@ -12,7 +12,7 @@ const TEAM_FOLD: &str = include_str!("../../device-kernels/team_fold.h");
 pub(crate) fn generate_merged(merged: &Merged, dialect: &Dialect) -> String {
     let kinds: Vec<Kernel> = merged.kinds.iter().map(Kernel::expanded).collect();
     let has_checks = kinds.iter().any(|kind| kind.checks > 0);
-    let mut text = dialect.begin(32, &Vec::from_iter(kinds.iter().flat_map(operations)), has_checks);
+    let mut text = dialect.begin(32, &operations(kinds.iter().flat_map(|kind| &kind.insts)), has_checks);
     text.lines.extend(merged.can_wait.then_some(TASKS_HEADER));
     let mut folds = Vec::new();
     for kind in &kinds {

@@ -8,17 +8,19 @@ mod access;
 mod atomic;
 mod map;
 mod merged;
+mod pass;
 mod procedure;
 mod reduction;
 mod scalar;
 mod scope;
 
 pub(crate) use merged::generate_merged;
+pub(crate) use pass::generate_pass;
 pub(crate) use procedure::generate_procedure;
 pub(crate) use scalar::memory_type;
 
 use crate::dtype::DType;
-use crate::ir::{Expr, Finish, Inst, Kernel, Level, Nest, Op, Procedure, Stage};
+use crate::ir::{Buffer, Expr, Finish, Inst, Kernel, Level, Nest, Op, Procedure, Stage};
 
 /// What differs between the dialects, beyond the macros of their headers.
 pub(crate) struct Dialect {
@@ -101,6 +103,13 @@ impl Text {
         self.lines.extend([&"    ".repeat(self.depth), line, "\n"]);
         self.depth += usize::from(line.ends_with('{'));
     }
+
+    fn buffer_parameters(&mut self, buffers: &[Buffer]) {
+        for (index, buffer) in buffers.iter().enumerate() {
+            let constness = if buffer.written { "" } else { "const " };
+            self.line(&format!("    GLOBAL {constness}{} *RESTRICT buffer{index},", memory_type(buffer.dtype)));
+        }
+    }
 }
 
 struct Writer<'a> {
@@ -152,10 +161,7 @@ impl<'a> Writer<'a> {
         let kernel = self.kernel;
         emit!(self, "typedef struct {{ u64 word[{}]; }} Words;\n", kernel.words);
         emit!(self, "KERNEL({}) {name}(", kernel.tuning.items);
-        for (index, buffer) in kernel.buffers.iter().enumerate() {
-            let constness = if buffer.written { "" } else { "const " };
-            emit!(self, "    GLOBAL {constness}{} *RESTRICT buffer{index},", memory_type(buffer.dtype));
-        }
+        self.text.buffer_parameters(&kernel.buffers);
         match kernel.tuning.finish {
             Finish::Alone => (),
             Finish::Relaunch => self.line("    GLOBAL u8 *RESTRICT scratch,"),
@@ -174,16 +180,16 @@ fn word(word: usize) -> String {
     format!("(count)args.word[{word}]")
 }
 
-/// Each operation of a kernel, with the type of its result.
-fn operations(kernel: &Kernel) -> Vec<(Op, DType)> {
+/// Each operation among some instructions, with the type of its result.
+fn operations<'a>(insts: impl IntoIterator<Item = &'a Inst>) -> Vec<(Op, DType)> {
     let operation = |inst: &Inst| if let Expr::Apply(op, _) = inst.expr { Some((op, inst.dtype)) } else { None };
-    kernel.insts.iter().filter_map(operation).collect()
+    insts.into_iter().filter_map(operation).collect()
 }
 
 /// The source of a kernel, whose function has the kernel's [name](Kernel::name).
 pub(crate) fn generate(kernel: &Kernel, dialect: &Dialect) -> String {
     let (name, kernel) = (kernel.name(), &kernel.expanded());
-    let text = dialect.begin(if kernel.tuning.narrow { 32 } else { 64 }, &operations(kernel), kernel.checks > 0);
+    let text = dialect.begin(if kernel.tuning.narrow { 32 } else { 64 }, &operations(&kernel.insts), kernel.checks > 0);
     let mut writer = Writer::new(kernel, dialect, text);
     writer.folds(&mut Vec::new());
     writer.signature(&name);

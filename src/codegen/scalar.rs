@@ -2,7 +2,7 @@
 
 use super::Dialect;
 use crate::dtype::{DType, Scalar};
-use crate::ir::Op;
+use crate::ir::{Expr, Inst, Op, Value};
 
 pub(super) fn type_name(dtype: DType) -> String {
     match dtype {
@@ -76,6 +76,22 @@ impl Dialect {
     /// Bits are exact, and depend on no locale.
     pub(super) fn literal(&self, value: Scalar) -> String {
         self.value_of_bits(value.dtype, &|k| format!("(u64){:#x}u", value.words()[k]))
+    }
+
+    /// An instruction that does not depend on where its point lies. `name` spells its operands.
+    pub(super) fn arithmetic(&self, insts: &[Inst], value: Value, name: impl Fn(Value) -> String) -> String {
+        let Inst { expr, dtype } = insts[value];
+        match expr {
+            Expr::Apply(op, [first, ..]) => self.operation(
+                op,
+                &Vec::from_iter(expr.operands().iter().copied().map(name)),
+                insts[first].dtype,
+                dtype,
+            ),
+            Expr::Argument(first) => self.value_of_bits(dtype, &|k| format!("args.word[{}]", first + k)),
+            Expr::Literal(scalar) => self.literal(scalar),
+            _ => unreachable!("its writer knows the point"),
+        }
     }
 
     /// `op` on operands of type `from` (for `Select`, its condition's), with a result of type `to`.

@@ -202,12 +202,9 @@ impl Writer<'_> {
     fn assign(&mut self, value: Value, level: Level) {
         let (kernel, inst) = (self.kernel, self.kernel.insts[value]);
         let expression = match inst.expr {
-            Expr::Apply(op, [first, ..]) => {
-                let operands: Vec<_> = inst.expr.operands().iter().map(|&operand| self.value(operand, "l")).collect();
-                self.dialect.operation(op, &operands, kernel.insts[first].dtype, inst.dtype)
+            Expr::Apply(..) | Expr::Argument(_) | Expr::Literal(_) => {
+                self.dialect.arithmetic(&kernel.insts, value, |operand| self.value(operand, "l"))
             }
-            Expr::Argument(first) => self.dialect.value_of_bits(inst.dtype, &|k| format!("args.word[{}]", first + k)),
-            Expr::Literal(scalar) => self.dialect.literal(scalar),
             Expr::Offset(access) => format!("(i64)({})", self.lane_address(access, self.scope(level), "l")),
             Expr::Check(number, operands) => {
                 let [index, len] = operands.map(|operand| self.value(operand, "l"));

@@ -15,7 +15,7 @@ use crate::failure::IndexCheck;
 use crate::graph::{Detail, Graph, NodeId, Stamp, TraceId, ViewId};
 use crate::ir::{Prologue, Word, header};
 use crate::layout::Layout;
-use crate::plan::{Bindings, Fused, Geometry, Lowered, Merging, Program, Slot, Step, Survey};
+use crate::plan::{Bindings, Fused, Geometry, Lowered, Merging, Program, Slot, Step, Survey, Sweep, least_points};
 use crate::runtime::{Routine, Runtime};
 
 /// How long a loop goes on.
@@ -72,6 +72,8 @@ pub(super) struct Kernel {
     /// The words that are the index of this loop, or of one around it.
     pub index_words: SmallVec<[(Word, TraceId); 2]>,
     pub prologue: Prologue,
+    /// If it might share a pass.
+    pub sweep: Option<Sweep>,
     pub checks: Vec<Option<Arc<IndexCheck>>>,
 }
 
@@ -109,6 +111,7 @@ pub(super) struct Builder<'a> {
     results: Vec<Option<usize>>,
     /// The buffers of the calls that have overwritten some, by the buffer of the call's own result.
     overwritten: FxHashMap<usize, SmallVec<[usize; 6]>>,
+    has_sweeps: bool,
 }
 
 impl<'a> Builder<'a> {
@@ -128,12 +131,14 @@ impl<'a> Builder<'a> {
             inputs,
             results,
             overwritten,
+            has_sweeps: false,
         }
     }
 
     /// Takes the routines and the checks from the program's nodes.
-    pub fn add_program(&mut self, Program { steps, bindings, .. }: &Program, survey: &Survey) -> Result<()> {
+    pub fn add_program(&mut self, program @ Program { steps, bindings, .. }: &Program, survey: &Survey) -> Result<()> {
         self.buffers.extend(survey.nodes.iter().map(|node| self.inputs.get(node).copied()));
+        self.has_sweeps = least_points(&self.runtime.specs).is_some_and(|least| program.has_sweeps(1, least));
         for step in steps {
             match *step {
                 Step::Kernel(_, ref kernel) => self.add_kernel((kernel, bindings), survey, None)?,
@@ -167,7 +172,7 @@ impl<'a> Builder<'a> {
     /// A copy has a node of its own, which is not in the graph, and has `copied` elements.
     fn add_kernel(
         &mut self,
-        work @ (kernel, _): (&Fused, &Bindings),
+        work @ (kernel, bindings): (&Fused, &Bindings),
         survey: &Survey,
         copied: Option<usize>,
     ) -> Result<()> {
@@ -202,7 +207,9 @@ impl<'a> Builder<'a> {
         }
         kernel.outputs.iter().for_each(|output| self.buffers[output.node.index()] = Some(buffers[output.buffer]));
         let checks = kernel.checks.iter().map(|&check| self.check_of(survey.node(check))).collect();
-        let work = Work::Kernel(Box::new(Kernel { lowered, launch, fresh, index_words, prologue, checks }));
+        let len_of = |slot: Slot| Some(self.graph[*survey.nodes.get(slot.index())?].len);
+        let sweep = self.has_sweeps.then(|| Sweep::new(kernel, bindings.values(), len_of)).flatten();
+        let work = Work::Kernel(Box::new(Kernel { lowered, launch, fresh, index_words, prologue, sweep, checks }));
         self.actions.push(Action { work, buffers, freed: SmallVec::new() });
         Ok(())
     }

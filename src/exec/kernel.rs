@@ -236,16 +236,20 @@ impl Site<'_> {
                 self.launch_alone(kernel, (&mut lowering.lowered, function, *geometry))?
             }
         };
-        for &(node, could_be_stored) in &kernel.passed {
-            self.graph.note_computed(self.survey.node(node), could_be_stored);
-        }
+        self.note_passed(kernel);
         for (output, result) in kernel.outputs.iter().zip(results) {
             self.graph.set_state(self.survey.node(output.node), State::Stored(result));
         }
         Ok(())
     }
 
-    fn stream(&self, kernel: &Fused) -> &StreamRef {
+    pub fn note_passed(&mut self, kernel: &Fused) {
+        for &(node, could_be_stored) in &kernel.passed {
+            self.graph.note_computed(self.survey.node(node), could_be_stored);
+        }
+    }
+
+    pub fn stream(&self, kernel: &Fused) -> &StreamRef {
         self.graph.stream_of(self.survey.node(kernel.outputs[0].node))
     }
 

@@ -46,8 +46,12 @@ impl Programs {
                 self.bytes -= variants.pop().map_or(0, |oldest| oldest.program.bytes());
             }
             variants.insert(0, Executable::new(program));
-            variants[0].compile(runtime);
         }
-        &mut variants[0]
+        let found = &mut variants[0];
+        found.passes.renew(&found.program, arguments, runtime);
+        if known.is_none() {
+            found.compile(runtime);
+        }
+        found
     }
 }

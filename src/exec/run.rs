@@ -1,10 +1,12 @@
 //! Runs a program's steps on the graph. Invariant: the graph is whole after each step, so what a failure leaves can be planned anew.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 
 use super::kernel::{Compiled, Refusal, Site, Stop};
+use super::program_passes::Passes;
 use super::started::Started;
 use crate::backend::Backend;
 use crate::error::{Error, Result};
@@ -25,17 +27,18 @@ pub(super) struct Executable {
     pub program: Program,
     /// By step.
     compiled: Vec<Option<Compiled>>,
+    pub passes: Passes,
 }
 
 impl Executable {
     pub fn new(program: Program) -> Self {
-        Self { compiled: program.steps.iter().map(|_| None).collect(), program }
+        Self { compiled: program.steps.iter().map(|_| None).collect(), program, passes: Passes::default() }
     }
 
     /// Compiles side by side the kernels that have launches of their own. An error comes again at the launch.
     pub fn compile(&self, runtime: &Runtime) {
         let (specs, mut missing) = (&runtime.specs, Vec::new());
-        let kernels = || self.program.steps.iter().filter_map(Step::kernel);
+        let kernels = || self.passes.others(&self.program.steps);
         for kernel in kernels().filter(|_| specs.backend != Backend::Cpu && kernels().nth(1).is_some()) {
             let mut lowering = Lowering::new(kernel);
             lowering.lower(kernel, self.program.bindings.values(), specs, 1 << specs.max_items.ilog2());
@@ -54,11 +57,23 @@ impl Executable {
         let Program { steps, bindings, .. } = &self.program;
         let (values, specs) = (bindings.values(), &runtime.specs);
         let has_sweeps =
-            steps.len() > 2 && Merging::on_host(specs).is_some_and(|own| self.program.has_sweeps(own.points));
-        for (step, compiled) in steps.iter().zip(&mut self.compiled) {
+            steps.len() > 2 && Merging::on_host(specs).is_some_and(|own| self.program.has_sweeps(3, own.points));
+        // The results of the next kernels, which a pass has stood for.
+        let mut shared = VecDeque::new();
+        for (number, (step, compiled)) in steps.iter().zip(&mut self.compiled).enumerate() {
+            if let Some(pass) = self.passes.at(number) {
+                site.launch_batch().map_err(|_| Box::new(Setback::Outdated))?;
+                shared = site.launch_pass(pass, &steps[number..]).unwrap_or_default();
+            }
             let Site { graph, survey, merger, .. } = &mut site;
             let outcome = match *step {
-                Step::Kernel(_, ref kernel) => site.launch(kernel, bindings, compiled, has_sweeps),
+                Step::Kernel(_, ref kernel) => match shared.pop_front() {
+                    Some(results) => {
+                        site.take_shared(kernel, results);
+                        Ok(())
+                    }
+                    None => site.launch(kernel, bindings, compiled, has_sweeps),
+                },
                 Step::Copy { goal, view, source, moved, ref kernel } => {
                     let (view, recipe) = (survey.views[view.index()], graph.recipe(survey.node(goal.node)));
                     let origin = (&graph.stream_of(survey.node(goal.node)).clone(), recipe.caller);

@@ -13,7 +13,7 @@ pub(crate) struct ViewId(pub(super) u32);
 pub(crate) struct StreamId(pub(super) u32);
 
 /// Names the tracing of one loop's body. One that has begun later is greater.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct TraceId(pub(super) NonZeroU64);
 
 impl StreamId {

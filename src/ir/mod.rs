@@ -8,6 +8,7 @@ mod complex;
 mod expand;
 pub(crate) mod merged;
 mod op;
+pub(crate) mod pass;
 pub(crate) mod procedure;
 mod prologue;
 mod prune;

@@ -58,6 +58,17 @@ impl Space {
         self.strides.clear();
     }
 
+    /// Becomes that of a kernel.
+    pub fn take(&mut self, fused: &Fused, values: &Values) {
+        let points = &values[fused.points];
+        self.reset(&points.shape, fused.reduced);
+        fused.windows.iter().for_each(|&window| self.windows.extend_from_slice(&values[window].0));
+        for access in &fused.accesses {
+            self.reaches.push(self.reach(access, &values[access.layout]));
+            self.strides.extend_from_slice(&values[access.layout].strides[..points.rank()]);
+        }
+    }
+
     pub fn differs_only_in_offsets(&self, other: &Self) -> bool {
         let is_alike = |(a, b): (&Reach, &Reach)| (a.buffer, a.guard, a.jump) == (b.buffer, b.guard, b.jump);
         (&self.shape, self.reduced, self.reaches.len()) == (&other.shape, other.reduced, other.reaches.len())
@@ -65,7 +76,7 @@ impl Space {
             && self.reaches.iter().zip(&other.reaches).all(is_alike)
     }
 
-    fn strides_of(&self, access: usize) -> &[isize] {
+    pub fn strides_of(&self, access: usize) -> &[isize] {
         &self.strides[access * self.shape.len()..][..self.shape.len()]
     }
 
@@ -177,12 +188,7 @@ impl Lowering {
     /// A launch of its own gets groups of at most `max_items` work-items.
     pub fn lower(&mut self, fused: &Fused, values: &Values, specs: &Specs, max_items: usize) {
         let (points, Self { lowered, space, .. }) = (&values[fused.points], &mut *self);
-        space.reset(&points.shape, fused.reduced);
-        fused.windows.iter().for_each(|&window| space.windows.extend_from_slice(&values[window].0));
-        for access in &fused.accesses {
-            space.reaches.push(space.reach(access, &values[access.layout]));
-            space.strides.extend_from_slice(&values[access.layout].strides[..points.rank()]);
-        }
+        space.take(fused, values);
         lowered.words.clear();
         // The scalars are filled in at the launch.
         lowered.words.resize(header::LEN + fused.scalar_words, 0);

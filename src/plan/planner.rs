@@ -27,6 +27,7 @@ pub(crate) fn plan(arguments: Arguments<'_>, specs: &Specs) -> Program {
     let roots = choose_roots(&work, &mut notes);
     let mut planner = Planner { work, notes, roots, steps: Vec::new() };
     while let Some(&root) = planner.roots.last() {
+        planner.work.step = planner.steps.len();
         planner.advance(root);
     }
     planner.work.finish(planner.steps)

@@ -220,6 +220,8 @@ impl Parameter {
 pub(crate) struct Program {
     pub steps: Vec<Step>,
     pub bindings: Bindings,
+    /// By slot: the step after which its node is gone, or `usize::MAX`. A rebinding counts to the step before it.
+    pub last_steps: Vec<usize>,
     pub(super) parameters: Vec<Parameter>,
 }
 
@@ -237,16 +239,16 @@ impl Program {
         self.bindings.update()
     }
 
-    /// Whether it has enough kernels without a reduction, and of more than so many points, for some to share a pass over memory.
-    pub fn has_sweeps(&self, points: usize) -> bool {
+    /// Whether it has `count` kernels without a reduction, and of more than so many points, which might share a pass over memory.
+    pub fn has_sweeps(&self, count: usize, points: usize) -> bool {
         let is_sweep = |kernel: &&Fused| kernel.is_map() && self.bindings.values()[kernel.points].len() > points;
-        self.steps.iter().filter_map(Step::kernel).filter(is_sweep).nth(2).is_some()
+        self.steps.iter().filter_map(Step::kernel).filter(is_sweep).nth(count - 1).is_some()
     }
 
     /// Checks that a program which has been bound is the one that planning gives.
     #[cfg(test)]
     pub fn assert_equals(&self, planned: &Self) {
-        assert_eq!(self.steps, planned.steps);
+        assert_eq!((&self.steps, &self.last_steps), (&planned.steps, &planned.last_steps));
         self.bindings.assert_equals(&planned.bindings);
     }
 

@@ -47,6 +47,8 @@ pub(super) struct Node {
     pub views: SmallVec<[ViewSlot; 4]>,
     pub unlisted: u32,
     pub names: u32,
+    /// The step that has taken its last view, if one has.
+    last_step: usize,
     is_large: OnceCell<bool>,
 }
 
@@ -115,6 +117,8 @@ pub(super) struct Work<'a> {
     pub has_remedies: bool,
     pub terms: Terms,
     pub orphans: Orphans,
+    /// The number of the step that is being planned.
+    pub step: usize,
     parameters: Vec<Parameter>,
     nodes: Vec<Node>,
     views: Vec<View>,
@@ -146,6 +150,7 @@ impl<'a> Work<'a> {
             has_remedies: outline.entries.iter().any(|entry| entry.remedies != Remedies::default()),
             terms: Terms::for_nodes(outline.entries.len()),
             orphans: Orphans::default(),
+            step: 0,
             parameters: Vec::new(),
             nodes: Vec::with_capacity(outline.entries.len()),
             views: Vec::with_capacity(arguments.survey.views.len()),
@@ -213,6 +218,7 @@ impl<'a> Work<'a> {
             views: SmallVec::new(),
             unlisted: entry.names + entry.outsiders,
             names: entry.names,
+            last_step: usize::MAX,
             is_large: OnceCell::new(),
         });
         Slot(self.nodes.len() as u32 - 1)
@@ -231,7 +237,7 @@ impl<'a> Work<'a> {
         steps.iter().for_each(|step| step.list_terms(&mut used));
         let bindings = self.terms.finish(used);
         parameters.retain(|parameter| bindings.is_live(parameter.id()));
-        Program { steps, bindings, parameters }
+        Program { steps, bindings, last_steps: self.nodes.iter().map(|node| node.last_step).collect(), parameters }
     }
 
     /// Every slot is below this.
@@ -355,8 +361,12 @@ impl<'a> Work<'a> {
 
     /// Changes a node, and keeps the count of orphans.
     fn change(&mut self, slot: Slot, change: impl FnOnce(&mut Node)) {
-        let was_orphan = self[slot].is_orphan();
-        change(&mut self.nodes[slot.index()]);
+        let node = &mut self.nodes[slot.index()];
+        let (was_orphan, was_alive) = (node.is_orphan(), node.status.is_some());
+        change(node);
+        if was_alive && node.status.is_none() {
+            node.last_step = self.step;
+        }
         let Orphans { count, bytes, largest } = self.orphans;
         self.orphans = match (was_orphan, self[slot].is_orphan()) {
             (false, true) => {

@@ -14,6 +14,7 @@ use crate::dtype::DType;
 use crate::error::Result;
 use crate::host::threads::in_order;
 use crate::ir::merged::Merged;
+use crate::ir::pass::Pass;
 use crate::ir::procedure::{Statement, contains};
 use crate::ir::{Kernel, Procedure};
 
@@ -31,6 +32,7 @@ pub(crate) struct Kernels {
     procedures: Functions<Procedure>,
     templates: Functions<Template>,
     merged: Functions<Merged>,
+    passes: Functions<Pass>,
     bytes: usize,
 }
 
@@ -136,6 +138,36 @@ impl Buildable for Merged {
 
     fn has_nested_barriers(&self) -> bool {
         self.items > 1
+    }
+}
+
+impl Buildable for Pass {
+    fn bytes(&self) -> usize {
+        size_of::<Self>() + self.insts().map(size_of_val).sum::<usize>()
+    }
+
+    fn name(&self) -> String {
+        self.name()
+    }
+
+    fn types(&self) -> Vec<DType> {
+        self.insts().map(|inst| inst.dtype).collect()
+    }
+
+    fn text(&self, dialect: &Dialect) -> String {
+        codegen::generate_pass(self, dialect)
+    }
+
+    fn for_cpu(&self) -> CpuFunction {
+        unreachable!("the CPU device finds its own passes")
+    }
+
+    fn shelf(kernels: &mut Kernels) -> &mut Functions<Self> {
+        &mut kernels.passes
+    }
+
+    fn has_nested_barriers(&self) -> bool {
+        !self.shifts.is_empty()
     }
 }
 

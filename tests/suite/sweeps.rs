@@ -3,11 +3,13 @@
 
 use ndarray::{Array2, SliceInfoElem};
 use offload_array::prelude::*;
-use offload_array::{Inexact, Result};
+use offload_array::{Inexact, Result, State};
 
 use crate::programs::chosen_programs;
 use crate::samples::{Random, fractions};
-use crate::support::{Outcome, assert_refused, cases, cost_of, cpu_alone, each_device, lacks, merges};
+use crate::support::{
+    Outcome, assert_refused, cases, cost_of, cpu_alone, each_device, each_device_alone, lacks, merges,
+};
 
 const FIELDS: usize = 3;
 
@@ -26,6 +28,16 @@ enum Form {
     Roll(usize, isize),
     /// A face on an axis gets another of the other's.
     Face(usize, [isize; 2]),
+    /// The difference of neighbours on an axis, which is shorter than the fields, is added on both sides.
+    Flux(usize),
+    /// The mean of two opposite corners of the other, once that has been padded.
+    Padded(Pad<()>),
+    /// A product with a line of the constant, broadcast across the other axes.
+    Profile(usize),
+    /// A small block near the middle is raised by one element of the constant.
+    Source,
+    /// A choice by the neighbours' masks.
+    Masked(usize),
     Scale,
     Swap,
     /// These depend on far rows, and so end a pass.
@@ -37,7 +49,7 @@ fn draw(random: &mut Random, rank: usize) -> Vec<Statement> {
     let statement = |random: &mut Random| {
         let (radius, axis) = (random.pick(&[1, 1, 1, 2, 3]), random.below(rank));
         let near = |random: &mut Random| random.below(2 * radius as usize + 1) as isize - radius;
-        let form = match random.below(24) {
+        let form = match random.below(32) {
             0..10 => {
                 let offset = |random: &mut Random| Vec::from_iter((0..rank).map(|_| near(random)));
                 Form::Stencil(radius, (0..1 + random.below(4)).map(|_| offset(random)).collect())
@@ -46,7 +58,12 @@ fn draw(random: &mut Random, rank: usize) -> Vec<Statement> {
             14..18 => Form::Face(axis, random.pick(&[[0, 1], [-1, -2], [0, -2], [-1, 1], [5, 7]])),
             18..20 => Form::Scale,
             20..22 => Form::Swap,
-            22 => Form::Mirror,
+            22..24 => Form::Flux(axis),
+            24..26 => Form::Padded(random.pick(&[Pad::Constant(()), Pad::Edge, Pad::Reflect, Pad::Wrap])),
+            26 | 27 => Form::Profile(axis),
+            28 => Form::Source,
+            29 => Form::Masked(axis),
+            30 => Form::Mirror,
             _ => Form::Centre,
         };
         Statement { form, fields: [random.below(FIELDS - 1), random.below(FIELDS)] }
@@ -66,7 +83,39 @@ fn apply<T: Inexact>(statement: &Statement, fields: &mut [OffloadArray<T>]) {
         })
     };
     let face = |on: usize, index: isize| cuts(&|axis| if axis == on { index.into() } else { (..).into() });
+    let along = |on: usize, range: SliceInfoElem| cuts(&|axis| if axis == on { range } else { (..).into() });
     match statement.form {
+        Form::Flux(axis) => {
+            let [later, earlier] = [along(axis, (1..).into()), along(axis, (..-1).into())];
+            let flux =
+                (other.slice(&later[..]) - other.slice(&earlier[..])) / (other.slice(&later[..]).powi(2) + half + half);
+            fields[own].slice_add_assign(&earlier[..], &flux * (half * half * half));
+            fields[own].slice_sub_assign(&later[..], flux * (half * half * half));
+        }
+        Form::Padded(mode) => {
+            let mode = match mode {
+                Pad::Edge => Pad::Edge,
+                Pad::Reflect => Pad::Reflect,
+                Pad::Wrap => Pad::Wrap,
+                _ => Pad::Constant(half),
+            };
+            let padded = other.pad(&vec![(1, 1); rank], mode);
+            fields[own] =
+                (padded.slice(&cuts(&|_| (2..).into())[..]) + padded.slice(&cuts(&|_| (..-2).into())[..])) * half;
+        }
+        Form::Profile(on) => {
+            let line = cuts(&|axis| if axis == on { (..).into() } else { (1..2).into() });
+            fields[own] = fields[FIELDS - 1].slice(&line[..]) * (other + half);
+        }
+        Form::Source => {
+            let (shape, corner) = (other.shape().to_vec(), fields[FIELDS - 1].slice(&cuts(&|_| 2.into())[..]));
+            fields[own].slice_add_assign(&cuts(&|axis| (shape[axis] / 2..shape[axis] / 2 + 2).into())[..], corner);
+        }
+        Form::Masked(axis) => {
+            let is_high = (&other * &other).cast::<f32>().greater(0.04);
+            let is_peak = is_high.roll(Axis(axis), 1) & !is_high.roll(Axis(axis), -1);
+            fields[own] = is_peak.if_else(&other * half, &fields[own]);
+        }
         Form::Stencil(radius, ref offsets) => {
             let middle = inner(radius, &vec![0; rank]);
             let mean = |mean: OffloadArray<T>, by: &Vec<isize>| (mean + other.slice(&inner(radius, by)[..])) * half;
@@ -84,10 +133,23 @@ fn apply<T: Inexact>(statement: &Statement, fields: &mut [OffloadArray<T>]) {
     }
 }
 
+/// A little more than the fewest points of a sweep that shares a pass on a device.
+fn large(stream: &Stream) -> usize {
+    if stream.device().is_gpu() { 36_000 * stream.device().info().compute_units } else { 600_000 }
+}
+
+/// A shape of some points, whose axes of length 0 here share what the others leave.
+fn shape_like(pattern: &[usize], points: usize) -> Vec<usize> {
+    let free = pattern.iter().filter(|&&len| len == 0).count() as f64;
+    let side = (points as f64 / pattern.iter().filter(|&&len| len > 0).product::<usize>() as f64).powf(1.0 / free);
+    pattern.iter().zip(1..).map(|(&len, axis)| if len == 0 { side as usize + axis } else { len }).collect()
+}
+
 fn check<T: Inexact>(stream: &Stream, seed: u64) -> Outcome {
     let mut random = Random(seed);
-    let shapes: [&[usize]; 6] = [&[600_011], &[800, 768], &[257, 2500], &[30_000, 19], &[90, 77, 83], &[400, 16, 96]];
-    let (shape, steps) = (random.pick(&shapes), 3 + random.below(6));
+    let patterns: [&[usize]; 9] =
+        [&[0], &[0, 0], &[0, 512], &[57, 0], &[0, 19], &[0, 0, 0], &[0, 16, 96], &[12, 0, 0], &[0, 0, 12]];
+    let (shape, steps) = (&shape_like(random.pick(&patterns), large(stream))[..], 3 + random.below(6));
     let (body, mut first) = (draw(&mut random, shape.len()), Vec::new());
     for field in 0..FIELDS as u64 {
         first.push((stream.random(seed + field).uniform::<f32>(shape, 0.0..0.4)?).cast::<T>());
@@ -116,7 +178,7 @@ fn check<T: Inexact>(stream: &Stream, seed: u64) -> Outcome {
 #[test]
 fn random_stencils_give_the_bits_of_their_stepwise_runs() {
     each_device(|stream| {
-        chosen_programs()?.unwrap_or(0..cases(stream, [40, 12, 1])).try_for_each(|seed| match seed % 3 {
+        chosen_programs()?.unwrap_or(0..cases(stream, [40, 24, 1])).try_for_each(|seed| match seed % 3 {
             0 if !lacks::<f64>(stream) => check::<f64>(stream, seed),
             1 => check::<Complex32>(stream, seed),
             _ => check::<f32>(stream, seed),
@@ -131,7 +193,8 @@ fn sweep(a: &mut OffloadArray<f32>) {
 #[test]
 fn a_clone_or_a_failure_between_sweeps_is_as_without_them() {
     each_device(|stream| {
-        let mut host: Array2<f32> = fractions(&[1100, 1000], 1).mapv(|x| x as f32).into_dimensionality()?;
+        let mut host: Array2<f32> =
+            fractions(&[large(stream) / 500, 1000], 1).mapv(|x| x as f32).into_dimensionality()?;
         let (mut a, mut kept) = (stream.array(&host)?, Vec::new());
         for step in 0..12 {
             sweep(&mut a);
@@ -140,9 +203,9 @@ fn a_clone_or_a_failure_between_sweeps_is_as_without_them() {
             kept.extend((step % 5 == 4).then(|| (a.clone(), host.clone())));
         }
         let mut failed = a.clone();
-        failed.put(Axis(0), &[1100], 0.0);
+        failed.put(Axis(0), &[110_000], 0.0);
         (0..4).for_each(|_| sweep(&mut failed));
-        assert_refused(stream.sync().and(failed.get([0, 0])), &["index 1100"]);
+        assert_refused(stream.sync().and(failed.get([0, 0])), &["index 110000"]);
         for (array, expected) in kept.into_iter().chain([(a, host)]) {
             assert!(array.to_ndarray()? == expected.into_dyn());
         }
@@ -160,5 +223,74 @@ fn the_cpu_takes_sweeps_as_one_job_on_two_buffers() {
         })?;
         assert_eq!((cost.kernels, cost.launches, cost.extra_bytes), (20, if merges() { 1 } else { 20 }, 16_000_000));
         Ok(())
+    });
+}
+
+/// Runs twelve steps with a `flush` after each, then with none, and then in `iterate`. On a GPU the last two must share passes.
+fn check_sharing<S: State + Clone + AsRef<[OffloadArray<f32>]>>(
+    (stream, name): (&Stream, &str),
+    first: S,
+    step: impl Fn(&OffloadArray<i64>, S) -> S,
+) -> Outcome {
+    let (mut expected, mut last) = (first.clone(), first.clone());
+    for index in 0..12 {
+        expected = step(&stream.full((), index)?, expected);
+        stream.flush()?;
+    }
+    for iterates in [false, true] {
+        let cost = cost_of(stream, || {
+            last = match iterates {
+                true => stream.iterate(0..12, first.clone(), |index, state| Ok(step(index, state)))?,
+                false => (0..12)
+                    .try_fold(first.clone(), |state, index| stream.full((), index).map(|index| step(&index, state)))?,
+            };
+            Ok(())
+        })?;
+        for (own, expected) in last.as_ref().iter().zip(expected.as_ref()) {
+            assert!(own.to_vec()? == expected.to_vec()?, "{name}, iterates: {iterates}");
+        }
+        let shares = stream.device().is_gpu() && merges();
+        assert!(!shares || cost.launches <= 9, "{name}, iterates: {iterates}: {cost:?}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_gpu_takes_several_steps_of_each_kind_of_stencil_in_a_launch() {
+    each_device_alone(|stream| {
+        let field = |pattern: &[usize], seed| -> Result<_> {
+            let field = stream.random(seed).uniform::<f32>(&shape_like(pattern, 8 * large(stream))[..], 0.0..1.0)?;
+            field.eval().map(|()| field)
+        };
+        check_sharing((stream, "a line with a source"), [field(&[0], 1)?], |index, [mut a]| {
+            a.slice_assign(s![2..-2], 0.5 * (a.slice(s![..-4]) + a.slice(s![3..-1])));
+            a.slice_add_assign(s![700], index.cast::<f32>());
+            [a]
+        })?;
+        check_sharing((stream, "nine points on a torus"), [field(&[0, 0], 2)?], |_, [a]| {
+            let across = a.roll(Axis(1), 1) + a.roll(Axis(1), -1) + a;
+            [(across.roll(Axis(0), 1) + across.roll(Axis(0), -1) + across) * 0.11]
+        })?;
+        let (stiffness, waves) = (field(&[0, 0], 3)? * 0.2, [field(&[0, 0], 4)?, field(&[0, 0], 5)?]);
+        check_sharing((stream, "two buffers with edges"), waves, |_, [mut old, now]| {
+            let near = now.slice(s![1..-1, 2..]) + now.slice(s![..-2, 1..-1]) - old.slice(s![1..-1, 1..-1]);
+            old.slice_assign(s![1..-1, 1..-1], stiffness.slice(s![1..-1, 1..-1]) * near);
+            old.slice_assign(s![.., 0], old.slice(s![.., -2]));
+            old.slice_assign(s![-1, ..], 1.0);
+            [now, old]
+        })?;
+        let [h, e] = [field(&[0, 0], 6)?, field(&[0, 0], 7)?];
+        let staggered = [h.slice(s![1.., ..]).to_owned(), e];
+        check_sharing((stream, "a staggered grid"), staggered, |_, [mut h, mut e]| {
+            h += 0.5 * (e.slice(s![1.., ..]) - e.slice(s![..-1, ..]));
+            e.slice_add_assign(s![1..-1, ..], 0.5 * (h.slice(s![1.., ..]) - h.slice(s![..-1, ..])));
+            [h, e]
+        })?;
+        check_sharing((stream, "a cube"), [field(&[0, 0, 0], 8)?], |_, [mut a]| {
+            let near =
+                a.slice(s![2.., 1..-1, 1..-1]) + a.slice(s![1..-1, ..-2, 1..-1]) + a.slice(s![1..-1, 1..-1, 2..]);
+            a.slice_assign(s![1..-1, 1..-1, 1..-1], 0.3 * near);
+            [a]
+        })
     });
 }

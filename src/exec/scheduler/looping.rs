@@ -3,15 +3,19 @@
 //! Invariant: a buffer that a step overwrites belongs to the loop alone.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::Scheduler;
 use crate::error::{Error, Result};
 use crate::exec::body::{Action, Kernel, Launch, Loop, Steps, Work};
 use crate::exec::kernel::{Refusal, launch_alone};
+use crate::exec::loop_passes::LoopPasses;
 use crate::exec::merged::Step;
+use crate::exec::pass::Shared;
 use crate::exec::run::run_routine;
 use crate::failure::PendingChecks;
 use crate::graph::{StreamRef, TraceId};
@@ -53,8 +57,8 @@ impl Loop {
         (stream, checks): (&StreamRef, &PendingChecks),
         inputs: Vec<Arc<Allocation>>,
     ) -> Result<Vec<Arc<Allocation>>> {
-        let mut run =
-            Run { locked, stream, checks, indices: Vec::new(), reads: 0, launches: 0, checkpoints: VecDeque::new() };
+        let (indices, checkpoints, passes, shared) = Default::default();
+        let mut run = Run { locked, stream, checks, indices, reads: 0, launches: 0, checkpoints, passes, shared };
         let state = run.all_steps(self, inputs);
         let launched = run.launch_batch();
         state.and_then(|state| launched.map(|()| state))
@@ -72,6 +76,9 @@ struct Run<'a> {
     launches: usize,
     /// One for each of the latest pauses.
     checkpoints: VecDeque<Checkpoint>,
+    passes: FxHashMap<TraceId, LoopPasses>,
+    /// The results of the next kernels, which a pass has stood for.
+    shared: VecDeque<Shared>,
 }
 
 impl Run<'_> {
@@ -79,7 +86,7 @@ impl Run<'_> {
         let mut buffers: Buffers = inputs.into_iter().map(Some).collect();
         buffers.resize(body.sizes.len(), None);
         match body.steps.clone() {
-            Steps::Over(mut indices) => indices.try_for_each(|index| self.step(body, &mut buffers, index))?,
+            Steps::Over(all) => all.clone().try_for_each(|index| self.step(body, &mut buffers, index..all.end))?,
             Steps::AtMost(limit) => self.wanted_steps(body, &mut buffers, limit)?,
         }
         Ok(buffers.into_iter().take(body.results.len()).flatten().collect())
@@ -104,7 +111,7 @@ impl Run<'_> {
             let ahead = if body.may_run_ahead { (taken / AHEAD_SHARE).min(MOST_AHEAD).min(room as i64) } else { 0 };
             for step in 0..(1 + ahead).min(limit - taken) {
                 earlier.extend((step > 0).then(|| buffers[..arrays].to_vec()));
-                self.step(body, buffers, taken)?;
+                self.step(body, buffers, taken..taken + 1)?;
                 taken += 1;
             }
         }
@@ -128,14 +135,26 @@ impl Run<'_> {
         outcome.and_then(|()| self.checks.known()).map(|()| value)
     }
 
-    fn step(&mut self, body: &mut Loop, buffers: &mut Buffers, index: i64) -> Result<()> {
+    /// Takes the first of some steps, which are all sure to be taken.
+    fn step(&mut self, body: &mut Loop, buffers: &mut Buffers, steps: Range<i64>) -> Result<()> {
+        let index = steps.start;
         if body.actions.is_empty() && index % STEPS_A_PAUSE == 0 {
             self.pause()?;
         }
         self.indices.push((body.trace, index));
-        for Action { work, buffers: own, freed } in &mut body.actions {
+        for action in 0..body.actions.len() {
+            if matches!(&body.actions[action].work, Work::Kernel(own) if own.sweep.is_some()) && self.shared.is_empty()
+            {
+                self.try_pass(body, (action, steps.end.abs_diff(index) as usize), buffers)?;
+            }
+            let Action { work, buffers: own, freed } = &mut body.actions[action];
             match work {
-                Work::Kernel(kernel) => self.kernel(kernel, (own, &body.sizes), buffers)?,
+                Work::Kernel(kernel) => match self.shared.pop_front().zip(kernel.sweep.as_ref()) {
+                    Some((results, sweep)) => {
+                        sweep.targets().zip(results).for_each(|(target, result)| buffers[own[target]] = result)
+                    }
+                    None => self.kernel(kernel, (own, &body.sizes), buffers)?,
+                },
                 Work::Call { routine, layouts, result } => {
                     let hold = |(&buffer, layout)| Held {
                         allocation: held(buffers, buffer).clone(),
@@ -166,8 +185,21 @@ impl Run<'_> {
         Ok(())
     }
 
+    /// Queues the pass that begins with an action and stays within so many steps, if there is one and it can run.
+    fn try_pass(&mut self, body: &Loop, (action, steps): (usize, usize), buffers: &Buffers) -> Result<()> {
+        let (round, runtime) = ((&body.actions[..], &body.results[..]), self.stream.runtime());
+        if self.passes.entry(body.trace).or_default().at(round, action, steps, runtime).is_some() {
+            self.before_a_launch()?;
+            let pass = self.passes.get_mut(&body.trace).and_then(|passes| passes.at(round, action, steps, runtime));
+            let launched =
+                pass.and_then(|own| own.launch_in_loop((round.0, action), (self.stream, &self.indices), buffers));
+            self.shared = launched.unwrap_or_default();
+        }
+        Ok(())
+    }
+
     fn kernel(&mut self, kernel: &mut Kernel, (own, sizes): (&[usize], &[usize]), buffers: &mut Buffers) -> Result<()> {
-        let (Kernel { lowered, launch, fresh, index_words, prologue, checks }, stream) = (kernel, self.stream);
+        let (Kernel { lowered, launch, fresh, index_words, prologue, checks, .. }, stream) = (kernel, self.stream);
         for &(word, trace) in &*index_words {
             let index = self.indices.iter().rfind(|own| own.0 == trace).expect("a loop runs inside those that it uses");
             lowered.words[word] = index.1 as u64;

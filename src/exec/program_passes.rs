@@ -1,0 +1,142 @@
+//! Finds the steps of a program that share a pass, and runs those on the graph.
+
+use std::collections::VecDeque;
+
+use super::kernel::{Site, scalars};
+use super::pass::{CompiledPass, Shared};
+use crate::backend::Specs;
+use crate::graph::State;
+use crate::plan::{Arguments, Chain, Fused, PlannedPass, Program, Slot, Step, Sweep, least_points};
+use crate::runtime::Runtime;
+
+/// The passes of a program that is bound to some work, each with its first step. Their buffers are numbered by slots.
+pub(super) fn plan_passes(program: &Program, work: Arguments<'_>, specs: &Specs) -> Vec<(usize, PlannedPass)> {
+    let Some(least) = least_points(specs).filter(|&least| program.has_sweeps(2, least)) else { return Vec::new() };
+    // A copy has no node until it runs.
+    let len_of = |slot: Slot| Some(work.graph[*work.survey.nodes.get(slot.index())?].len);
+    let sweep = |step: &Step| match step {
+        Step::Kernel(_, kernel) => Sweep::new(kernel, program.bindings.values(), len_of),
+        _ => None,
+    };
+    let sweeps = Vec::from_iter(program.steps.iter().map(sweep));
+    let stream = |kernel: &Fused| work.graph.stream_of(work.survey.node(kernel.outputs[0].node));
+    let pass_at = |first: usize| {
+        let steps = (first..sweeps.len()).filter(|&step| !matches!(program.steps[step], Step::Rebind { .. }));
+        let steps = steps.map_while(|step| Some((step, sweeps[step].as_ref()?, program.steps[step].kernel()?)));
+        let (_, large, leader) = steps.clone().take(Chain::MAX_SWEEPS).find(|own| own.1.points() > least)?;
+        let mut chain = Chain::new(large, specs);
+        let mut last_steps = Vec::new();
+        for (step, sweep, kernel) in steps.take_while(|own| stream(own.2) == stream(leader)) {
+            let buffers = Vec::from_iter(kernel.buffers.iter().map(|buffer| buffer.node.index()));
+            if !chain.add(sweep, &buffers) {
+                break;
+            }
+            kernel.outputs.iter().for_each(|own| chain.set(own.node.index(), chain.content(buffers[own.buffer])));
+            chain.forget(|slot| program.last_steps[slot] <= step);
+            last_steps.push(step);
+            if !chain.weigh() {
+                break;
+            }
+        }
+        chain.finish().map(|planned| (last_steps[planned.sweeps.len() - 1], planned))
+    };
+    let (mut passes, mut step) = (Vec::new(), 0);
+    while step < sweeps.len() {
+        if let Some((last, planned)) = sweeps[step].as_ref().and_then(|_| pass_at(step)) {
+            passes.push((std::mem::replace(&mut step, last), planned));
+        }
+        step += 1;
+    }
+    passes
+}
+
+/// The passes of one version of a program's bindings.
+#[derive(Default)]
+pub(super) struct Passes {
+    version: Option<u64>,
+    /// The elements of each node, which the bindings need not hold.
+    lens: Vec<usize>,
+    /// With their first steps, in order.
+    passes: Vec<(usize, CompiledPass)>,
+}
+
+impl Passes {
+    #[inline]
+    pub fn renew(&mut self, program: &Program, work: Arguments<'_>, runtime: &Runtime) {
+        let (version, lens) =
+            (Some(program.bindings.version()), || work.survey.nodes.iter().map(|&own| work.graph[own].len));
+        if program.steps.len() < 2
+            || (self.version == version && (self.passes.is_empty() || lens().eq(self.lens.iter().copied())))
+        {
+            return;
+        }
+        let planned = plan_passes(program, work, &runtime.specs);
+        let mut missing = Vec::new();
+        for (_, PlannedPass { pass, .. }) in &planned {
+            if !runtime.is_compiled(pass) && !missing.contains(pass) {
+                missing.push(pass.clone());
+            }
+        }
+        if missing.len() > 1 {
+            runtime.functions(&missing);
+        }
+        let compile = |(step, planned)| Some((step, CompiledPass::new(planned, runtime)?));
+        (self.version, self.passes) = (version, planned.into_iter().filter_map(compile).collect());
+        self.lens = if self.passes.is_empty() { Vec::new() } else { lens().collect() };
+    }
+
+    /// The kernels of the steps that are in no pass.
+    pub fn others<'a>(&self, steps: &'a [Step]) -> impl Iterator<Item = &'a Fused> {
+        let mut covered = 0_usize;
+        steps.iter().enumerate().filter_map(move |(number, step)| {
+            covered += self.place_of(number).map_or(0, |place| self.passes[place].1.planned.sweeps.len());
+            step.kernel().filter(|_| (covered == 0, covered = covered.saturating_sub(1)).0)
+        })
+    }
+
+    #[inline]
+    fn place_of(&self, step: usize) -> Option<usize> {
+        self.passes.binary_search_by_key(&step, |pass| pass.0).ok()
+    }
+
+    /// The pass that begins with a step.
+    #[inline]
+    pub fn at(&mut self, step: usize) -> Option<&mut CompiledPass> {
+        self.place_of(step).map(|place| &mut self.passes[place].1)
+    }
+}
+
+impl Site<'_> {
+    /// Queues the pass of the first of some steps, and gives their results, unless they must run one by one. The batch is empty.
+    pub fn launch_pass(&mut self, pass: &mut CompiledPass, steps: &[Step]) -> Option<VecDeque<Shared>> {
+        let (graph, survey) = (&*self.graph, &*self.survey);
+        let kernels = steps.iter().filter_map(Step::kernel).take(pass.planned.sweeps.len());
+        for (sweep, kernel) in kernels.clone().enumerate() {
+            if kernel.outputs.iter().any(|output| graph.destination_of(survey.node(output.node)).is_some()) {
+                return None;
+            }
+            let words = scalars((graph, survey), kernel).flat_map(|own| own.1.into_words());
+            pass.scalars(sweep).iter_mut().zip(words).for_each(|(word, bits)| *word = bits);
+        }
+        let stream = self.stream(steps[0].kernel()?);
+        let results =
+            pass.launch(stream, |slot| graph[survey.nodes[slot]].allocation().expect("an input is stored"))?;
+        self.started.add(stream.timeline());
+        Some(results)
+    }
+
+    /// Changes the graph as a kernel would that a pass has stood for.
+    pub fn take_shared(&mut self, kernel: &Fused, results: Shared) {
+        self.note_passed(kernel);
+        let state = |result: &Option<_>| result.clone().map_or(State::Empty, State::Stored);
+        for (output, result) in kernel.outputs.iter().zip(&results) {
+            let owner = kernel.buffers[output.buffer].node;
+            if owner != output.node {
+                self.graph.set_state(self.survey.node(owner), state(result));
+            }
+        }
+        for (output, result) in kernel.outputs.iter().zip(&results) {
+            self.graph.set_state(self.survey.node(output.node), state(result));
+        }
+    }
+}
