@@ -23,6 +23,7 @@ PROGRAMS: dict[str, Callable[[Peer], Program]] = {
         *(products.gram_schmidt, lengths.durbin, elements.seidel, elements.masked_means, elements.trace, elements.crc),
         *(lengths.survivors, lengths.shapes),
         *(sweeps.sweeps2, sweeps.sweeps3, sweeps.line, sweeps.wave, sweeps.maxwell, sweeps.water, sweeps.torus),
+        *(sweeps.blur, sweeps.sound),
     )
 }
 # After the first call, a program is called so many times, or until those calls have taken so long.

@@ -12,7 +12,7 @@ LOOP_GROUPS: dict[str, tuple[str, ...]] = {
         *("masked_means", "trace", "crc", "survivors", "shapes"),
     ),
     "sweeps": ("sweeps2", "sweeps3"),
-    "varied sweeps": ("line", "wave", "maxwell", "water", "torus"),
+    "varied sweeps": ("line", "wave", "maxwell", "water", "torus", "blur", "sound"),
 }
 # Our versions with `iterate`. A peer has one program for both.
 ITERATE = ".iterate"

@@ -92,3 +92,31 @@ def torus(peer: Peer) -> Program:
         return (near - z * 4.0) * (0.1 + 0.05j) + z
 
     return lambda z: abs(peer.repeat(0, peer.length(24), step, z)), [peer.noise(0, n, n) + 1j * peer.noise(1, n, n)]
+
+
+def blur(peer: Peer) -> Program:
+    """A binomial filter of nine points, in float32."""
+    n = peer.side(8192, 2)
+
+    def sweep(_: Index, a: Array) -> Array:
+        across = a[:, :-2] + a[:, 2:] + 2.0 * a[:, 1:-1]
+        return peer.put(a, INTERIOR, 0.0625 * (across[:-2] + across[2:] + 2.0 * across[1:-1]))
+
+    image = peer.noise(0, n, n).astype("float32")
+    return lambda a: peer.repeat(0, peer.length(48), sweep, a).astype("float64"), [image]
+
+
+def sound(peer: Peer) -> Program:
+    """Sound in a periodic cube, in float32, by differences that reach two points each way."""
+    n, roll = peer.side(448, 3), peer.xp.roll
+
+    def ring(a: Array, by: int) -> Array:
+        first, second, third = (roll(a, by, axis) + roll(a, -by, axis) for axis in range(3))
+        return first + second + third
+
+    def step(_: Index, fields: Fields) -> Fields:
+        old, now = fields
+        return now, 0.125 * ring(now, 1) - 0.0078125 * ring(now, 2) + 1.296875 * now - old
+
+    inputs = [peer.noise(0, n, n, n).astype("float32") for _ in range(2)]
+    return lambda *fields: peer.repeat(0, peer.length(24), step, fields)[1].astype("float64"), inputs

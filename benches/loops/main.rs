@@ -70,6 +70,8 @@ const PROGRAMS: &[(&str, Program)] = programs! {
     sweeps::maxwell,
     sweeps::water,
     sweeps::torus,
+    sweeps::blur,
+    sweeps::sound,
 };
 
 /// These use `iterate`, and go by names such as `lorenz.iterate`.

@@ -106,3 +106,31 @@ pub fn torus(inputs: &Inputs) -> Result<Call> {
         Ok(last.abs())
     }))
 }
+
+/// A binomial filter of nine points, in `f32`.
+pub fn blur(inputs: &Inputs) -> Result<Call> {
+    let (image, steps) = (inputs.noise(0, [inputs.side(8192, 2); 2])?.cast::<f32>(), inputs.steps(48));
+    Ok(Box::new(move || {
+        let last = steps.repeat(image, |mut a| {
+            let across = a.slice(s![.., ..-2]) + a.slice(s![.., 2..]) + 2.0 * a.slice(s![.., 1..-1]);
+            let both = across.slice(s![..-2, ..]) + across.slice(s![2.., ..]) + 2.0 * across.slice(s![1..-1, ..]);
+            a.slice_assign(s![1..-1, 1..-1], 0.0625 * both);
+            a
+        })?;
+        Ok(last.cast())
+    }))
+}
+
+/// Sound in a periodic cube, in `f32`, by differences that reach two points each way.
+pub fn sound(inputs: &Inputs) -> Result<Call> {
+    let (shape, steps) = ([inputs.side(448, 3); 3], inputs.steps(24));
+    let first = (inputs.noise(0, shape)?.cast::<f32>(), inputs.noise(0, shape)?.cast::<f32>());
+    Ok(Box::new(move || {
+        let (_, last) = steps.repeat(first, |(old, now)| {
+            let pair = |axis, by: isize| now.roll(Axis(axis), by) + now.roll(Axis(axis), -by);
+            let ring = |by| pair(0, by) + pair(1, by) + pair(2, by);
+            (now.clone(), 0.125 * ring(1) - 0.0078125 * ring(2) + 1.296875 * &now - old)
+        })?;
+        Ok(last.cast())
+    }))
+}

@@ -152,11 +152,14 @@ impl Writer<'_> {
             Nest::Rows => "const count slot = item >> team_bits, member = item & (team - 1), spacing = 1;",
             _ => "const count slot = item & (slots - 1), member = item >> slot_bits, spacing = slots;",
         });
-        emit!(self, "const bool finishing = table.cell[at] >> {} != 0;", step::FINISHING);
+        emit!(self, "const bool finishing = (table.cell[at] & {}) != 0;", 1 << step::FINISHING);
+        emit!(self, "const bool is_repeated = (table.cell[at] & {}) != 0;", 1 << step::REPEATED);
+        self.line("const count first_turn = is_repeated ? 0 : share;");
         emit!(self, "const count blocks = ({kept} + slots - 1) >> slot_bits, splits = finishing ? 1 : {splits};");
-        emit!(self, "GLOBAL u8 *scratch = (GLOBAL u8 *)board + {};", board::SCRATCH);
+        let place = format!("(table.cell[at] >> {} & 1) * {}", step::SCRATCH, board::SCRATCH_BYTES);
+        emit!(self, "GLOBAL u8 *scratch = (GLOBAL u8 *)board + {} + {place};", board::SCRATCH);
         self.line("#pragma unroll 1");
-        self.line("for (count turn = share; turn < blocks * splits; turn += shares) {");
+        self.line("for (count turn = first_turn; turn < blocks * splits; turn += is_repeated ? 1 : shares) {");
         self.line("count part = 0;");
         self.line("if (splits > 1) part = turn / blocks;");
         self.line("const count output = ((turn - part * blocks) << slot_bits) + slot;");
@@ -191,7 +194,7 @@ impl Writer<'_> {
         // The widest come first, so that each is aligned.
         reductions.sort_by_key(|&(_, reducer, dtype)| std::cmp::Reverse(reducer.partial_size(dtype)));
         self.line("if (team > 1) {");
-        self.line("if (turn != share) BARRIER;");
+        self.line("if (turn != first_turn) BARRIER;");
         let mut first_byte = 0;
         for (value, reducer, dtype) in reductions {
             let name = self.fold_name(value);

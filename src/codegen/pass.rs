@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::scalar::{memory_type, type_name};
 use super::{Dialect, Text, emit, operations, word};
-use crate::ir::pass::{Field, Memory, Pass, Read, Shift, Stage, Tile, UNROLLED_TURNS, X, Y, Z, head};
+use crate::ir::pass::{Course, Field, Memory, Pass, Read, Shift, Stage, Tile, UNROLLED_TURNS, X, Y, Z, head, planes};
 use crate::ir::{Expr, Word};
 
 /// The source of a pass. Its parameters are the buffers and the words.
@@ -15,11 +15,21 @@ pub(crate) fn generate_pass(pass: &Pass, dialect: &Dialect) -> String {
     writer.place_tile();
     writer.test_points();
     writer.declare_rows();
-    emit!(writer, "for (count turn = 0; turn < rows + {};) {{", pass.lead + pass.trail);
+    let (turns, unrolled) = match pass.course {
+        Course::Flat => ("1".into(), 1),
+        _ => (format!("rows + {}", pass.lead + pass.trail), UNROLLED_TURNS),
+    };
+    emit!(writer, "for (count turn = 0; turn < {turns};) {{");
     writer.line("#pragma unroll");
-    emit!(writer, "for (u32 unrolled = 0; unrolled < {UNROLLED_TURNS}; unrolled++, turn++) {{");
+    emit!(writer, "for (u32 unrolled = 0; unrolled < {unrolled}; unrolled++, turn++) {{");
     writer.begin_turn();
-    pass.stages.iter().for_each(|stage| writer.stage(stage));
+    let mut trades = 0;
+    for stage in &pass.stages {
+        if !stage.shows.is_empty() {
+            writer.trade(&stage.shows, (trades, trades += 1).0);
+        }
+        writer.stage(stage);
+    }
     writer.end_turn();
     (0..3).for_each(|_| writer.line("}"));
     writer.text.lines
@@ -79,10 +89,8 @@ impl PassWriter<'_> {
             }
             emit!(w, "y[p] = tile / {across} * {} + down, x[p] = tile % {across} * {} + along;", core[0], core[1]);
             emit!(w, "owned[p] = down < {} && along < {} && y[p] < {height} && x[p] < {breadth};", core[0], core[1]);
-            if !pass.is_line {
-                emit!(w, "y[p] = (y[p] + {} * {height}) % {height};", rim[0]);
-                emit!(w, "x[p] = (x[p] + {breadth}) % {breadth};");
-            }
+            emit!(w, "y[p] = (y[p] + {} * {height}) % {height};", rim[0]);
+            emit!(w, "x[p] = (x[p] + {breadth}) % {breadth};");
         });
     }
 
@@ -90,9 +98,6 @@ impl PassWriter<'_> {
     fn test_points(&mut self) {
         let pass = self.pass;
         let frames = BTreeSet::from_iter(pass.fields.iter().filter_map(|field| Some(field.memory?.frame)));
-        if pass.is_line {
-            return;
-        }
         frames.iter().for_each(|frame| emit!(self, "count at{frame}[{}]; u32 stored{frame} = 0;", pass.tile.points));
         (0..pass.windows.len()).for_each(|window| emit!(self, "u32 inside{window} = 0;"));
         self.each_point(|w| {
@@ -126,23 +131,16 @@ impl PassWriter<'_> {
         shift.by[0] * self.pass.tile.size[1] as isize + shift.by[1]
     }
 
-    /// The cells before and after a field's tile in local memory, which the rim's points read in vain.
-    fn margin(&self, field: usize) -> usize {
-        let shifts = self.pass.shifts.iter().filter(|shift| shift.field == field);
-        shifts.map(|shift| self.distance(shift).unsigned_abs()).max().unwrap_or(0)
-    }
-
-    /// Where point `p` shows a field, or the point at some distance from it.
-    fn shown(&self, field: usize, distance: isize) -> String {
-        let (copy, from) = (self.pass.tile.copies - 1, self.margin(field) as isize + distance);
-        format!("shown{field}[turn & {copy}][cell + p * {} + {from}]", self.pitch())
+    /// The cells before and after a tile in local memory, which the rim's points read in vain.
+    fn margin(&self) -> usize {
+        self.pass.shifts.iter().map(|shift| self.distance(shift).unsigned_abs()).max().unwrap_or(0)
     }
 
     fn declare_rows(&mut self) {
-        let Pass { fields, tile, .. } = self.pass;
-        for (number, field) in fields.iter().enumerate().filter(|(_, field)| field.shown.is_some()) {
-            let cells = tile.size[0] * tile.size[1] + 2 * self.margin(number);
-            emit!(self, "LOCAL {} shown{number}[{}][{cells}];", memory_type(field.dtype), tile.copies);
+        let Pass { stages, fields, tile, .. } = self.pass;
+        let cells = tile.size[0] * tile.size[1] + 2 * self.margin();
+        for (dtype, count) in planes(stages.iter().map(|stage| stage.shows.iter().map(|&field| fields[field].dtype))) {
+            emit!(self, "LOCAL {} shown_{dtype}[{}][{count}][{cells}];", memory_type(dtype), tile.copies);
         }
         for (name, dtype, depth) in self.queues() {
             let rows = Vec::from_iter((0..=depth).map(|age| format!("{name}_{age}[{}]", tile.points)));
@@ -158,12 +156,11 @@ impl PassWriter<'_> {
 
     /// Point `p`'s coordinate on an axis, in the row of some lag.
     fn coordinate(&self, axis: usize, lag: usize) -> String {
-        match (axis, self.pass.is_line) {
-            (X, true) => format!("x{lag}[p]"),
-            (X, false) => "x[p]".into(),
-            (Y, _) if self.pass.tile.size[0] > 1 => "y[p]".into(),
-            (Z, false) => format!("z{lag}"),
-            _ => "0".into(),
+        match axis {
+            Z => format!("z{lag}"),
+            Y if self.pass.tile.size[0] == 1 => "0".into(),
+            Y => "y[p]".into(),
+            _ => "x[p]".into(),
         }
     }
 
@@ -175,12 +172,7 @@ impl PassWriter<'_> {
 
     /// Where point `p` is loaded from an array or stored to it.
     fn element(&self, Memory { buffer, frame }: Memory, lag: usize) -> String {
-        match self.pass.is_line {
-            true => format!("buffer{buffer}[x{lag}[p] < {} ? x{lag}[p] : 0]", word(frame + X)),
-            false => {
-                format!("buffer{buffer}[(z{lag} < {} ? z{lag} : 0) * {} + at{frame}[p]]", word(frame), word(frame + 3))
-            }
-        }
+        format!("buffer{buffer}[(z{lag} < {} ? z{lag} : 0) * {} + at{frame}[p]]", word(frame), word(frame + 3))
     }
 
     /// Whether point `p` lies in a window, as far as one axis tells.
@@ -192,40 +184,42 @@ impl PassWriter<'_> {
     }
 
     fn is_inside(&self, window: usize, lag: usize) -> String {
-        match self.pass.is_line {
-            true => format!("({})", self.is_within(window, X, lag)),
-            false => format!("((({} ? inside{window} : 0) & 1 << p) != 0)", self.is_within(window, Z, lag)),
-        }
+        format!("((({} ? inside{window} : 0) & 1 << p) != 0)", self.is_within(window, Z, lag))
     }
 
-    /// Asks for the inputs' next rows, which no stage reads before the next turn, and trades rows with the neighbours.
+    /// Asks for the inputs' next rows, which stages read only in the next turn, if there is one.
     fn begin_turn(&mut self) {
-        let (pass, [depth, breadth]) = (self.pass, [Z, X].map(|axis| word(head::PERIOD + axis)));
+        let (pass, depth) = (self.pass, word(head::PERIOD + Z));
         for lag in BTreeSet::from_iter(pass.fields.iter().map(|field| field.lag)) {
             emit!(self, "const count z{lag} = z + ((offset)z < {lag} ? {depth} : 0) - {lag};");
-            if pass.is_line {
-                emit!(self, "count x{lag}[{}];", pass.tile.points);
-                self.each_point(|w| {
-                    emit!(w, "const count at = z{lag} * {} + x[p];", pass.tile.core[1]);
-                    emit!(w, "x{lag}[p] = (offset)at < 0 ? at + {breadth} : at < {breadth} ? at : at - {breadth};");
-                });
-            }
         }
         self.each_point(|w| {
-            for (number, &Field { lag, shown, memory, .. }) in pass.fields.iter().enumerate() {
+            for (number, &Field { lag, memory, .. }) in pass.fields.iter().enumerate() {
                 let source = memory.filter(|own| !pass.buffers[own.buffer].written);
                 source.inspect(|&source| emit!(w, "f{number}_0[p] = {};", w.element(source, lag)));
-                shown.inspect(|age| emit!(w, "{} = f{number}_{age}[p];", w.shown(number, 0)));
             }
         });
-        if pass.shifts.is_empty() {
-            return;
-        }
-        self.line("BARRIER;");
-        let points = pass.tile.points;
+    }
+
+    /// Shows some fields to the neighbours, and takes their shifts. So many such trades have come before it in the turn.
+    fn trade(&mut self, shown: &[usize], earlier: usize) {
+        let (Pass { fields, shifts, tile, .. }, points) = (self.pass, self.pass.tile.points);
+        let (margin, pitch) = (self.margin() as isize, self.pitch());
+        let age = |field: usize| fields[field].shown.expect("it is shown");
+        let place = |field: usize, distance: isize| {
+            let (dtype, copy) = (fields[field].dtype, format!("(turn + {earlier}) & {}", tile.copies - 1));
+            let plane =
+                shown.iter().take_while(|&&other| other != field).filter(|&&other| fields[other].dtype == dtype);
+            format!("shown_{dtype}[{copy}][{}][cell + p * {pitch} + {}]", plane.count(), margin + distance)
+        };
         self.each_point(|w| {
-            for (number, shift @ &Shift { field, by: [down, along], .. }) in pass.shifts.iter().enumerate() {
-                let (age, far) = (pass.fields[field].shown.expect("it is shown"), w.shown(field, w.distance(shift)));
+            shown.iter().for_each(|&field| emit!(w, "{} = f{field}_{}[p];", place(field, 0), age(field)))
+        });
+        self.line("BARRIER;");
+        self.each_point(|w| {
+            let taken = shifts.iter().enumerate().filter(|(_, shift)| shown.contains(&shift.field));
+            for (number, shift @ &Shift { field, by: [down, along], .. }) in taken {
+                let (age, far) = (age(field), place(field, w.distance(shift)));
                 match along {
                     0 => {
                         let own = format!("(u32)(p + {down})");
@@ -252,7 +246,7 @@ impl PassWriter<'_> {
         }
     }
 
-    fn stage(&mut self, Stage { insts, reads, results }: &Stage) {
+    fn stage(&mut self, Stage { insts, reads, results, .. }: &Stage) {
         let (pass, lag) = (self.pass, self.pass.fields[results[0].0].lag);
         self.each_point(|w| {
             for (value, inst) in insts.iter().enumerate() {
@@ -266,15 +260,8 @@ impl PassWriter<'_> {
             for &(field, value) in results {
                 emit!(w, "f{field}_0[p] = v{value};");
                 let Some(target @ Memory { frame, .. }) = pass.fields[field].memory else { continue };
-                let is_due = format!("turn - {} < rows", pass.lead + lag);
-                // The last tile of a line reaches around to its start.
-                let is_stored = match pass.is_line {
-                    true => {
-                        format!("({is_due}) & owned[p] & (z{lag} * {} + x[p] < {})", pass.tile.core[1], word(frame + X))
-                    }
-                    false => format!("(({is_due}) & (z{lag} < {}) ? stored{frame} : 0) & 1 << p", word(frame)),
-                };
-                emit!(w, "if ({is_stored}) {} = v{value};", w.element(target, lag));
+                let is_due = format!("(turn - {} < rows) & (z{lag} < {})", pass.lead + lag, word(frame));
+                emit!(w, "if (({is_due} ? stored{frame} : 0) & 1 << p) {} = v{value};", w.element(target, lag));
             }
         });
     }

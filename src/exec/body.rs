@@ -111,7 +111,6 @@ pub(super) struct Builder<'a> {
     results: Vec<Option<usize>>,
     /// The buffers of the calls that have overwritten some, by the buffer of the call's own result.
     overwritten: FxHashMap<usize, SmallVec<[usize; 6]>>,
-    has_sweeps: bool,
 }
 
 impl<'a> Builder<'a> {
@@ -131,14 +130,12 @@ impl<'a> Builder<'a> {
             inputs,
             results,
             overwritten,
-            has_sweeps: false,
         }
     }
 
     /// Takes the routines and the checks from the program's nodes.
-    pub fn add_program(&mut self, program @ Program { steps, bindings, .. }: &Program, survey: &Survey) -> Result<()> {
+    pub fn add_program(&mut self, Program { steps, bindings, .. }: &Program, survey: &Survey) -> Result<()> {
         self.buffers.extend(survey.nodes.iter().map(|node| self.inputs.get(node).copied()));
-        self.has_sweeps = least_points(&self.runtime.specs).is_some_and(|least| program.has_sweeps(1, least));
         for step in steps {
             match *step {
                 Step::Kernel(_, ref kernel) => self.add_kernel((kernel, bindings), survey, None)?,
@@ -208,7 +205,7 @@ impl<'a> Builder<'a> {
         kernel.outputs.iter().for_each(|output| self.buffers[output.node.index()] = Some(buffers[output.buffer]));
         let checks = kernel.checks.iter().map(|&check| self.check_of(survey.node(check))).collect();
         let len_of = |slot: Slot| Some(self.graph[*survey.nodes.get(slot.index())?].len);
-        let sweep = self.has_sweeps.then(|| Sweep::new(kernel, bindings.values(), len_of)).flatten();
+        let sweep = least_points(&self.runtime.specs).and_then(|_| Sweep::new(kernel, bindings.values(), len_of));
         let work = Work::Kernel(Box::new(Kernel { lowered, launch, fresh, index_words, prologue, sweep, checks }));
         self.actions.push(Action { work, buffers, freed: SmallVec::new() });
         Ok(())

@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::explanation::{Explanation, Line, PlannedKernel};
+use super::program_passes::plan_passes;
 use crate::error::Result;
 use crate::graph::{Graph, Node, Recipe};
 use crate::ir::Finish;
 use crate::layout::Layout;
-use crate::plan::{Arguments, Fused, Lowering, Merging, Reason, Slot, Step, Survey, Values, plan};
+use crate::plan::{Arguments, Fused, Lowering, Merging, PlannedPass, Reason, Slot, Step, Survey, Values, plan};
 use crate::runtime::{Held, LaunchContext, Runtime, Use};
 
 pub(super) fn explain(arguments: Arguments<'_>, runtime: &'static Runtime) -> Result<Explanation> {
@@ -17,9 +18,15 @@ pub(super) fn explain(arguments: Arguments<'_>, runtime: &'static Runtime) -> Re
     let bytes = survey.nodes.iter().map(|&node| graph[node].bytes()).collect();
     let mut printer = Printer { graph, survey, runtime, values: program.bindings.values(), bytes, kernels: Vec::new() };
     let mut lines = Vec::new();
-    for step in &program.steps {
+    let (passes, mut shared) = (plan_passes((&program, arguments), true, &runtime.specs), None);
+    for (number, step) in program.steps.iter().enumerate() {
+        let begun = passes.iter().find(|pass| pass.0 == number).map(|pass| (&pass.1, 0));
+        shared = begun.or(shared).filter(|(planned, sweep)| *sweep < planned.sweeps.len());
         let text = match *step {
-            Step::Kernel(_, ref kernel) => printer.kernel(kernel),
+            Step::Kernel(_, ref kernel) => match &mut shared {
+                Some((planned, sweep)) => printer.sweep(kernel, planned, (*sweep, *sweep += 1).0),
+                None => printer.kernel(kernel),
+            },
             Step::Copy { source, ref kernel, .. } => {
                 printer.bytes.push(printer.values[source].len() * kernel.buffers[0].dtype.size());
                 printer.kernel(kernel)
@@ -78,18 +85,21 @@ impl<'a> Printer<'a> {
     }
 
     fn kernel(&mut self, kernel: &Fused) -> String {
+        let (work, is_merged) = self.list_kernel(kernel);
+        let storage =
+            kernel.outputs.iter().map(|own| self.storage(own.node, own.reason, kernel.buffers[own.buffer].node));
+        let place = if is_merged { ", as a step of a merged launch" } else { "" };
+        format!("{work}{place}; {}", Vec::from_iter(storage).join("; "))
+    }
+
+    /// Tells what a kernel computes, and whether it is small.
+    fn list_kernel(&mut self, kernel: &Fused) -> (String, bool) {
         let (mut lowering, specs) = (Lowering::new(kernel), &self.runtime.specs);
         lowering.lower(kernel, self.values, specs, specs.max_items);
         let (name, points) = (lowering.lowered.kernel.name(), lowering.points());
-        let outputs = || kernel.outputs.iter().map(|output| (output, kernel.buffers[output.buffer].node));
-        let new = outputs().filter(|(output, owner)| output.node == *owner);
-        let reasons = outputs().map(|(output, owner)| self.storage(output.node, output.reason, owner));
+        let new = kernel.outputs.iter().filter(|output| output.node == kernel.buffers[output.buffer].node);
         let (results, inputs) = (listed(kernel.outputs.iter().map(|output| output.node)), listed(kernel.inputs()));
-        let place = if lowering.geometry.is_none() { ", as a step of a merged launch" } else { "" };
-        let text = format!(
-            "{results} = {name}({inputs}) at {points} points{place}; {}",
-            reasons.collect::<Vec<_>>().join("; ")
-        );
+        let text = format!("{results} = {name}({inputs}) at {points} points");
         let merging = Merging::of(specs).filter(|_| lowering.geometry.is_none());
         let is_relaunched = lowering.geometry.is_some_and(|geometry| geometry.finish == Finish::Relaunch)
             || merging
@@ -99,7 +109,7 @@ impl<'a> Printer<'a> {
             points,
             inputs: kernel.inputs().count(),
             outputs: kernel.outputs.len(),
-            new_bytes: new.fold(0, |bytes: usize, (_, node)| bytes.saturating_add(self.bytes[node.index()])),
+            new_bytes: new.fold(0, |bytes: usize, output| bytes.saturating_add(self.bytes[output.node.index()])),
             launches: 1 + usize::from(is_relaunched),
             source: match merging {
                 Some(merging) => {
@@ -108,7 +118,27 @@ impl<'a> Printer<'a> {
                 None => self.runtime.source(&lowering.lowered.kernel),
             },
         });
-        text
+        (text, merging.is_some())
+    }
+
+    /// The first sweep of a pass stands for its memory and its source.
+    fn sweep(&mut self, kernel: &Fused, planned: &PlannedPass, sweep: usize) -> String {
+        let storage = kernel.outputs.iter().zip(&planned.sweeps[sweep].outputs).map(|(own, output)| match output {
+            Some(output) => format!("{} {}, and takes {} bytes", own.node, own.reason, planned.output_bytes[*output]),
+            None => format!("{} {}, and stays in registers", own.node, own.reason),
+        });
+        let (work, _) = self.list_kernel(kernel);
+        let listed = self.kernels.last_mut().expect("it has been listed");
+        listed.new_bytes = planned.output_bytes.iter().filter(|_| sweep == 0).sum();
+        if sweep == 0 {
+            listed.source = self.runtime.source(&planned.pass);
+        }
+        format!(
+            "{work}, as sweep {} of {} in one pass; {}",
+            sweep + 1,
+            planned.sweeps.len(),
+            Vec::from_iter(storage).join("; ")
+        )
     }
 
     /// Has a routine go through its launches with no memory behind them.

@@ -46,7 +46,7 @@ pub struct PlannedKernel {
     pub outputs: usize,
     /// The memory that its outputs take, beyond that of inputs which they overwrite.
     pub new_bytes: usize,
-    /// 2 for a reduction that must run a second time to end; else 1. A small kernel may share its launches with others.
+    /// 2 for a reduction that must run a second time to end; else 1. A small kernel or a sweep may share its launches with others.
     pub launches: usize,
     /// Its OpenCL or CUDA text. The CPU device has none.
     pub source: Option<String>,

@@ -14,7 +14,7 @@ use crate::failure::IndexCheck;
 use crate::graph::{Detail, Graph, NodeId, Operand, State, StreamRef, find_below};
 use crate::ir::{Finish, header};
 use crate::plan::{Bindings, Fused, Geometry, Lowered, Lowering, Survey};
-use crate::runtime::{Activity, Allocation, FaultHandler, Runtime};
+use crate::runtime::{Activity, Allocation, Runtime};
 
 /// How a lowered kernel runs.
 pub(super) enum Runner {
@@ -131,10 +131,7 @@ pub(super) fn launch_alone<'a>(
     let queued = if checks.len() == 0 {
         enqueue(None, 0)
     } else {
-        checks.clone().flatten().for_each(|check| check.assign_to(stream.failures()));
-        let handlers = checks.clone().map(|check| check.map(|check| check.clone() as Arc<dyn FaultHandler>));
-        let receipt = runtime.with_fault_records(timeline, handlers, |page, first| enqueue(Some(page), first));
-        receipt.map(|receipt| checks.flatten().for_each(|check| check.start(receipt)))
+        IndexCheck::launch_all(checks, (runtime, timeline, stream.failures()), |page, first| enqueue(Some(page), first))
     };
     queued.map_err(|error| Refusal { error, may_have_run })
 }

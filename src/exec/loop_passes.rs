@@ -3,14 +3,15 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
-
 use super::body::{Action, Kernel, Work};
 use super::pass::{CompiledPass, Shared};
 use crate::graph::{StreamRef, TraceId};
 use crate::ir::header;
-use crate::plan::{Chain, Content, least_points};
+use crate::plan::{Chain, Content, large_points, least_points};
 use crate::runtime::{Allocation, Runtime};
+
+/// A loop of small sweeps compiles a pass only if it takes so many steps.
+const MANY_STEPS: usize = 64;
 
 /// A loop's actions, and for each array of its state the buffer that holds that after a step.
 pub(super) type Round<'a> = (&'a [Action], &'a [usize]);
@@ -25,13 +26,15 @@ fn kernels(actions: &[Action], first: usize, steps: usize) -> impl Iterator<Item
     })
 }
 
-fn plan((actions, results): Round<'_>, first: usize, steps: usize, runtime: &Runtime) -> Option<CompiledPass> {
-    let least = least_points(&runtime.specs)?;
+/// For sweeps of more than `least` points.
+fn plan(round: Round<'_>, first: usize, steps: usize, least: usize, runtime: &Runtime) -> Option<CompiledPass> {
+    let (actions, results) = round;
     let sweeps =
         kernels(actions, first, steps).filter_map(|(action, _, kernel)| Some((action, kernel.sweep.as_ref()?)));
-    let (_, large) = sweeps.clone().take(Chain::MAX_SWEEPS).find(|own| own.1.points() > least)?;
-    let mut chain = Chain::new(large, &runtime.specs);
-    for (action, sweep) in sweeps {
+    let mut chain = Chain::new(sweeps.clone().map(|own| own.1), least, &runtime.specs)?;
+    // Passes of whole steps are all alike, and so share a kernel.
+    let takes_steps = sweeps.clone().nth(actions.len()).is_some();
+    for (count, (action, sweep)) in (1_usize..).zip(sweeps) {
         if !chain.add(sweep, &actions[action].buffers) {
             break;
         }
@@ -41,19 +44,26 @@ fn plan((actions, results): Round<'_>, first: usize, steps: usize, runtime: &Run
             results.iter().for_each(|&buffer| chain.set(buffer, Content::Nothing));
             state.into_iter().enumerate().for_each(|(buffer, content)| chain.set(buffer, content));
         }
-        if !chain.weigh() {
+        let may_end = !takes_steps || count < actions.len() || count.is_multiple_of(actions.len());
+        if may_end && !chain.weigh() {
             break;
         }
     }
     CompiledPass::new(chain.finish()?, runtime)
 }
 
-/// By the action that they begin with, and the most steps that they may reach into.
+/// The passes of one loop.
 #[derive(Default)]
-pub(super) struct LoopPasses(FxHashMap<(usize, usize), Option<CompiledPass>>);
+pub(super) struct LoopPasses {
+    /// By the action that they begin with: those that have been planned, each with the most steps that it was allowed.
+    known: Vec<Vec<(usize, Option<CompiledPass>)>>,
+    /// The steps that the loop is known to take, in all its runs so far.
+    steps: usize,
+}
 
 impl LoopPasses {
-    /// The pass that begins with an action, where so many steps are sure to be taken, the present one among them.
+    /// The pass that begins with an action, where so many steps are sure to be taken, the present one among them. Only large sweeps
+    /// get a shorter one for the loop's last steps.
     pub fn at(
         &mut self,
         round: Round<'_>,
@@ -62,7 +72,33 @@ impl LoopPasses {
         runtime: &Runtime,
     ) -> Option<&mut CompiledPass> {
         let steps = steps.min((action + Chain::MAX_SWEEPS).div_ceil(round.0.len()));
-        self.0.entry((action, steps)).or_insert_with(|| plan(round, action, steps, runtime)).as_mut()
+        let is_long = self.steps >= MANY_STEPS;
+        self.known.resize_with(round.0.len(), Vec::new);
+        let known = &mut self.known[action];
+        let serves = |(allowed, pass): &(usize, Option<CompiledPass>)| {
+            let fits = |pass: &CompiledPass| action + pass.planned.sweeps.len() <= steps * round.0.len();
+            *allowed >= steps && pass.as_ref().is_none_or(fits)
+        };
+        let place = known.iter().position(serves).unwrap_or_else(|| {
+            let is_tail = known.iter().any(|own| own.0 > steps);
+            let least = match (is_tail, is_long) {
+                (true, _) => Some(large_points(&runtime.specs)),
+                (false, true) => Some(0),
+                (false, false) => least_points(&runtime.specs),
+            };
+            known.push((steps, least.and_then(|least| plan(round, action, steps, least, runtime))));
+            known.len() - 1
+        });
+        known[place].1.as_mut()
+    }
+
+    /// Notes that the loop is about to take so many more steps.
+    pub fn expect(&mut self, steps: usize) {
+        let before = self.steps;
+        self.steps = before.saturating_add(steps);
+        if before < MANY_STEPS && self.steps >= MANY_STEPS {
+            self.known.clear();
+        }
     }
 }
 

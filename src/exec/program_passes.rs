@@ -6,12 +6,23 @@ use super::kernel::{Site, scalars};
 use super::pass::{CompiledPass, Shared};
 use crate::backend::Specs;
 use crate::graph::State;
-use crate::plan::{Arguments, Chain, Fused, PlannedPass, Program, Slot, Step, Sweep, least_points};
+use crate::plan::{Arguments, Chain, Fused, PlannedPass, Program, Slot, Step, Sweep, large_points, least_points};
 use crate::runtime::Runtime;
 
+/// A pass takes long to plan, and its distances are compiled in. So a program gets any pass for its first few lengths and offsets, and
+/// for those that stay for many runs. For others, only large sweeps share passes, and only those that have been compiled.
+const FEW_VERSIONS: usize = 2;
+const MANY_RUNS: usize = 32;
+
 /// The passes of a program that is bound to some work, each with its first step. Their buffers are numbered by slots.
-pub(super) fn plan_passes(program: &Program, work: Arguments<'_>, specs: &Specs) -> Vec<(usize, PlannedPass)> {
-    let Some(least) = least_points(specs).filter(|&least| program.has_sweeps(2, least)) else { return Vec::new() };
+/// One that `is_steady` is likely to be run again as it is.
+pub(super) fn plan_passes(
+    (program, work): (&Program, Arguments<'_>),
+    is_steady: bool,
+    specs: &Specs,
+) -> Vec<(usize, PlannedPass)> {
+    let least = least_points(specs).map(|least| if is_steady { least } else { large_points(specs) });
+    let Some(least) = least.filter(|&least| program.has_sweeps(2, least)) else { return Vec::new() };
     // A copy has no node until it runs.
     let len_of = |slot: Slot| Some(work.graph[*work.survey.nodes.get(slot.index())?].len);
     let sweep = |step: &Step| match step {
@@ -23,8 +34,8 @@ pub(super) fn plan_passes(program: &Program, work: Arguments<'_>, specs: &Specs)
     let pass_at = |first: usize| {
         let steps = (first..sweeps.len()).filter(|&step| !matches!(program.steps[step], Step::Rebind { .. }));
         let steps = steps.map_while(|step| Some((step, sweeps[step].as_ref()?, program.steps[step].kernel()?)));
-        let (_, large, leader) = steps.clone().take(Chain::MAX_SWEEPS).find(|own| own.1.points() > least)?;
-        let mut chain = Chain::new(large, specs);
+        let (mut chain, leader) =
+            (Chain::new(steps.clone().map(|own| own.1), least, specs)?, program.steps[first].kernel()?);
         let mut last_steps = Vec::new();
         for (step, sweep, kernel) in steps.take_while(|own| stream(own.2) == stream(leader)) {
             let buffers = Vec::from_iter(kernel.buffers.iter().map(|buffer| buffer.node.index()));
@@ -54,6 +65,9 @@ pub(super) fn plan_passes(program: &Program, work: Arguments<'_>, specs: &Specs)
 #[derive(Default)]
 pub(super) struct Passes {
     version: Option<u64>,
+    /// How many versions there have been, and how often the present one has been run again.
+    versions: usize,
+    reruns: usize,
     /// The elements of each node, which the bindings need not hold.
     lens: Vec<usize>,
     /// With their first steps, in order.
@@ -65,12 +79,17 @@ impl Passes {
     pub fn renew(&mut self, program: &Program, work: Arguments<'_>, runtime: &Runtime) {
         let (version, lens) =
             (Some(program.bindings.version()), || work.survey.nodes.iter().map(|&own| work.graph[own].len));
-        if program.steps.len() < 2
-            || (self.version == version && (self.passes.is_empty() || lens().eq(self.lens.iter().copied())))
-        {
+        if program.steps.len() < 2 {
             return;
         }
-        let planned = plan_passes(program, work, &runtime.specs);
+        let is_same = self.version == version && (self.passes.is_empty() || lens().eq(self.lens.iter().copied()));
+        (self.versions, self.reruns) = if is_same { (self.versions, self.reruns + 1) } else { (self.versions + 1, 0) };
+        let is_early = self.versions <= FEW_VERSIONS;
+        if is_same && (is_early || self.reruns != MANY_RUNS) {
+            return;
+        }
+        let mut planned = plan_passes((program, work), is_early || is_same, &runtime.specs);
+        planned.retain(|own| is_early || is_same || runtime.is_compiled(&own.1.pass));
         let mut missing = Vec::new();
         for (_, PlannedPass { pass, .. }) in &planned {
             if !runtime.is_compiled(pass) && !missing.contains(pass) {

@@ -5,9 +5,10 @@ use std::sync::{Arc, OnceLock};
 
 use super::checks::{CheckResult, RunsOn};
 use super::stream::StreamFailures;
+use crate::backend::Memory;
 use crate::error::{Error, Result};
 use crate::ir::Fault;
-use crate::runtime::{FaultHandler, Receipt};
+use crate::runtime::{FaultHandler, Receipt, Runtime, Timeline};
 
 /// The check of one call's indices against the length of an axis.
 pub(crate) struct IndexCheck {
@@ -50,8 +51,21 @@ impl IndexCheck {
         self.result.fail(error);
     }
 
+    /// Gives some checks their fault records, and calls `launch` with the page and the first of those. `None` keeps a record unused.
+    pub fn launch_all<'a>(
+        checks: impl ExactSizeIterator<Item = Option<&'a Arc<Self>>> + Clone,
+        (runtime, timeline, runner): (&Runtime, &'static Timeline, &Arc<StreamFailures>),
+        launch: impl FnOnce(&Arc<dyn Memory>, usize) -> Result<()>,
+    ) -> Result<()> {
+        checks.clone().flatten().for_each(|check| check.assign_to(runner));
+        let handlers = checks.clone().map(|check| check.map(|check| check.clone() as Arc<dyn FaultHandler>));
+        let receipt = runtime.with_fault_records(timeline, handlers, launch)?;
+        checks.flatten().for_each(|check| check.start(receipt));
+        Ok(())
+    }
+
     /// Notes that it has been launched, and where its record will be.
-    pub fn start(&self, receipt: Receipt) {
+    fn start(&self, receipt: Receipt) {
         self.result.start(RunsOn::Device(receipt));
         if self.runner.get().is_some() {
             self.result.stream().expect_from(receipt);

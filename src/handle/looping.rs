@@ -155,8 +155,8 @@ impl StreamState {
         let (planned, constants) = trace.plan(steps, &state);
         let state = Vec::from_iter(state.into_iter().filter(|array| array.len() > 0));
         let mut last = match planned {
-            Ok(planned) if state.iter().chain(&constants).any(Handle::is_traced) => {
-                self.overwriting(Detail::Loop(Box::new(planned)), &state, &constants, &checks)?
+            planned if state.iter().chain(&constants).any(Handle::is_traced) => {
+                self.overwriting(Detail::Loop(Box::new(planned?)), &state, &constants, &checks)?
             }
             planned => self.run(planned, (state, &constants), &checks),
         }

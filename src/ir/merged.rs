@@ -2,10 +2,11 @@
 //! sends it a table that lists them. A kind is a [`Kernel`] whose tuning [is general](Tuning::general): it serves any lengths.
 //!
 //! The table has 32-bit cells. After its [`head`] come the *runs*. A run is a [`run`] header and its steps, and has some *tasks*,
-//! which a group does whole. Either one task does several steps in order, or several share one step. A step is a [`step`] header,
+//! which a group does whole. Either one task does several steps in order, or several share one step, which a
+//! [repeated](step::REPEATED) one may precede. A step is a [`step`] header,
 //! a byte for each buffer's place among the launch's, and its [fields](Kernel::fields).
 
-use super::{Expr, Kernel, Stride, Tuning, Word, header};
+use super::{Expr, Kernel, Level, Stride, Tuning, Word, header};
 
 /// The cells at the start of a table.
 pub(crate) mod head {
@@ -32,6 +33,10 @@ pub(crate) mod step {
     pub const TEAM: u32 = 16;
     /// Set in the step that folds a reduction's partial results.
     pub const FINISHING: u32 = 24;
+    /// Set in such a step if each task of its run does all of it, before its share of the next step.
+    pub const REPEATED: u32 = 25;
+    /// Which of the board's two places a reduction's partial results lie in.
+    pub const SCRATCH: u32 = 26;
 }
 
 /// The memory that a timeline's kernels share, by the offsets of its parts in bytes.
@@ -40,10 +45,11 @@ pub(crate) mod board {
     pub const COUNTERS: usize = 4096;
     /// That of the latest merged launch which has run.
     pub const SERIAL: usize = 4 * COUNTERS;
-    /// The partial results of one step.
+    /// Two places for the partial results of a step, so that one step can read its own while the next writes.
     pub const SCRATCH: usize = SERIAL + 256;
+    pub const SCRATCH_BYTES: usize = 64 << 10;
     /// The table, where that is not a parameter.
-    pub const TABLE: usize = SCRATCH + (64 << 10);
+    pub const TABLE: usize = SCRATCH + 2 * SCRATCH_BYTES;
     pub const BYTES: usize = TABLE + (16 << 10);
 }
 
@@ -130,6 +136,14 @@ impl Kernel {
     /// The cells of a step.
     pub fn cells(&self) -> usize {
         self.leading_cells() + self.fields().iter().map(|field| 1 + usize::from(field.is_wide)).sum::<usize>()
+    }
+
+    /// A bit for each buffer that a reduction uses, and for each that it writes: at its points, or else for its outputs.
+    pub fn buffers_at(&self, are_points: bool) -> [u64; 2] {
+        let is_chosen = |access: &usize| (self.level_of(*access) == Level::Point) == are_points;
+        let bits = |all: u64, access: usize| all | self.accesses[access].buffer.map_or(0, |buffer| 1 << buffer);
+        let stores = self.stores.iter().map(|store| store.access);
+        [(0..self.accesses.len()).filter(is_chosen).fold(0, bits), stores.filter(is_chosen).fold(0, bits)]
     }
 
     /// The size of one output's partial results.

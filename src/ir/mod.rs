@@ -63,7 +63,7 @@ impl Expr {
         }
     }
 
-    fn map_operands(self, map: impl Fn(Value) -> Value) -> Self {
+    pub fn map_operands(self, map: impl Fn(Value) -> Value) -> Self {
         let count = self.operands().len();
         let mapped = |k: usize| if k < count { map(self.operands()[k]) } else { 0 };
         match self {

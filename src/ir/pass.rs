@@ -2,13 +2,13 @@
 //!
 //! All its arrays lie on one torus of three axes. A group takes a *tile* of the last two, and walks along the first, a row at each
 //! *turn*. A *field* is an input or a stage's result. Each work-item keeps a field's latest rows in registers, and gets its neighbours'
-//! through local memory. Tiles overlap, since each stage spoils some of their rim.
+//! through local memory. Tiles overlap, since each stage spoils some of their rim. Arrays that are small or have one axis lie in one row, and take one turn.
 //! Invariant: as a [`Kernel`](super::Kernel), it holds structure only. It writes no buffer that it reads.
 
 use super::{Buffer, Inst, Value, Word};
 use crate::dtype::DType;
 
-/// The axis that groups walk along, and the two of a tile. Arrays of fewer axes have length 1 on `Y`, and then on `Z`.
+/// The axis that groups walk along, and the two of a tile.
 pub(crate) const Z: usize = 0;
 pub(crate) const Y: usize = 1;
 pub(crate) const X: usize = 2;
@@ -75,11 +75,37 @@ pub(crate) enum Read {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Stage {
+    /// The fields that work-items show each other before it.
+    pub shows: Vec<usize>,
     /// They have been expanded. Their words and windows are the pass's.
     pub insts: Vec<Inst>,
     pub reads: Vec<Read>,
     /// The field that each of some values becomes. They have one lag.
     pub results: Vec<(usize, Value)>,
+}
+
+/// How a group goes through its arrays.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Course {
+    /// A row at a time.
+    Rows,
+    /// They have one row. No field lags, so each stage waits for the neighbours' results of the one before.
+    Flat,
+}
+
+/// How many tiles of each type local memory must hold, given the types of the fields that are shown at once, each time.
+pub(crate) fn planes<I: Iterator<Item = DType> + Clone>(shown: impl Iterator<Item = I>) -> Vec<(DType, usize)> {
+    let mut planes = Vec::<(DType, usize)>::new();
+    for types in shown {
+        for dtype in types.clone() {
+            let count = types.clone().filter(|&other| other == dtype).count();
+            match planes.iter_mut().find(|known| known.0 == dtype) {
+                Some(known) => known.1 = known.1.max(count),
+                None => planes.push((dtype, count)),
+            }
+        }
+    }
+    planes
 }
 
 /// How work-items share a tile.
@@ -93,7 +119,7 @@ pub(crate) struct Tile {
     pub points: usize,
     /// So many groups should fit on a compute unit.
     pub groups: usize,
-    /// With two copies of what work-items show each other, a turn needs one barrier, and not two.
+    /// With two copies of what work-items show each other, that takes one barrier, and not two.
     pub copies: usize,
 }
 
@@ -115,8 +141,7 @@ pub(crate) struct Pass {
     /// The turns before that of a group's first row, and after that of its last.
     pub lead: usize,
     pub trail: usize,
-    /// Whether its arrays have one axis. Then each row is the next tile along that.
-    pub is_line: bool,
+    pub course: Course,
     /// Whether offsets fit 32 bits.
     pub narrow: bool,
     pub words: usize,

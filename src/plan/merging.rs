@@ -161,7 +161,7 @@ impl Merging {
         let (blocks, turns) = ((kept * team).div_ceil(items), loads.div_ceil(team));
         let mut own = Division { groups: groups.min(blocks), team, splits: 1, share: reduced, finishing_groups: 0 };
         if turns > TURNS {
-            let room = (board::TABLE - board::SCRATCH) / PARTIAL_BYTES / kept;
+            let room = board::SCRATCH_BYTES / PARTIAL_BYTES / kept;
             let splits = (groups / blocks).min(turns).max(turns.div_ceil(MAX_RUN)).min(room).max(1);
             own.share = turns.div_ceil(splits) * team * chunks;
             own.splits = reduced.div_ceil(own.share);

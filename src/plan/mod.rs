@@ -29,7 +29,7 @@ pub(crate) use lowered::{Geometry, Lowered};
 pub(crate) use merging::{Division, Merging};
 pub(crate) use orphans::is_over_budget;
 pub(crate) use outline::{Cause, Remedies, Slot};
-pub(crate) use passes::{Chain, Content, PlannedPass, Sweep, least_points};
+pub(crate) use passes::{Chain, Content, PlannedPass, Sweep, large_points, least_points};
 pub(crate) use planner::plan;
 pub(crate) use program::{Fused, Goal, Need, Program, Reason, Step};
 pub(crate) use survey::{Arguments, Request, Survey};

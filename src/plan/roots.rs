@@ -205,6 +205,15 @@ fn reconsider(work: &Work<'_>, notes: &mut Notes, slot: Slot) {
     note.effort = effort;
     let is_cheap = (effort.loads == 1 && effort.cost <= CHEAP)
         || (work.specs.is_gpu && node.consumers() == 2 && effort.loads <= TWICE_LOADS && effort.cost <= TWICE_COST);
+    // A product would repeat a small operand's division for each of its terms.
+    let sizes = (note.reads, node.len);
+    let is_repeated = || {
+        effort.has_function
+            && !work.is_large(slot)
+            && work
+                .terms
+                .holds("is a function repeated widely", sizes, |(&reads, &len)| reads >= LARGE && reads / VAST >= len)
+    };
     let is_slow_join = work.specs.backend == Backend::Cpu
         && effort.has_join
         && note.reading == Reading::Several
@@ -215,7 +224,7 @@ fn reconsider(work: &Work<'_>, notes: &mut Notes, slot: Slot) {
     note.root = match note.root {
         _ if effort.depth >= MAX_DEPTH && note.reading != Reading::Unread => Some(Reason::Unreachable),
         _ if is_slow_join => Some(Reason::Joined),
-        Some(Reason::Shared) if node.names == 0 && is_cheap => None,
+        Some(Reason::Shared) if node.names == 0 && is_cheap && !is_repeated() => None,
         root => root.filter(|_| !is_recomputed(work, note, slot)),
     };
 }

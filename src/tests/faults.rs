@@ -311,3 +311,37 @@ fn a_kernel_that_overwrites_its_input_never_runs_twice() {
         },
     );
 }
+
+#[test]
+fn sweeps_run_one_by_one_if_their_pass_cannot() {
+    let pose = |bench: &mut Bench| {
+        if bench.specs.backend != Backend::Cpu {
+            (bench.specs.is_gpu, bench.specs.compute_units) = (true, 1);
+        }
+    };
+    Bench::each(pose, |bench| {
+        const POINTS: usize = 40_000;
+        let shares = bench.specs.backend != Backend::Cpu && bench.specs.merges;
+        // The pool asks for memory twice.
+        let calls = [(Call::Allocate, 2), (Call::Build, 1), (Call::Launch, 1), (Call::Queued, 1)];
+        let calls = calls.map(|(call, count)| Some(Fault { call: Some(call), numbers: 0..count }));
+        let hindrances =
+            calls.into_iter().map(|fault| (fault, None)).chain([(None, Some(10 * POINTS as u64)), (None, None)]);
+        for (fault, limit) in hindrances.filter(|hindrance| shares || hindrance.0.is_none()) {
+            let (device, mut host) = (bench.device(), Vec::from_iter((0..POINTS as i32).map(|k| k * k % 101)));
+            let mut a = device.new_stream()?.array(&host)?;
+            device.set_memory_limit(limit);
+            *bench.switch.lock() = Switch { fault: fault.clone(), calls: 0 };
+            for _ in 0..4 {
+                a.slice_assign(s![1..], a.slice(s![1..]) + a.slice(s![..-1]));
+                (1..POINTS).rev().for_each(|k| host[k] += host[k - 1]);
+            }
+            assert_eq!(a.explain()?.to_string().contains("as sweep 4 of 4 in one pass"), shares);
+            assert!(a.to_vec()? == host, "under {fault:?}");
+            let launches = if fault.is_none() && limit.is_none() { 1 } else { 4 };
+            assert!(!shares || device.stats().launches == launches, "{:?} under {fault:?}", device.stats());
+            *bench.switch.lock() = Switch::default();
+        }
+        Ok(())
+    });
+}

@@ -216,3 +216,18 @@ fn nvrtc_compiles_merged_kernels() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn nvrtc_compiles_passes() -> Result<()> {
+    let sources = Sources::default();
+    let stream = stream_on(Specs { ptx: Some(90), ..idle::gpu() }, &sources)?;
+    for shape in [&[1 << 26][..], &[8192, 8192], &[400, 400, 400], &[90, 90]] {
+        let (first, mask) = (stream.empty::<Complex32>(shape)?, stream.empty::<bool>(shape)?);
+        let _last = stream.iterate(0..64, first, |_, z| {
+            Ok(mask.if_else(z.roll(Axis(0), 1) + z.roll(Axis(shape.len() - 1), -1), z))
+        })?;
+        assert!(std::mem::take(&mut *sources.lock()).contains("pass_of_"), "{shape:?}");
+    }
+    Ok(())
+}

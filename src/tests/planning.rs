@@ -123,3 +123,35 @@ fn planning_allocates_compiles_and_launches_nothing() -> Result<()> {
     assert!(format!("{explanation:#}").contains("fact: "));
     Ok(())
 }
+
+#[test]
+fn a_small_quotient_is_stored_before_products_repeat_it() -> Result<()> {
+    let stream = idle::stream(idle::gpu(), |_, _| Ok(()))?;
+    let (hidden, weights) = (stream.empty::<f64>([256, 64])?, stream.empty::<f64>([64, 4])?);
+    let error = (hidden.dot(&weights) - stream.empty::<f64>([256, 4])?) / 256.0;
+    let both = error.dot(weights.t()).sum() + hidden.t().dot(&error).sum();
+    drop(error);
+    let kernels = both.explain()?.kernels;
+    assert_eq!(kernels.iter().filter(|kernel| kernel.name.contains("div")).count(), 1, "{kernels:?}");
+    Ok(())
+}
+
+#[test]
+fn stencils_share_a_pass_only_where_that_gains() -> Result<()> {
+    let stream = idle::stream(idle::gpu(), |_, _| Ok(()))?;
+    let shares = |shape: &[usize], by: isize, change: fn(OffloadArray<f32>) -> OffloadArray<f32>| -> Result<bool> {
+        let pair = |a: &OffloadArray<f32>, axis, by| a.roll(Axis(axis), by) + a.roll(Axis(axis), -by);
+        let mut a = stream.empty::<f32>(shape)?;
+        for _ in 0..4 {
+            a = change((0..shape.len()).fold(a.clone(), |sum, axis| sum + pair(&a, axis, 1) + pair(&a, axis, by)));
+        }
+        Ok(a.explain()?.to_string().contains("in one pass"))
+    };
+    for shape in [&[1 << 26][..], &[8192, 8192], &[900, 900], &[448, 448, 448]] {
+        assert!(shares(shape, 2, |a| a)?, "{shape:?}");
+    }
+    assert!(!shares(&[8192, 8192], 40, |a| a)?, "it reads too far");
+    assert!(!shares(&[448, 448, 448], 7, |a| a)?, "tiles would be all rim");
+    assert!(!shares(&[8192, 8192], 2, |a| (0..20).fold(a, |a, _| a.sin()))?, "arithmetic sets the pace");
+    Ok(())
+}

@@ -214,6 +214,36 @@ fn steps_that_many_groups_share_see_all_of_the_step_before() {
 }
 
 #[test]
+fn each_step_sees_the_long_sums_of_the_step_before() {
+    each_device(|stream| {
+        for iterates in [false, true] {
+            let mut host = Array1::from_shape_fn(150_000, |k| k as i64 * 7919 % 1013);
+            let step = |(mut a, mut tally): (OffloadArray<i64>, OffloadArray<i64>)| {
+                a = (&a + a.sum()) % 1009;
+                let squares = (&a * &a).sum();
+                a = (&a * 3 + &squares + (&a + squares).max()) % 1013;
+                tally.slice_add_assign(s![1], a.sum());
+                (a + tally.slice(s![1]), tally)
+            };
+            let first = (stream.array(&host)?, stream.array(&[0_i64; 8])?);
+            let (a, tally) = match iterates {
+                true => stream.iterate(0..60, first, |_, state| Ok(step(state)))?,
+                false => (0..60).fold(first, |state, _| step(state)),
+            };
+            let mut total = 0;
+            for _ in 0..60 {
+                host = (&host + host.sum()) % 1009;
+                host = (&host * 3 + 2 * host.dot(&host) + *host.iter().max().unwrap()) % 1013;
+                total += host.sum();
+                host += total;
+            }
+            assert!(a.to_vec()? == host.to_vec() && tally.get([1])? == total, "iterates: {iterates}");
+        }
+        Ok(())
+    });
+}
+
+#[test]
 fn a_loop_holds_few_temporaries_and_runs_under_a_tight_limit() {
     each_device_alone(|stream| {
         let (len, mut a) = (2048, stream.array(&[1_i32; 2048])?);

@@ -129,7 +129,9 @@ fn apply<T: Inexact>(statement: &Statement, fields: &mut [OffloadArray<T>]) {
         Form::Scale => fields[own] = (&fields[own] + half) / (&other * &other + T::one()),
         Form::Swap => fields.swap(0, 1),
         Form::Mirror => fields[own] = (other.reverse() + &fields[own]) * half,
-        Form::Centre => fields[own] -= other.flatten().slice(s![..;5000]).slice(s![..2]).sum() * half,
+        Form::Centre => {
+            fields[own] -= other.flatten().slice(s![..;other.len() as isize / 2]).slice(s![..2]).sum() * half
+        }
     }
 }
 
@@ -145,11 +147,17 @@ fn shape_like(pattern: &[usize], points: usize) -> Vec<usize> {
     pattern.iter().zip(1..).map(|(&len, axis)| if len == 0 { side as usize + axis } else { len }).collect()
 }
 
-fn check<T: Inexact>(stream: &Stream, seed: u64) -> Outcome {
+/// A program on large arrays takes few steps, and one on small arrays enough for `iterate` to find passes.
+fn check<T: Inexact>(stream: &Stream, seed: u64, is_large: bool) -> Outcome {
     let mut random = Random(seed);
     let patterns: [&[usize]; 9] =
         [&[0], &[0, 0], &[0, 512], &[57, 0], &[0, 19], &[0, 0, 0], &[0, 16, 96], &[12, 0, 0], &[0, 0, 12]];
-    let (shape, steps) = (&shape_like(random.pick(&patterns), large(stream))[..], 3 + random.below(6));
+    let small: [&[usize]; 8] = [&[9], &[700], &[5003], &[9, 10], &[64, 64], &[37, 150], &[300, 11], &[130, 129]];
+    let (shape, steps) = match is_large {
+        true => (shape_like(random.pick(&patterns), large(stream) / random.pick(&[1, 1, 4])), 3 + random.below(6)),
+        false => (random.pick(&small).to_vec(), 64 + random.below(9)),
+    };
+    let shape = &shape[..];
     let (body, mut first) = (draw(&mut random, shape.len()), Vec::new());
     for field in 0..FIELDS as u64 {
         first.push((stream.random(seed + field).uniform::<f32>(shape, 0.0..0.4)?).cast::<T>());
@@ -166,24 +174,34 @@ fn check<T: Inexact>(stream: &Stream, seed: u64) -> Outcome {
     let plain = (0..steps).try_fold(first.clone(), |fields, _| step(fields, false))?;
     stream.flush()?;
     let iterated = stream.iterate(0..steps, first, |_, fields| step(fields, false))?;
+    let is_nan = |value: &T| value.ne(value);
     for (number, expected) in expected.iter().enumerate() {
         let expected = expected.to_vec()?;
         for (way, fields) in [("plain", &plain), ("iterated", &iterated)] {
-            assert!(fields[number].to_vec()? == expected, "{way}, seed {seed}, field {number} of {shape:?}: {body:?}");
+            let is_same =
+                fields[number].to_vec()?.iter().zip(&expected).all(|(a, b)| a == b || (is_nan(a) && is_nan(b)));
+            assert!(is_same, "{way}, seed {seed}, field {number} of {shape:?}: {body:?}");
         }
     }
     Ok(())
 }
 
+fn check_random(stream: &Stream, is_large: bool) -> Outcome {
+    chosen_programs()?.unwrap_or(0..cases(stream, [40, 24, 1])).try_for_each(|seed| match seed % 3 {
+        0 if !lacks::<f64>(stream) => check::<f64>(stream, seed, is_large),
+        1 => check::<Complex32>(stream, seed, is_large),
+        _ => check::<f32>(stream, seed, is_large),
+    })
+}
+
 #[test]
 fn random_stencils_give_the_bits_of_their_stepwise_runs() {
-    each_device(|stream| {
-        chosen_programs()?.unwrap_or(0..cases(stream, [40, 24, 1])).try_for_each(|seed| match seed % 3 {
-            0 if !lacks::<f64>(stream) => check::<f64>(stream, seed),
-            1 => check::<Complex32>(stream, seed),
-            _ => check::<f32>(stream, seed),
-        })
-    });
+    each_device(|stream| check_random(stream, true));
+}
+
+#[test]
+fn long_loops_of_small_stencils_do_so_too() {
+    each_device(|stream| check_random(stream, false));
 }
 
 fn sweep(a: &mut OffloadArray<f32>) {
@@ -292,5 +310,74 @@ fn a_gpu_takes_several_steps_of_each_kind_of_stencil_in_a_launch() {
             a.slice_assign(s![1..-1, 1..-1, 1..-1], 0.3 * near);
             [a]
         })
+    });
+}
+
+#[test]
+fn a_gpu_takes_several_steps_of_a_long_loop_on_a_small_grid_in_a_launch() {
+    each_device_alone(|stream| {
+        let mut host: Array2<f32> = fractions(&[90, 70], 2).mapv(|x| x as f32).into_dimensionality()?;
+        let (first, mut last) = (stream.array(&host)?, None);
+        let cost = cost_of(stream, || {
+            last = Some(stream.iterate(5..306, first.clone(), |index, mut a| {
+                sweep(&mut a);
+                a.slice_assign(s![0, 3..], index.cast::<f32>());
+                a.slice_assign(s![.., -1], a.slice(s![.., 1]));
+                Ok(a)
+            })?);
+            Ok(())
+        })?;
+        for index in 5..306 {
+            let mean = 0.5 * (&host.slice(s![..-2, ..]) + &host.slice(s![2.., ..]));
+            host.slice_mut(s![1..-1, ..]).assign(&mean);
+            host.slice_mut(s![0, 3..]).fill(index as f32);
+            let column = host.column(1).to_owned();
+            host.column_mut(69).assign(&column);
+        }
+        assert!(last.unwrap().to_ndarray()? == host.into_dyn());
+        assert!(!merges() || cost.launches <= 160, "{cost:?}");
+        Ok(())
+    });
+}
+
+/// It is small enough for Oclgrind.
+#[test]
+fn passes_on_each_course_reach_around_their_arrays() {
+    each_device(|stream| {
+        for (shape, steps) in [(&[0][..], 4), (&[0, 0], 4), (&[0, 0, 0], 3), (&[21, 23], 64)] {
+            let (shape, last) = (shape_like(shape, large(stream)), Axis(shape.len() - 1));
+            let host = ndarray::ArrayD::from_shape_vec(
+                &*shape,
+                (0..shape.iter().product()).map(|k: usize| (k % 97) as u32).collect(),
+            )?;
+            let step = |a: OffloadArray<u32>| a.roll(Axis(0), 1) + a.roll(last, -1) * 3;
+            let own = stream.iterate(0..steps, stream.array(&host)?, |_, a| Ok(step(a)))?;
+            let rolled = |a: &ndarray::ArrayD<u32>, axis: Axis, by: usize| {
+                a.select(axis, &Vec::from_iter((0..a.len_of(axis)).map(|k| (k + by) % a.len_of(axis))))
+            };
+            let expected = (0..steps).fold(host, |a, _| {
+                let (before, after) = (rolled(&a, Axis(0), shape[0] - 1), rolled(&a, last, 1));
+                ndarray::Zip::from(&before).and(&after).map_collect(|b, a| b.wrapping_add(a.wrapping_mul(3)))
+            });
+            assert!(own.to_ndarray()? == expected, "{shape:?}");
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn sweeps_whose_distances_keep_changing_compile_few_passes() {
+    each_device_alone(|stream| {
+        let first = stream.ones::<i32>(&shape_like(&[0, 0], 2 * large(stream))[..])?;
+        first.eval()?;
+        let cost = cost_of(stream, || {
+            for k in 0..30 {
+                let step = |a: OffloadArray<i32>, _| a.roll(Axis(0), 1 + k / 2 % 5) * 3 + a.roll(Axis(1), 1 + k / 10);
+                assert_eq!((0..4).fold(first.clone(), step).get([1, 1])?, 256);
+            }
+            Ok(())
+        })?;
+        assert!(cost.compiles <= 12, "{cost:?}");
+        Ok(())
     });
 }

@@ -26,6 +26,11 @@ pub(crate) struct Kind {
     pub name: String,
     pub fields: Vec<Field>,
     pub cells: usize,
+    /// Of a reduction: the buffers that its first part writes, and those that its finishing part uses and writes. Each has a bit.
+    pub first_written: u64,
+    pub finishing: [u64; 2],
+    /// Whether that part can run many times at once, since it loads nothing that it writes.
+    pub is_repeatable: bool,
     /// What runs it on the CPU device.
     pub on_host: Option<Arc<dyn Function>>,
     /// The kind that came after it last time. In a loop it comes again, and need not be searched for.
@@ -91,7 +96,12 @@ impl Kinds {
         let (id, kernel) = (KindId(self.kinds.len() as u32), Arc::new(kernel.clone()));
         self.bytes += size_of::<Kind>() + 4 * kernel.bytes();
         self.ids.insert(kernel.clone(), id);
+        let finishing @ [_, written] = kernel.buffers_at(false);
+        let is_reread = (0..kernel.buffers.len()).any(|buffer| written >> buffer & 1 != 0 && kernel.reads(buffer));
         self.kinds.push(Kind {
+            first_written: kernel.buffers_at(true)[1],
+            finishing,
+            is_repeatable: !is_reread && kernel.checks == 0,
             name: kernel.name(),
             fields: kernel.fields(),
             cells: kernel.cells(),

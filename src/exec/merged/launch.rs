@@ -19,7 +19,7 @@ use crate::graph::{Graph, State, StreamRef};
 use crate::ir::header;
 use crate::ir::merged::{Capacity, board, head, run};
 use crate::plan::{Division, Merging};
-use crate::runtime::{Activity, FaultHandler};
+use crate::runtime::Activity;
 
 /// A device's batch, and all that it keeps from one batch to the next.
 #[derive(Default)]
@@ -32,6 +32,8 @@ pub(crate) struct Merger {
     /// How often the driver has refused a module its group, which has then been halved.
     refusals: u32,
     serial: u32,
+    /// The place on the board of the latest partial results.
+    scratch: u32,
     /// Of the batch that is being launched: its parts, and their kinds.
     pub(super) parts: Vec<Part>,
     pub(super) sequence: Vec<KindId>,
@@ -83,15 +85,13 @@ impl Merger {
         let mut failures = Vec::new();
         if !self.batch.checks.is_empty() {
             let checks = self.batch.checks.clone();
-            checks.iter().flatten().for_each(|check| check.assign_to(stream.failures()));
-            let handler = |check: &Option<Arc<IndexCheck>>| check.clone().map(|check| check as Arc<dyn FaultHandler>);
             let launch = |page: &Arc<dyn Memory>, first| {
                 failures = self.launch_all(stream, Some((page, first)), None);
                 Ok(())
             };
-            match stream.runtime().with_fault_records(stream.timeline(), checks.iter().map(handler), launch) {
-                Ok(receipt) => checks.iter().flatten().for_each(|check| check.start(receipt)),
-                Err(error) => failures = self.launch_all(stream, None, Some(error)),
+            let place = (stream.runtime(), stream.timeline(), stream.failures());
+            if let Err(error) = IndexCheck::launch_all(checks.iter().map(Option::as_ref), place, launch) {
+                failures = self.launch_all(stream, None, Some(error));
             }
         } else if !self.batch.steps.is_empty() {
             failures = self.launch_all(stream, None, None);
@@ -130,8 +130,9 @@ impl Merger {
 
     #[inline]
     pub(super) fn add_parts(&mut self, step: usize, division: Division) {
+        self.scratch ^= u32::from(division.splits > 1);
         for &is_finishing in &[false, true][..1 + usize::from(division.splits > 1)] {
-            self.parts.push(Part { step, division, is_finishing });
+            self.parts.push(Part { step, division, is_finishing, scratch: self.scratch });
             self.sequence.push(self.batch.steps[step].kind);
         }
     }

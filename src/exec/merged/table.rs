@@ -1,7 +1,7 @@
 //! Writes the table of one merged launch, and finds which of its steps must wait for which.
 //!
 //! Runs that need not wait for one another form a *phase*, which waits for all before it. Steps depend on each other if they share
-//! a buffer that either writes.
+//! a buffer that either writes. A wait costs more than finishing a short reduction does, so each task of the next step does that for itself.
 
 use super::batch::{Batch, Entry};
 use super::kinds::Kind;
@@ -9,8 +9,8 @@ use crate::ir::header;
 use crate::ir::merged::{Capacity, head, run, step};
 use crate::plan::Division;
 
-/// The board's scratch memory among the buffers.
-const SCRATCH: u64 = 1 << 63;
+/// The first of the board's two places for partial results, among the buffers.
+const SCRATCH: u64 = 1 << 62;
 const UNUSED: u8 = u8::MAX;
 
 /// A step as it runs. A reduction with several splits is two: the second is `finishing`.
@@ -19,6 +19,19 @@ pub(super) struct Part {
     pub step: usize,
     pub division: Division,
     pub is_finishing: bool,
+    /// Which of the board's places its partial results have.
+    pub scratch: u32,
+}
+
+impl Part {
+    /// Which of its kind's buffers it uses and writes, with a bit for each.
+    fn buffers(&self, kind: &Kind) -> [u64; 2] {
+        match (self.division.splits, self.is_finishing) {
+            (1, _) => [u64::MAX; 2],
+            (_, false) => [u64::MAX, kind.first_written],
+            (_, true) => kind.finishing,
+        }
+    }
 }
 
 /// A bit for each buffer that some steps use, and for each that they write.
@@ -56,6 +69,8 @@ pub(super) struct Table {
     all: Footprint,
     chain: Option<Footprint>,
     others: Footprint,
+    /// Whether the last run is one step, which each task of the next may repeat.
+    is_repeatable: bool,
 }
 
 impl Table {
@@ -66,7 +81,7 @@ impl Table {
         self.cells.resize(head::LEN, 0);
         self.record_cells.clear();
         (self.tasks, self.awaited, self.widest) = (0, 0, 0);
-        (self.all, self.chain, self.others) = Default::default();
+        (self.all, self.chain, self.others, self.is_repeatable) = Default::default();
     }
 
     pub fn is_written(&self, buffer: usize) -> bool {
@@ -82,31 +97,42 @@ impl Table {
     ) -> bool {
         let (Part { division, is_finishing, .. }, entry) = (part, &batch.steps[part.step]);
         let places = &batch.places[entry.places.clone()];
-        let (mut own, mut buffers) = (Footprint::default(), self.places.len());
-        for (&place, buffer) in places.iter().zip(&kind.kernel.buffers) {
+        let (mut own, mut buffers, [used, written]) = (Footprint::default(), self.places.len(), part.buffers(kind));
+        for (bit, (&place, buffer)) in places.iter().zip(&kind.kernel.buffers).enumerate() {
             let number =
                 if self.numbers[place] == UNUSED { (buffers, buffers += 1).0 } else { self.numbers[place].into() };
             if buffers > capacity.buffers {
                 return false;
             }
-            own.add(Footprint { used: 1 << number, written: u64::from(buffer.written) << number });
+            own.add(Footprint {
+                used: (used >> bit & 1) << number,
+                written: (written >> bit & u64::from(buffer.written)) << number,
+            });
         }
         if division.splits > 1 {
-            own.add(Footprint { used: SCRATCH, written: SCRATCH });
+            let scratch = SCRATCH << part.scratch;
+            own.add(Footprint { used: scratch, written: if is_finishing { 0 } else { scratch } });
         }
         let tasks = if is_finishing { division.finishing_groups } else { division.groups };
         let may_chain = tasks == 1 && self.chain.is_some();
+        let repeated = self.chain.filter(|&chain| {
+            self.is_repeatable && tasks > 1 && own.written & chain.used == 0 && !own.conflicts_with(self.others)
+        });
         let must_wait = own.conflicts_with(self.others)
-            || (!may_chain && self.chain.is_some_and(|chain| own.conflicts_with(chain)));
+            || (!may_chain && repeated.is_none() && self.chain.is_some_and(|chain| own.conflicts_with(chain)));
         if self.cells.len() + run::LEN + kind.cells > capacity.cells || (must_wait && !can_wait) {
             return false;
         }
         if must_wait {
             (self.awaited, self.chain, self.others) = (self.tasks, None, Footprint::default());
         }
-        if must_wait || !may_chain {
+        let begins_run = repeated.is_none() && (must_wait || !may_chain);
+        if begins_run {
             self.begin_run(tasks);
+        } else if repeated.is_some() {
+            self.repeat_run(tasks);
         }
+        self.is_repeatable = can_wait && begins_run && is_finishing && kind.is_repeatable;
         self.chain.as_mut().unwrap_or(&mut self.others).add(own);
         self.all.add(own);
         self.write_step(batch, entry, (part, kind, case));
@@ -118,8 +144,19 @@ impl Table {
         self.chain = (tasks == 1).then(Footprint::default);
         self.run = self.cells.len();
         self.cells.resize(self.run + run::LEN, 0);
-        self.cells[self.run + run::TASKS] = tasks as u32;
         self.cells[self.run + run::AWAITED] = self.awaited as u32;
+        self.add_tasks(tasks);
+    }
+
+    /// Gives the last run so many tasks, each of which does all of its one step.
+    fn repeat_run(&mut self, tasks: usize) {
+        self.others.add(self.chain.take().unwrap_or_default());
+        self.cells[self.run + run::LEN] |= 1 << step::REPEATED;
+        self.add_tasks(tasks - 1);
+    }
+
+    fn add_tasks(&mut self, tasks: usize) {
+        self.cells[self.run + run::TASKS] += tasks as u32;
         self.tasks += tasks;
         self.widest = self.widest.max(self.tasks - self.awaited);
     }
@@ -128,13 +165,16 @@ impl Table {
         &mut self,
         batch: &Batch,
         entry: &Entry,
-        (Part { division, is_finishing, .. }, kind, case): (Part, &Kind, u32),
+        (Part { division, is_finishing, scratch, .. }, kind, case): (Part, &Kind, u32),
     ) {
         let (start, words) = (self.cells.len(), &batch.words[entry.words.clone()]);
         self.cells.resize(start + kind.cells, 0);
         self.cells[self.run + run::END] = self.cells.len() as u32;
         let cells = &mut self.cells[start..];
-        cells[0] = case | division.team.ilog2() << step::TEAM | u32::from(is_finishing) << step::FINISHING;
+        cells[0] = case
+            | division.team.ilog2() << step::TEAM
+            | u32::from(is_finishing) << step::FINISHING
+            | scratch << step::SCRATCH;
         for (buffer, &place) in batch.places[entry.places.clone()].iter().enumerate() {
             if self.numbers[place] == UNUSED {
                 self.numbers[place] = self.places.len() as u8;

@@ -86,7 +86,10 @@ impl Run<'_> {
         let mut buffers: Buffers = inputs.into_iter().map(Some).collect();
         buffers.resize(body.sizes.len(), None);
         match body.steps.clone() {
-            Steps::Over(all) => all.clone().try_for_each(|index| self.step(body, &mut buffers, index..all.end))?,
+            Steps::Over(all) => {
+                self.expect_steps(body, all.clone().size_hint().0);
+                all.clone().try_for_each(|index| self.step(body, &mut buffers, index..all.end))?
+            }
             Steps::AtMost(limit) => self.wanted_steps(body, &mut buffers, limit)?,
         }
         Ok(buffers.into_iter().take(body.results.len()).flatten().collect())
@@ -111,6 +114,7 @@ impl Run<'_> {
             let ahead = if body.may_run_ahead { (taken / AHEAD_SHARE).min(MOST_AHEAD).min(room as i64) } else { 0 };
             for step in 0..(1 + ahead).min(limit - taken) {
                 earlier.extend((step > 0).then(|| buffers[..arrays].to_vec()));
+                self.expect_steps(body, 1);
                 self.step(body, buffers, taken..taken + 1)?;
                 taken += 1;
             }
@@ -183,6 +187,10 @@ impl Run<'_> {
             buffers.iter_mut().zip(state).for_each(|(buffer, own)| *buffer = own);
         }
         Ok(())
+    }
+
+    fn expect_steps(&mut self, body: &Loop, steps: usize) {
+        self.passes.entry(body.trace).or_default().expect(steps);
     }
 
     /// Queues the pass that begins with an action and stays within so many steps, if there is one and it can run.

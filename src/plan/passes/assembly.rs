@@ -46,8 +46,7 @@ struct Assembler<'a> {
 
 pub(super) fn assemble(torus: &Torus<'_>, schedule: &Schedule, tiling: &Tiling) -> PlannedPass {
     let mut words = vec![0; head::LEN];
-    words[head::PERIOD..][..3]
-        .copy_from_slice(&[tiling.depth, schedule.period[Y], schedule.period[X]].map(|len| len as u64));
+    words[head::PERIOD..][..3].copy_from_slice(&schedule.period.map(|len| len as u64));
     (words[head::TILES_ACROSS], words[head::TILES]) =
         (tiling.tiles[1] as u64, (tiling.tiles[0] * tiling.tiles[1]) as u64);
     words[head::ROWS] = tiling.rows as u64;
@@ -56,10 +55,10 @@ pub(super) fn assemble(torus: &Torus<'_>, schedule: &Schedule, tiling: &Tiling) 
     let mut own = Assembler { torus, schedule, words, numbers: numbers.collect(), inputs, frames, windows };
 
     let (mut stages, mut sweeps, mut longest) = (Vec::new(), Vec::new(), schedule.period.iter().product());
-    for placed in &torus.stages[..schedule.stages] {
+    for (number, placed) in torus.stages[..schedule.stages].iter().enumerate() {
         let scalars = own.words.len()..own.words.len() + placed.sweep.scalar_words;
         own.words.resize(scalars.end, 0);
-        stages.extend(schedule.needs(placed).then(|| own.stage(placed, scalars.start)));
+        stages.extend(schedule.needs(placed).then(|| own.stage(number, scalars.start)));
         let output = |field: &usize| schedule.kept.iter().position(|kept| kept == field);
         sweeps.push(Covered { scalars, outputs: placed.results.iter().map(output).collect() });
         longest = placed.sweep.furthest_offset().max(longest);
@@ -82,14 +81,14 @@ pub(super) fn assemble(torus: &Torus<'_>, schedule: &Schedule, tiling: &Tiling) 
         tile: tiling.tile,
         lead: schedule.lead,
         trail: schedule.trail,
-        is_line: torus.home.is_line(),
+        course: torus.home.course,
         narrow: longest < NARROW_LIMIT / 2,
         words: own.words.len(),
     };
     PlannedPass {
         pass,
         words: own.words,
-        groups: tiling.groups(),
+        groups: tiling.tiles[0] * tiling.tiles[1] * schedule.period[Z].div_ceil(tiling.rows),
         inputs: own.inputs.iter().map(|input| input.0).collect(),
         output_bytes: outputs.map(|field| field.frame.len() * field.dtype.size()).collect(),
         sweeps,
@@ -149,7 +148,10 @@ impl Assembler<'_> {
         }
     }
 
-    fn stage(&mut self, placed: &Placed<'_>, first_scalar: Word) -> Stage {
+    fn stage(&mut self, number: usize, first_scalar: Word) -> Stage {
+        let (placed, trades) = (&self.torus.stages[number], self.schedule.trades.iter());
+        let shown = trades.filter(|trade| trade.0 == number).flat_map(|trade| &trade.1);
+        let shows = shown.map(|&field| self.numbers[field]).collect();
         let kernel = &placed.sweep.kernel;
         let mut reads = Vec::from_iter(placed.sources.iter().map(|source| self.read(placed, source)));
         let mut insts = kernel.insts.clone();
@@ -173,6 +175,6 @@ impl Assembler<'_> {
             reads.push(self.read(placed, &Source::Tap(base)));
             results[0].1 = first + 2;
         }
-        Stage { insts, reads, results }
+        Stage { shows, insts, reads, results }
     }
 }

@@ -7,7 +7,7 @@ use super::frame::Home;
 use super::placing::{Content, Torus};
 use super::schedule::Schedule;
 use super::sweep::Sweep;
-use super::tiling::{Tiling, best_tiling, time_alone};
+use super::tiling::{Tiling, best_tiling, flat_points, time_alone};
 use crate::backend::Specs;
 
 /// A pass is made if it promises to be so much quicker than its sweeps.
@@ -27,10 +27,13 @@ pub(crate) struct Chain<'a> {
 impl<'a> Chain<'a> {
     pub const MAX_SWEEPS: usize = 32;
 
-    /// For arrays that have about the shape of a large sweep's points.
-    pub fn new(like: &Sweep, specs: &'a Specs) -> Self {
-        let torus = Torus::new(Home::new(like.shape()));
-        Self { specs, torus, contents: FxHashMap::default(), time_apart: 0.0, best: None }
+    /// For arrays that have about the shape of the largest of some sweeps, unless that has no more than so many points.
+    pub fn new(sweeps: impl Iterator<Item = &'a Sweep> + Clone, least: usize, specs: &'a Specs) -> Option<Self> {
+        let sweeps = sweeps.take(Self::MAX_SWEEPS);
+        let most = sweeps.clone().map(Sweep::points).max().filter(|&most| most > least)?;
+        let like = sweeps.into_iter().find(|sweep| 2 * sweep.points() > most)?;
+        let torus = Torus::new(Home::new(like.shape(), most > flat_points(specs))?);
+        Some(Self { specs, torus, contents: FxHashMap::default(), time_apart: 0.0, best: None })
     }
 
     pub fn content(&self, buffer: usize) -> Content {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::ir::pass::{X, Y, Z};
+use crate::ir::pass::{Course, X, Y, Z};
 
 /// The arrays of a pass differ in length by at most so much.
 const MAX_DIFFERENCE: usize = 64;
@@ -23,12 +23,13 @@ pub(super) struct Frame {
     pub strides: [usize; 3],
 }
 
-/// The shape of a pass's first large sweep, which all its arrays resemble.
+/// The shape of a pass's largest sweep, which all its arrays resemble.
 #[derive(Clone, Copy)]
 pub(super) struct Home {
     /// The pass's axis for each of an array's.
     axes: &'static [usize],
     frame: Frame,
+    pub course: Course,
 }
 
 impl Frame {
@@ -64,19 +65,17 @@ impl Frame {
 }
 
 impl Home {
-    /// The shape has one to three axes.
-    pub fn new(shape: &[usize]) -> Self {
-        let axes: &[usize] = match *shape {
-            [_] => &[X],
-            [_, _] => &[Z, X],
-            [first, second, _] if first < FEW_ROWS.min(second) => &[Y, Z, X],
-            _ => &[Z, Y, X],
+    /// `None` for a shape of no axis, and for a small one of three.
+    pub fn new(shape: &[usize], has_many_rows: bool) -> Option<Self> {
+        let (axes, course): (&[usize], _) = match (shape, has_many_rows) {
+            ([_], _) => (&[X], Course::Flat),
+            ([_, _], false) => (&[Y, X], Course::Flat),
+            ([_, _], true) => (&[Z, X], Course::Rows),
+            (&[first, second, _], true) if first < FEW_ROWS.min(second) => (&[Y, Z, X], Course::Rows),
+            ([_, _, _], true) => (&[Z, Y, X], Course::Rows),
+            _ => return None,
         };
-        Self { axes, frame: Frame::new(axes, shape) }
-    }
-
-    pub fn is_line(&self) -> bool {
-        self.axes.len() == 1
+        Some(Self { axes, frame: Frame::new(axes, shape), course })
     }
 
     /// The frame of a buffer of so many elements, judged by the strides of a view of it.

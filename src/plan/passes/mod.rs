@@ -15,4 +15,4 @@ pub(crate) use assembly::PlannedPass;
 pub(crate) use chain::Chain;
 pub(crate) use placing::Content;
 pub(crate) use sweep::Sweep;
-pub(crate) use tiling::least_points;
+pub(crate) use tiling::{large_points, least_points};

@@ -1,11 +1,13 @@
 //! Lays sweeps on one torus. A stage's point is the element that it stores, and a load is a *tap* if it reads a field at a fixed,
 //! short distance from that. Rolls and periodic edges are taps too, since distances wrap around.
 
+use rustc_hash::FxHashMap;
+
 use super::frame::{Block, Frame, Home, points_in};
 use super::sweep::Sweep;
 use crate::dtype::DType;
 use crate::ir::pass::{X, Y, Z};
-use crate::ir::{Guard, Store};
+use crate::ir::{Expr, Guard, Inst, Op, Store, Value};
 
 /// The longest distance of a tap along an axis.
 const MAX_RADIUS: usize = 16;
@@ -67,6 +69,26 @@ pub(super) struct Placed<'a> {
     pub base: Option<Tap>,
     /// The field of each store.
     pub results: Vec<usize>,
+    /// Those of its values that are operations, without repeats.
+    pub operations: Vec<Value>,
+}
+
+/// Both pieces of a roll are one tap, so a compiler drops the operations on one of them, and the choice between them.
+fn distinct_operations(insts: &[Inst], sources: &[Source]) -> Vec<Value> {
+    let (mut firsts, mut known, mut distinct) = (Vec::<Value>::new(), FxHashMap::default(), Vec::new());
+    let is_alike = |own: usize, other: usize| matches!((&sources[own], &sources[other]), (Source::Tap(a), Source::Tap(b)) if a == b);
+    for (value, inst) in insts.iter().enumerate() {
+        let expr = match inst.expr.map_operands(|operand| firsts[operand]) {
+            Expr::Load(access) => Expr::Load((0..access).find(|&other| is_alike(access, other)).unwrap_or(access)),
+            expr => expr,
+        };
+        firsts.push(match expr {
+            Expr::Apply(Op::Select, [_, a, b]) if a == b => a,
+            _ => *known.entry(Inst { expr, ..*inst }).or_insert(value),
+        });
+        distinct.extend((firsts[value] == value && matches!(expr, Expr::Apply(..))).then_some(value));
+    }
+    distinct
 }
 
 impl Placed<'_> {
@@ -238,7 +260,16 @@ impl<'a> Torus<'a> {
             None => None,
         };
         let sources = self.sources(&walk, contents)?;
-        self.stages.push(Placed { sweep, block: walk.block, windows: walk.windows, sources, base, results });
+        let operations = distinct_operations(&sweep.kernel.insts, &sources);
+        self.stages.push(Placed {
+            operations,
+            sweep,
+            block: walk.block,
+            windows: walk.windows,
+            sources,
+            base,
+            results,
+        });
         self.stages.last()
     }
 }

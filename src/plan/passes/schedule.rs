@@ -1,7 +1,7 @@
 //! Decides at which turn each stage of a pass computes a row, how long work-items keep it, and how much of a tile's rim is spoilt.
 
 use super::placing::{Placed, Tap, Torus};
-use crate::ir::pass::{Read, Shift, X, Y, Z};
+use crate::ir::pass::{Course, Read, Shift, X, Y, Z};
 
 /// When a field's rows come and go.
 #[derive(Clone, Copy)]
@@ -23,6 +23,8 @@ pub(super) struct Schedule {
     /// `None` for a field that they do not need.
     pub timings: Vec<Option<Timing>>,
     pub shifts: Vec<Shift>,
+    /// The stages before which work-items show each other some fields, with those.
+    pub trades: Vec<(usize, Vec<usize>)>,
     /// Along `Y` and `X`, the spoilt points at each end of a tile.
     pub rim: [[usize; 2]; 2],
     pub lead: usize,
@@ -43,6 +45,7 @@ impl Schedule {
             kept,
             timings,
             shifts: Vec::new(),
+            trades: Vec::new(),
             rim: [[0; 2]; 2],
             lead: 0,
             trail: 0,
@@ -50,6 +53,7 @@ impl Schedule {
         own.find_reaches(torus);
         own.find_lags(torus);
         own.find_depths(torus);
+        own.find_trades(torus);
         let reach = own.timings.iter().flatten().fold([[0; 2]; 3], |all, timing| hull(all, timing.reach));
         own.rim = [Y, X].map(|axis| reach[axis].map(|points| points as usize));
         let leads = own.timings.iter().flatten().map(|timing| timing.reach[Z][0] - timing.lag as isize);
@@ -97,7 +101,8 @@ impl Schedule {
                 continue;
             }
             let is_input = |tap: &Tap| torus.fields[tap.field].input.is_some();
-            let delay = |tap: &Tap| tap.by[Z] + isize::from(is_input(tap) || tap.is_shifted());
+            let is_late = |tap: &Tap| torus.home.course != Course::Flat && (is_input(tap) || tap.is_shifted());
+            let delay = |tap: &Tap| tap.by[Z] + isize::from(is_late(tap));
             let earliest =
                 |tap: Tap| if is_input(&tap) { 0 } else { self.timing(tap.field).lag as isize } + delay(&tap);
             let lag = stage.taps().map(earliest).fold(0, isize::max);
@@ -134,6 +139,21 @@ impl Schedule {
                 self.shifts[shift].depth = self.shifts[shift].depth.max(age - own);
             }
         }
+    }
+
+    /// Rows of earlier turns are all shown at once. Else a field is shown with all that is ready when some stage needs it.
+    fn find_trades(&mut self, torus: &Torus<'_>) {
+        let is_ready = |field: usize| torus.fields[field].input.is_some() || torus.home.course != Course::Flat;
+        let is_shown = |field: &usize| self.timings[*field].is_some_and(|timing| timing.shown.is_some());
+        let mut ready = Vec::from_iter((0..self.timings.len()).filter(is_shown).filter(|&field| is_ready(field)));
+        let mut trades = Vec::new();
+        for (number, stage) in torus.stages.iter().enumerate().filter(|(_, stage)| self.needs(stage)) {
+            if stage.taps().any(|tap| tap.is_shifted() && ready.contains(&tap.field)) {
+                trades.push((number, std::mem::take(&mut ready)));
+            }
+            ready.extend(stage.results.iter().filter(|&field| is_shown(field) && !is_ready(*field)));
+        }
+        self.trades = trades;
     }
 
     fn shift_of(&self, tap: Tap) -> Option<usize> {

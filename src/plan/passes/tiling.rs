@@ -1,18 +1,26 @@
 //! Chooses a pass's tile, and estimates what it gains. Time is counted in the bytes that memory would move meanwhile.
-//! The constants were measured on an H200.
+//! The constants were measured on an H100 and an H200.
 
+use super::super::merging::Merging;
 use super::frame::points_in;
 use super::placing::{Placed, Source, Torus};
 use super::schedule::Schedule;
 use crate::backend::Specs;
 use crate::dtype::DType;
-use crate::ir::pass::{Tile, UNROLLED_TURNS, X, Y, Z};
-use crate::ir::{Expr, Guard, Inst, MAX_COMPILE_COST, Op};
+use crate::ir::pass::{Course, Tile, UNROLLED_TURNS, X, Y, Z, planes};
+use crate::ir::{Expr, Guard, Inst, MAX_COMPILE_COST, Op, Value};
 
-/// A sweep of fewer points for each compute unit is served by the cache, and would leave each group too few rows.
-const POINTS_PER_UNIT: usize = 30_000;
-/// What a launch takes, for each compute unit.
-const LAUNCH_BYTES: f64 = 80e3;
+/// For each compute unit: the most points of a sweep that would leave each group too few rows to walk along, and of one that takes
+/// the device less time than planning its pass takes the host.
+const FLAT_POINTS: usize = 8_000;
+const LARGE_POINTS: usize = 30_000;
+/// For each compute unit: what a launch takes; a step of a merged one, and a tiny step; and a trade on a flat course.
+const LAUNCH_BYTES: f64 = 90e3;
+const STEP_BYTES: f64 = 45e3;
+const TINY_STEP_BYTES: f64 = 10e3;
+const TRADE_BYTES: f64 = 1.5e3;
+/// What a pass may take for each compute unit: about 30 ms, so that a desktop's watchdog never fires.
+const LONGEST_BYTES: f64 = 0.7e9;
 /// The instructions that run while a byte moves: in a kernel of one sweep, and between a pass's barriers.
 const INSTS_PER_BYTE: f64 = 12.0;
 const PASS_INSTS_PER_BYTE: f64 = 10.0;
@@ -22,6 +30,8 @@ const SLOW_F64: usize = 32;
 /// What it costs to load or store an element, and to pass four bytes through local memory.
 const ACCESS_INSTS: usize = 6;
 const LOCAL_INSTS: usize = 2;
+/// What it costs to find a point on the torus.
+const PLACING_INSTS: usize = 60;
 /// The share of the shorter of moving and computing that the longer does not hide: beside other groups, and with none.
 const UNHIDDEN: f64 = 0.3;
 const UNHIDDEN_ALONE: f64 = 0.9;
@@ -38,28 +48,34 @@ const MAX_LOCAL_BYTES: usize = 48 << 10;
 const SECTOR_BYTES: usize = 32;
 const MANY_SECTORS: usize = 12;
 
-/// The fewest points of a sweep that begins a pass, if the device makes any.
+/// The most points of a sweep that a program runs with no pass, since it shares a launch already. `None` if the device makes no passes.
 pub(crate) fn least_points(specs: &Specs) -> Option<usize> {
-    (specs.is_gpu && specs.merges).then_some(POINTS_PER_UNIT * specs.compute_units)
+    specs.is_gpu.then(|| Merging::of(specs)).flatten().map(|merging| merging.points)
 }
 
-/// The instructions of one of a stage's points, beside its loads and stores.
-fn arithmetic(stage: &Placed<'_>, specs: &Specs) -> usize {
+pub(super) fn flat_points(specs: &Specs) -> usize {
+    FLAT_POINTS * specs.compute_units
+}
+
+/// A sweep of more points is worth a pass that runs only once.
+pub(crate) fn large_points(specs: &Specs) -> usize {
+    LARGE_POINTS * specs.compute_units
+}
+
+/// What one of some instructions is worth, if it is no load.
+fn weight(insts: &[Inst], value: Value, specs: &Specs) -> usize {
     let is_fast = specs.ptx.is_some_and(|architecture| architecture <= 100 && architecture.is_multiple_of(10));
-    let insts = &stage.sweep.kernel.insts;
-    let cost = insts.iter().map(|inst| match inst.expr {
+    match insts[value].expr {
         Expr::Apply(Op::Re | Op::Im | Op::Complex, _) => 0,
         Expr::Apply(op, [first, ..]) if insts[first].dtype == DType::F64 => {
             op.cost() as usize * if is_fast { FAST_F64 } else { SLOW_F64 }
         }
-        Expr::Apply(op, _) => op.cost() as usize * inst.dtype.size().div_ceil(4),
-        Expr::Inside(_) => 1,
+        Expr::Apply(op, _) => op.cost() as usize * insts[value].dtype.size().div_ceil(4),
         _ => 0,
-    });
-    cost.sum()
+    }
 }
 
-/// What a sweep takes with a launch of its own.
+/// What a sweep takes with no pass.
 pub(super) fn time_alone(stage: &Placed<'_>, specs: &Specs) -> f64 {
     let (sweep, points) = (stage.sweep, points_in(&stage.block));
     let loads = &sweep.space.reaches[..stage.sources.len()];
@@ -69,8 +85,18 @@ pub(super) fn time_alone(stage: &Placed<'_>, specs: &Specs) -> f64 {
     };
     let moved = (0..sweep.lens.len()).filter(is_streamed).chain(sweep.targets());
     let bytes: usize = moved.map(|buffer| sweep.kernel.buffers[buffer].dtype.size()).sum();
-    let each = (bytes as f64).max(arithmetic(stage, specs) as f64 / INSTS_PER_BYTE);
-    points as f64 * each + LAUNCH_BYTES * specs.compute_units as f64
+    let insts = &sweep.kernel.insts;
+    let arithmetic: usize = (0..insts.len()).map(|value| weight(insts, value, specs)).sum();
+    // Narrow elements are shifted into place.
+    let is_narrow = |buffer: &usize| sweep.kernel.buffers[*buffer].dtype.size() < 8;
+    let accesses = loads.len() + loads.iter().filter_map(|load| load.buffer).filter(is_narrow).count();
+    let each = (bytes as f64).max((arithmetic + ACCESS_INSTS * accesses) as f64 / INSTS_PER_BYTE);
+    let start = match Merging::of(specs) {
+        Some(merging) if points <= merging.tiny_points => TINY_STEP_BYTES,
+        Some(merging) if points <= merging.points && merging.can_wait => STEP_BYTES,
+        _ => LAUNCH_BYTES,
+    };
+    points as f64 * each + start * specs.compute_units as f64
 }
 
 /// What each point of a pass's tile takes.
@@ -91,7 +117,7 @@ impl Demand {
             let (is_input, is_kept) = (torus.fields[field].input.is_some(), schedule.kept.contains(&field));
             own.loaded_bytes += usize::from(is_input) * size(field);
             own.stored_bytes += usize::from(is_kept) * size(field);
-            own.local_bytes += usize::from(timing.shown.is_some()) * size(field);
+            own.insts += usize::from(timing.shown.is_some()) * LOCAL_INSTS * size(field).div_ceil(4);
             own.registers += (timing.depth + usize::from(is_input)) * size(field).div_ceil(4);
             own.insts += usize::from(is_input || is_kept) * ACCESS_INSTS;
         }
@@ -100,16 +126,22 @@ impl Demand {
             own.insts += LOCAL_INSTS * size(shift.field).div_ceil(4);
         }
         // Each row that is kept moves on by a register at each turn.
-        own.insts += own.registers + LOCAL_INSTS * own.local_bytes.div_ceil(4);
+        own.insts += own.registers;
+        let shown = schedule.trades.iter().map(|trade| trade.1.iter().map(|&field| torus.fields[field].dtype));
+        own.local_bytes = planes(shown).iter().map(|(dtype, count)| dtype.size() * count).sum();
+        if torus.home.course == Course::Flat {
+            // A field is needed along with its shifts, and with those that the next stages compute.
+            own.registers += own.stored_bytes.div_ceil(4) + own.local_bytes;
+        }
         own.compile_cost = own.insts / 2;
         for stage in torus.stages.iter().filter(|stage| schedule.needs(stage)) {
             let direct = stage.sources.iter().filter(|source| matches!(source, Source::Direct(_))).count();
-            let insts = &stage.sweep.kernel.insts;
-            let is_operation = |inst: &&Inst| matches!(inst.expr, Expr::Apply(..) | Expr::Inside(_));
-            own.insts += arithmetic(stage, specs) + ACCESS_INSTS * (direct + usize::from(torus.home.is_line()));
+            let (insts, values) = (&stage.sweep.kernel.insts, stage.operations.iter());
+            own.insts +=
+                values.clone().map(|&value| weight(insts, value, specs)).sum::<usize>() + ACCESS_INSTS * direct;
             own.insts += stage.base.map_or(0, |base| 1 + size(base.field).div_ceil(4));
-            own.compile_cost += insts.iter().filter(is_operation).map(|inst| inst.compile_cost(insts)).sum::<usize>();
-            own.compile_cost += ACCESS_INSTS * direct;
+            own.compile_cost +=
+                values.map(|&value| insts[value].compile_cost(insts)).sum::<usize>() + ACCESS_INSTS * direct;
         }
         own
     }
@@ -119,18 +151,10 @@ impl Demand {
 #[derive(Clone, Copy)]
 pub(super) struct Tiling {
     pub tile: Tile,
-    /// The torus's rows; for a line, the tiles along it.
-    pub depth: usize,
     /// The tiles along `Y` and `X`, and the rows that a group stores.
     pub tiles: [usize; 2],
     pub rows: usize,
     pub time: f64,
-}
-
-impl Tiling {
-    pub fn groups(&self) -> usize {
-        self.tiles[0] * self.tiles[1] * self.depth.div_ceil(self.rows)
-    }
 }
 
 struct Tiler<'a> {
@@ -143,19 +167,26 @@ struct Tiler<'a> {
 /// The quickest tiling, unless none fits the device.
 pub(super) fn best_tiling(torus: &Torus<'_>, schedule: &Schedule, specs: &Specs) -> Option<Tiling> {
     let tiler = Tiler { torus, schedule, specs, demand: Demand::of(torus, schedule, specs) };
-    let (mut shapes, whole) = (Vec::new(), torus.period[X] + schedule.rim[1][0] + schedule.rim[1][1]);
+    // A tile need be no larger than the torus with a rim. Powers of two keep the kernels few.
+    let [tallest, widest] =
+        [0, 1].map(|axis| (torus.period[Y + axis] + schedule.rim[axis].iter().sum::<usize>()).next_power_of_two());
+    let mut shapes = Vec::new();
     for points in [1, 2, 4] {
         if torus.period[Y] == 1 {
             shapes.extend([128, 256].map(|items| ([1, items * points], points)));
             continue;
         }
-        for (items, width) in [256, 512].into_iter().flat_map(|items| [32, 64].map(|width| (items, width.min(whole)))) {
-            let bands = (torus.period[Y] + schedule.rim[0][0] + schedule.rim[0][1]).div_ceil(points);
-            shapes.push(([(items / width).min(bands) * points, width], points));
+        for (items, width) in [256, 512].into_iter().flat_map(|items| [32, 64].map(|width| (items, width.min(widest))))
+        {
+            shapes.push(([(items / width).min(tallest.div_ceil(points)) * points, width], points));
         }
     }
-    let tilings = shapes.into_iter().filter_map(|(size, points)| tiler.cut(tiler.tile(size, points)?));
-    tilings.min_by(|a, b| a.time.total_cmp(&b.time))
+    let tiles = shapes.into_iter().filter_map(|(size, points)| tiler.tile(size, points));
+    let cut = |tile| if torus.home.course == Course::Flat { Some(tiler.spread(tile)) } else { tiler.cut(tile) };
+    tiles
+        .filter_map(cut)
+        .filter(|own| own.time <= LONGEST_BYTES * specs.compute_units as f64)
+        .min_by(|a, b| a.time.total_cmp(&b.time))
 }
 
 impl Tiler<'_> {
@@ -175,23 +206,37 @@ impl Tiler<'_> {
         let (items, registers) = (cells / points, OTHER_REGISTERS + points * (demand.registers + 4));
         let room = specs.local_bytes.min(MAX_LOCAL_BYTES);
         let groups = (REGISTERS / registers).min(RESIDENT_ITEMS) / items.next_multiple_of(32);
+        let (turns, least_copies) = if self.torus.home.course == Course::Flat { (1, 2) } else { (UNROLLED_TURNS, 1) };
         let fits = items <= specs.max_items
             && registers <= MAX_REGISTERS
-            && UNROLLED_TURNS * points * demand.compile_cost <= MAX_COMPILE_COST
-            && local_bytes <= room
+            && turns * points * demand.compile_cost <= MAX_COMPILE_COST
+            && least_copies * local_bytes <= room
             && rim[1] <= self.torus.period[X];
         let copies = if 2 * local_bytes <= room { 2 } else { 1 };
         (fits && groups > 0 && !core.contains(&0)).then_some(Tile { size, rim, core, points, groups, copies })
     }
 
+    fn tiles(&self, tile: Tile) -> [usize; 2] {
+        [0, 1].map(|axis| self.torus.period[Y + axis].div_ceil(tile.core[axis]))
+    }
+
+    /// On a flat course. The cache serves what tiles share, and the compute unit with the most of them sets the pace.
+    fn spread(&self, tile: Tile) -> Tiling {
+        let Self { torus, schedule, specs, demand } = self;
+        let tiles = self.tiles(tile);
+        let (cells, each) = (tile.size[0] * tile.size[1], (tiles[0] * tiles[1]).div_ceil(specs.compute_units));
+        let moving = torus.period.iter().product::<usize>() * (demand.loaded_bytes + demand.stored_bytes);
+        // Few work-items cannot hide each other's waits.
+        let busy = (each * cells).max(RESIDENT_ITEMS / 4 * tile.points);
+        let computing = (busy * (demand.insts + PLACING_INSTS)) as f64 / PASS_INSTS_PER_BYTE;
+        let waiting = LAUNCH_BYTES + TRADE_BYTES * (each.div_ceil(tile.groups) * schedule.trades.len()) as f64;
+        Tiling { tile, tiles, rows: 1, time: moving as f64 + (computing + waiting) * specs.compute_units as f64 }
+    }
+
     /// Cuts the rows so that the groups fill the device evenly.
     fn cut(&self, tile: Tile) -> Option<Tiling> {
         let Self { torus, schedule, specs, demand } = self;
-        let (mut depth, mut tiles) =
-            (torus.period[Z], [0, 1].map(|axis| torus.period[Y + axis].div_ceil(tile.core[axis])));
-        if torus.home.is_line() {
-            (depth, tiles[1]) = (tiles[1], 1);
-        }
+        let (depth, tiles) = (torus.period[Z], self.tiles(tile));
         let (across, idle, resident) =
             (tiles[0] * tiles[1], schedule.lead + schedule.trail, tile.groups * specs.compute_units);
         // Rows wrap around at most once.
@@ -211,6 +256,6 @@ impl Tiler<'_> {
         let computing = (turns(rows) * resident * cells) as f64 * demand.insts as f64 / PASS_INSTS_PER_BYTE;
         let launch = LAUNCH_BYTES * specs.compute_units as f64;
         let unhidden = moving.min(computing) * if tile.groups > 1 { UNHIDDEN } else { UNHIDDEN_ALONE };
-        Some(Tiling { tile, depth, tiles, rows, time: moving.max(computing) + unhidden + launch })
+        Some(Tiling { tile, tiles, rows, time: moving.max(computing) + unhidden + launch })
     }
 }
