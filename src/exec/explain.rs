@@ -10,7 +10,9 @@ use crate::error::Result;
 use crate::graph::{Graph, Node, Recipe};
 use crate::ir::Finish;
 use crate::layout::Layout;
-use crate::plan::{Arguments, Fused, Lowering, Merging, PlannedPass, Reason, Slot, Step, Survey, Values, plan};
+use crate::plan::{
+    Arguments, Fused, Lowering, Merging, PlannedPass, Reason, Slot, Step, Survey, Values, least_points, plan,
+};
 use crate::runtime::{Held, LaunchContext, Runtime, Use};
 
 pub(super) fn explain(arguments: Arguments<'_>, runtime: &'static Runtime) -> Result<Explanation> {
@@ -18,7 +20,7 @@ pub(super) fn explain(arguments: Arguments<'_>, runtime: &'static Runtime) -> Re
     let bytes = survey.nodes.iter().map(|&node| graph[node].bytes()).collect();
     let mut printer = Printer { graph, survey, runtime, values: program.bindings.values(), bytes, kernels: Vec::new() };
     let mut lines = Vec::new();
-    let (passes, mut shared) = (plan_passes((&program, arguments), true, &runtime.specs), None);
+    let (passes, mut shared) = (plan_passes((&program, arguments), least_points(&runtime.specs), &runtime.specs), None);
     for (number, step) in program.steps.iter().enumerate() {
         let begun = passes.iter().find(|pass| pass.0 == number).map(|pass| (&pass.1, 0));
         shared = begun.or(shared).filter(|(planned, sweep)| *sweep < planned.sweeps.len());

@@ -44,8 +44,9 @@ fn plan(round: Round<'_>, first: usize, steps: usize, least: usize, runtime: &Ru
             results.iter().for_each(|&buffer| chain.set(buffer, Content::Nothing));
             state.into_iter().enumerate().for_each(|(buffer, content)| chain.set(buffer, content));
         }
-        let may_end = !takes_steps || count < actions.len() || count.is_multiple_of(actions.len());
-        if may_end && !chain.weigh() {
+        let is_whole = count.is_multiple_of(actions.len());
+        let may_end = is_whole || !takes_steps || count < actions.len();
+        if may_end && !chain.weigh(!is_whole) {
             break;
         }
     }

@@ -9,19 +9,19 @@ use crate::graph::State;
 use crate::plan::{Arguments, Chain, Fused, PlannedPass, Program, Slot, Step, Sweep, large_points, least_points};
 use crate::runtime::Runtime;
 
-/// A pass takes long to plan, and its distances are compiled in. So a program gets any pass for its first few lengths and offsets, and
-/// for those that stay for many runs. For others, only large sweeps share passes, and only those that have been compiled.
+/// A pass takes long to plan, and its distances are compiled in. So a program compiles passes only for its first few lengths and
+/// offsets, and for those that stay for some runs. Sweeps that are merged anyway gain so little that they wait for many.
 const FEW_VERSIONS: usize = 2;
-const MANY_RUNS: usize = 32;
+const SOME_RUNS: usize = 32;
+const MANY_RUNS: usize = 1024;
 
-/// The passes of a program that is bound to some work, each with its first step. Their buffers are numbered by slots.
-/// One that `is_steady` is likely to be run again as it is.
+/// The passes of a program that is bound to some work, each with its first step. Their buffers are numbered by slots, and their
+/// sweeps have more than `least` points.
 pub(super) fn plan_passes(
     (program, work): (&Program, Arguments<'_>),
-    is_steady: bool,
+    least: Option<usize>,
     specs: &Specs,
 ) -> Vec<(usize, PlannedPass)> {
-    let least = least_points(specs).map(|least| if is_steady { least } else { large_points(specs) });
     let Some(least) = least.filter(|&least| program.has_sweeps(2, least)) else { return Vec::new() };
     // A copy has no node until it runs.
     let len_of = |slot: Slot| Some(work.graph[*work.survey.nodes.get(slot.index())?].len);
@@ -45,7 +45,7 @@ pub(super) fn plan_passes(
             kernel.outputs.iter().for_each(|own| chain.set(own.node.index(), chain.content(buffers[own.buffer])));
             chain.forget(|slot| program.last_steps[slot] <= step);
             last_steps.push(step);
-            if !chain.weigh() {
+            if !chain.weigh(true) {
                 break;
             }
         }
@@ -84,12 +84,15 @@ impl Passes {
         }
         let is_same = self.version == version && (self.passes.is_empty() || lens().eq(self.lens.iter().copied()));
         (self.versions, self.reruns) = if is_same { (self.versions, self.reruns + 1) } else { (self.versions + 1, 0) };
-        let is_early = self.versions <= FEW_VERSIONS;
-        if is_same && (is_early || self.reruns != MANY_RUNS) {
-            return;
-        }
-        let mut planned = plan_passes((program, work), is_early || is_same, &runtime.specs);
-        planned.retain(|own| is_early || is_same || runtime.is_compiled(&own.1.pass));
+        let (is_early, specs) = (self.versions <= FEW_VERSIONS, &runtime.specs);
+        let (least, may_compile) = match (self.reruns, is_early) {
+            (0, false) => (least_points(specs).map(|_| large_points(specs)), false),
+            (0, true) | (SOME_RUNS, false) => (least_points(specs), true),
+            (MANY_RUNS, _) => (least_points(specs).map(|_| 0), true),
+            _ => return,
+        };
+        let mut planned = plan_passes((program, work), least, specs);
+        planned.retain(|own| may_compile || runtime.is_compiled(&own.1.pass));
         let mut missing = Vec::new();
         for (_, PlannedPass { pass, .. }) in &planned {
             if !runtime.is_compiled(pass) && !missing.contains(pass) {

@@ -14,7 +14,7 @@ use super::fold::{Folder, folder};
 use super::loops::{GROUP, Source};
 use super::program::{Action, BlockProgram, Pass};
 use super::scratch::Scratch;
-use super::sweeps::{Footprint, Touch};
+use super::sweeps::{Footprint, SWEEP_POINTS, Touch};
 use crate::host::memory::end_streaming;
 use crate::host::threads::{in_shares, parallel, tasks_for};
 use crate::ir::{Expr, Guard, Nest, Stride, header};
@@ -30,6 +30,8 @@ const CONSTANT_BYTES: usize = GROUP * 16;
 const STREAMED_BYTES: usize = 32 << 20;
 /// A smaller operand is likely to be in the cache already.
 const PREFETCHED_BYTES: usize = 8 << 20;
+/// A kernel that is worth more additions for two bytes of its buffers waits for no memory, so a pass would only unbalance the threads.
+const COST_OF_TWO_BYTES: usize = 3;
 pub(super) const MAX_STREAMS: usize = 8;
 
 /// What goes to and from memory, if the arrays are large.
@@ -54,10 +56,14 @@ impl BlockProgram {
         })
     }
 
-    /// That of a launch which can be cut into bands. `buffers` numbers the kernel's among all.
+    /// That of a launch which can be cut into bands, and might gain from that. `buffers` numbers the kernel's among all.
     pub(super) fn footprint(&self, buffers: &[usize], words: &[u64]) -> Option<Footprint> {
         let kernel = &self.kernel;
         if kernel.nest != Nest::Map || kernel.checks > 0 || kernel.accesses.iter().any(|access| access.jump.is_some()) {
+            return None;
+        }
+        let bytes = kernel.buffers.iter().map(|buffer| buffer.dtype.size()).sum::<usize>();
+        if 2 * self.cost > COST_OF_TWO_BYTES * bytes && words[header::KEPT] >= SWEEP_POINTS {
             return None;
         }
         let blocks = Blocks::new(kernel, words, self.capacity, 1);

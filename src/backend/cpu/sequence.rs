@@ -7,7 +7,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::evaluate::Traffic;
-use super::sweeps::{Footprint, Pass};
+use super::sweeps::{Footprint, Pass, SWEEP_POINTS};
 use super::{CpuFunction, Task};
 use crate::backend::{Function, own};
 use crate::host::threads::{self, parallel, tasks_for};
@@ -16,8 +16,6 @@ use crate::layout::share;
 
 /// Each step counts as so many additions beside its own, so that a few dozen tiny ones go to the queue's thread.
 const START_WORK: usize = 1 << 14;
-/// A pass starts only with a kernel of so many points.
-const SWEEP_POINTS: u64 = 1 << 17;
 
 struct Step {
     /// Its place in `functions`, and its ranges of the other lists.

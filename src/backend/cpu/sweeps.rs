@@ -11,12 +11,13 @@ use smallvec::SmallVec;
 
 use crate::layout::share;
 
+/// A pass starts only with a kernel of so many points.
+pub(super) const SWEEP_POINTS: u64 = 1 << 17;
 /// A band has at least so many points.
 const BAND_POINTS: usize = 1 << 13;
-/// What a thread may have in flight: about its own cache. A pass that would then be shorter than `SHALLOW` sweeps may take a share
-/// of the common cache. That gains less, so its seams must be thin.
+/// What a thread may have in flight: about its own cache. The common one is little faster than memory.
 const OWN_CACHE: usize = 1 << 20;
-const COMMON_CACHE: usize = 8 << 20;
+/// Whether the threads' caches hold all arrays is known after so many sweeps.
 const SHALLOW: usize = 4;
 /// A deeper pass would spare little more, and its order cost more to find.
 const MAX_SWEEPS: usize = 16;
@@ -164,10 +165,8 @@ impl Pass {
                 let own_lag = f64::max(lag, (middle.len() - rows.len()) as f64 / 2.0 / kernel.rows as f64);
                 let bytes: usize = traffic.iter().map(|&[read, written]| read.max(written)).sum();
                 let in_flight = (own_lag + 1.0 / own_bands as f64) * bytes as f64;
-                let seams = 2.0 * own_lag * threads as f64;
-                let room = if sweeps < SHALLOW && seams * SEAM_SHARE <= 2.0 { COMMON_CACHE } else { OWN_CACHE };
                 let is_deep = sweeps == if bytes <= threads * OWN_CACHE { SHALLOW } else { MAX_SWEEPS };
-                if is_deep || rows.is_empty() || in_flight > room as f64 || seams > 0.5 {
+                if is_deep || rows.is_empty() || in_flight > OWN_CACHE as f64 || 4.0 * own_lag * threads as f64 > 1.0 {
                     break;
                 }
                 // What is written in the cache is read first.
@@ -252,8 +251,7 @@ mod tests {
         };
         assert_eq!(depth(4096, 4096, &[-1, 0, 1], 16), Some(15));
         assert_eq!(depth(4096, 4096, &[-1, 0, 1, 4095, -4095], 2), Some(15), "periodic");
-        assert_eq!(depth(242, 242 * 242, &[-1, 0, 1], 2), Some(4));
-        assert_eq!(depth(242, 242 * 242, &[-1, 0, 1], 16), None, "its planes are large, and its seams wide");
+        assert_eq!(depth(242, 242 * 242, &[-1, 0, 1], 2), None, "its planes are too large");
         assert_eq!(depth(1 << 24, 1, &[-2, 2], 2), Some(16));
         assert_eq!(depth(512, 512, &[-1, 0, 1], 16), None, "the threads' caches hold it all");
         assert_eq!(depth(16, 1 << 20, &[-1, 0, 1], 2), None, "a row is too large");

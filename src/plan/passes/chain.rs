@@ -7,7 +7,7 @@ use super::frame::Home;
 use super::placing::{Content, Torus};
 use super::schedule::Schedule;
 use super::sweep::Sweep;
-use super::tiling::{Tiling, best_tiling, flat_points, time_alone};
+use super::tiling::{Tiling, best_tiling, flat_points, launch_time, least_points, time_alone};
 use crate::backend::Specs;
 
 /// A pass is made if it promises to be so much quicker than its sweeps.
@@ -19,8 +19,10 @@ pub(crate) struct Chain<'a> {
     torus: Torus<'a>,
     /// Of the buffers that have changed.
     contents: FxHashMap<usize, Content>,
-    /// What its sweeps would take with a launch each.
+    /// What its sweeps would take with no pass.
     time_apart: f64,
+    /// What one more launch would take, if they are steps of merged ones.
+    time_of_a_cut: f64,
     best: Option<(f64, Schedule, Tiling)>,
 }
 
@@ -33,7 +35,8 @@ impl<'a> Chain<'a> {
         let most = sweeps.clone().map(Sweep::points).max().filter(|&most| most > least)?;
         let like = sweeps.into_iter().find(|sweep| 2 * sweep.points() > most)?;
         let torus = Torus::new(Home::new(like.shape(), most > flat_points(specs))?);
-        Some(Self { specs, torus, contents: FxHashMap::default(), time_apart: 0.0, best: None })
+        let time_of_a_cut = if Some(most) <= least_points(specs) { launch_time(specs) } else { 0.0 };
+        Some(Self { time_of_a_cut, specs, torus, contents: FxHashMap::default(), time_apart: 0.0, best: None })
     }
 
     pub fn content(&self, buffer: usize) -> Content {
@@ -61,7 +64,8 @@ impl<'a> Chain<'a> {
     }
 
     /// Weighs a pass that ends here, and stores what the buffers hold now. Tells whether a longer one might fit the device.
-    pub fn weigh(&mut self) -> bool {
+    /// One that `is_among_others` may cut a merged launch in two.
+    pub fn weigh(&mut self, is_among_others: bool) -> bool {
         let field = |content: &Content| if let Content::Result(field) = *content { Some(field) } else { None };
         let mut kept = Vec::from_iter(self.contents.values().filter_map(field));
         kept.sort_unstable();
@@ -71,7 +75,7 @@ impl<'a> Chain<'a> {
         }
         let schedule = Schedule::new(&self.torus, kept);
         let Some(tiling) = best_tiling(&self.torus, &schedule, self.specs) else { return false };
-        let gain = self.time_apart / tiling.time;
+        let gain = self.time_apart / (tiling.time + if is_among_others { self.time_of_a_cut } else { 0.0 });
         if gain >= self.best.as_ref().map_or(LEAST_GAIN, |best| best.0) {
             self.best = Some((gain, schedule, tiling));
         }

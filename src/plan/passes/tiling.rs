@@ -48,7 +48,7 @@ const MAX_LOCAL_BYTES: usize = 48 << 10;
 const SECTOR_BYTES: usize = 32;
 const MANY_SECTORS: usize = 12;
 
-/// The most points of a sweep that a program runs with no pass, since it shares a launch already. `None` if the device makes no passes.
+/// The most points of a sweep that shares a launch even with no pass. `None` if the device makes no passes.
 pub(crate) fn least_points(specs: &Specs) -> Option<usize> {
     specs.is_gpu.then(|| Merging::of(specs)).flatten().map(|merging| merging.points)
 }
@@ -60,6 +60,10 @@ pub(super) fn flat_points(specs: &Specs) -> usize {
 /// A sweep of more points is worth a pass that runs only once.
 pub(crate) fn large_points(specs: &Specs) -> usize {
     LARGE_POINTS * specs.compute_units
+}
+
+pub(super) fn launch_time(specs: &Specs) -> f64 {
+    LAUNCH_BYTES * specs.compute_units as f64
 }
 
 /// What one of some instructions is worth, if it is no load.
@@ -254,8 +258,7 @@ impl Tiler<'_> {
         let starvation = BYTES_IN_FLIGHT as f64 / (tile.groups * cells * demand.loaded_bytes.max(1)) as f64;
         let moving = bytes * starvation.max(1.0);
         let computing = (turns(rows) * resident * cells) as f64 * demand.insts as f64 / PASS_INSTS_PER_BYTE;
-        let launch = LAUNCH_BYTES * specs.compute_units as f64;
         let unhidden = moving.min(computing) * if tile.groups > 1 { UNHIDDEN } else { UNHIDDEN_ALONE };
-        Some(Tiling { tile, tiles, rows, time: moving.max(computing) + unhidden + launch })
+        Some(Tiling { tile, tiles, rows, time: moving.max(computing) + unhidden + launch_time(specs) })
     }
 }
