@@ -10,10 +10,9 @@ use crate::plan::{Arguments, Chain, Fused, PlannedPass, Program, Slot, Step, Swe
 use crate::runtime::Runtime;
 
 /// A pass takes long to plan, and its distances are compiled in. So a program compiles passes only for its first few lengths and
-/// offsets, and for those that stay for some runs. Sweeps that are merged anyway gain so little that they wait for many.
+/// offsets, and for those that stay for some runs.
 const FEW_VERSIONS: usize = 2;
 const SOME_RUNS: usize = 32;
-const MANY_RUNS: usize = 1024;
 
 /// The passes of a program that is bound to some work, each with its first step. Their buffers are numbered by slots, and their
 /// sweeps have more than `least` points.
@@ -88,7 +87,6 @@ impl Passes {
         let (least, may_compile) = match (self.reruns, is_early) {
             (0, false) => (least_points(specs).map(|_| large_points(specs)), false),
             (0, true) | (SOME_RUNS, false) => (least_points(specs), true),
-            (MANY_RUNS, _) => (least_points(specs).map(|_| 0), true),
             _ => return,
         };
         let mut planned = plan_passes((program, work), least, specs);

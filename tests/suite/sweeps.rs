@@ -381,19 +381,3 @@ fn sweeps_whose_distances_keep_changing_compile_few_passes() {
         Ok(())
     });
 }
-
-#[test]
-fn a_round_of_small_sweeps_stays_right_however_often_it_is_read() {
-    each_device(|stream| {
-        let mut host = ndarray::Array1::from_shape_fn(5000, |k| k as u32 * 7919);
-        let mut a = stream.array(&host)?;
-        for round in 0..1100 {
-            for _ in 0..8 {
-                a.slice_assign(s![1..], a.slice(s![1..]) + a.slice(s![..-1]) * round);
-                (1..5000).rev().for_each(|k| host[k] = host[k].wrapping_add(host[k - 1].wrapping_mul(round)));
-            }
-            assert_eq!(a.max().item()?, *host.iter().max().unwrap(), "round {round}");
-        }
-        Ok(())
-    });
-}

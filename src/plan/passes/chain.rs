@@ -3,11 +3,12 @@
 use rustc_hash::FxHashMap;
 
 use super::assembly::{PlannedPass, assemble};
+use super::costs::{flat_points, launch_time, least_points, time_alone};
 use super::frame::Home;
 use super::placing::{Content, Torus};
 use super::schedule::Schedule;
 use super::sweep::Sweep;
-use super::tiling::{Tiling, best_tiling, flat_points, launch_time, least_points, time_alone};
+use super::tiling::{Tiling, best_tiling};
 use crate::backend::Specs;
 
 /// A pass is made if it promises to be so much quicker than its sweeps.
