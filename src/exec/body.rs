@@ -15,7 +15,9 @@ use crate::failure::IndexCheck;
 use crate::graph::{Detail, Graph, NodeId, Stamp, TraceId, ViewId};
 use crate::ir::{Prologue, Word, header};
 use crate::layout::Layout;
-use crate::plan::{Bindings, Fused, Geometry, Lowered, Merging, Program, Slot, Step, Survey, Sweep, least_points};
+use crate::plan::{
+    Arguments, Bindings, Fused, Geometry, Lowered, Merging, Program, Slot, Step, Survey, Sweep, least_points,
+};
 use crate::runtime::{Routine, Runtime};
 
 /// How long a loop goes on.
@@ -204,8 +206,8 @@ impl<'a> Builder<'a> {
         }
         kernel.outputs.iter().for_each(|output| self.buffers[output.node.index()] = Some(buffers[output.buffer]));
         let checks = kernel.checks.iter().map(|&check| self.check_of(survey.node(check))).collect();
-        let len_of = |slot: Slot| Some(self.graph[*survey.nodes.get(slot.index())?].len);
-        let sweep = least_points(&self.runtime.specs).and_then(|_| Sweep::new(kernel, bindings.values(), len_of));
+        let nodes = Arguments { graph: self.graph, survey };
+        let sweep = least_points(&self.runtime.specs).and_then(|_| Sweep::new(kernel, bindings.values(), nodes));
         let work = Work::Kernel(Box::new(Kernel { lowered, launch, fresh, index_words, prologue, sweep, checks }));
         self.actions.push(Action { work, buffers, freed: SmallVec::new() });
         Ok(())

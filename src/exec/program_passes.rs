@@ -6,7 +6,7 @@ use super::kernel::{Site, scalars};
 use super::pass::{CompiledPass, Shared};
 use crate::backend::Specs;
 use crate::graph::State;
-use crate::plan::{Arguments, Chain, Fused, PlannedPass, Program, Slot, Step, Sweep, large_points, least_points};
+use crate::plan::{Arguments, Chain, Fused, PlannedPass, Program, Step, Sweep, large_points, least_points};
 use crate::runtime::Runtime;
 
 /// A pass takes long to plan, and its distances are compiled in. So a program compiles passes only for its first few lengths and
@@ -22,10 +22,8 @@ pub(super) fn plan_passes(
     specs: &Specs,
 ) -> Vec<(usize, PlannedPass)> {
     let Some(least) = least.filter(|&least| program.has_sweeps(2, least)) else { return Vec::new() };
-    // A copy has no node until it runs.
-    let len_of = |slot: Slot| Some(work.graph[*work.survey.nodes.get(slot.index())?].len);
     let sweep = |step: &Step| match step {
-        Step::Kernel(_, kernel) => Sweep::new(kernel, program.bindings.values(), len_of),
+        Step::Kernel(_, kernel) => Sweep::new(kernel, program.bindings.values(), work),
         _ => None,
     };
     let sweeps = Vec::from_iter(program.steps.iter().map(sweep));
@@ -91,15 +89,7 @@ impl Passes {
         };
         let mut planned = plan_passes((program, work), least, specs);
         planned.retain(|own| may_compile || runtime.is_compiled(&own.1.pass));
-        let mut missing = Vec::new();
-        for (_, PlannedPass { pass, .. }) in &planned {
-            if !runtime.is_compiled(pass) && !missing.contains(pass) {
-                missing.push(pass.clone());
-            }
-        }
-        if missing.len() > 1 {
-            runtime.functions(&missing);
-        }
+        runtime.compile_ahead(planned.iter().map(|own| &own.1.pass));
         let compile = |(step, planned)| Some((step, CompiledPass::new(planned, runtime)?));
         (self.version, self.passes) = (version, planned.into_iter().filter_map(compile).collect());
         self.lens = if self.passes.is_empty() { Vec::new() } else { lens().collect() };
@@ -131,7 +121,7 @@ impl Site<'_> {
     pub fn launch_pass(&mut self, pass: &mut CompiledPass, steps: &[Step]) -> Option<VecDeque<Shared>> {
         let (graph, survey) = (&*self.graph, &*self.survey);
         let kernels = steps.iter().filter_map(Step::kernel).take(pass.planned.sweeps.len());
-        for (sweep, kernel) in kernels.clone().enumerate() {
+        for (sweep, kernel) in kernels.enumerate() {
             if kernel.outputs.iter().any(|output| graph.destination_of(survey.node(output.node)).is_some()) {
                 return None;
             }

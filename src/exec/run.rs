@@ -37,19 +37,14 @@ impl Executable {
 
     /// Compiles side by side the kernels that have launches of their own. An error comes again at the launch.
     pub fn compile(&self, runtime: &Runtime) {
-        let (specs, mut missing) = (&runtime.specs, Vec::new());
+        let (specs, mut alone) = (&runtime.specs, Vec::new());
         let kernels = || self.passes.others(&self.program.steps);
         for kernel in kernels().filter(|_| specs.backend != Backend::Cpu && kernels().nth(1).is_some()) {
             let mut lowering = Lowering::new(kernel);
             lowering.lower(kernel, self.program.bindings.values(), specs, 1 << specs.max_items.ilog2());
-            let kernel = lowering.lowered.kernel;
-            if lowering.geometry.is_some() && !missing.contains(&kernel) && !runtime.is_compiled(&kernel) {
-                missing.push(kernel);
-            }
+            alone.extend(lowering.geometry.map(|_| lowering.lowered.kernel));
         }
-        if missing.len() > 1 {
-            runtime.functions(&missing);
-        }
+        runtime.compile_ahead(&alone);
     }
 
     /// Runs it on the work that it has been bound to, up to the first step that fails. Its last small kernels stay in the batch.

@@ -236,6 +236,19 @@ impl Runtime {
         functions.into_iter().map(|function| function.into_inner().expect("each has been compiled")).collect()
     }
 
+    /// Compiles side by side those of some kernels that are missing, if there are several. An error comes again at their first use.
+    pub fn compile_ahead<'a, K: Buildable + 'a>(&self, kernels: impl IntoIterator<Item = &'a K>) {
+        let mut missing = Vec::new();
+        for kernel in kernels {
+            if !missing.contains(kernel) && !self.is_compiled(kernel) {
+                missing.push(kernel.clone());
+            }
+        }
+        if missing.len() > 1 {
+            self.functions(&missing);
+        }
+    }
+
     pub fn is_compiled<K: Buildable>(&self, kernel: &K) -> bool {
         K::shelf(&mut self.kernels.lock()).contains_key(kernel)
     }

@@ -126,7 +126,7 @@ fn planning_allocates_compiles_and_launches_nothing() -> Result<()> {
 
 #[test]
 fn a_small_quotient_is_stored_before_products_repeat_it() -> Result<()> {
-    let stream = idle::stream(idle::gpu(), |_, _| Ok(()))?;
+    let stream = stream_of(idle::gpu())?;
     let (hidden, weights) = (stream.empty::<f64>([256, 64])?, stream.empty::<f64>([64, 4])?);
     let error = (hidden.dot(&weights) - stream.empty::<f64>([256, 4])?) / 256.0;
     let both = error.dot(weights.t()).sum() + hidden.t().dot(&error).sum();
@@ -138,7 +138,7 @@ fn a_small_quotient_is_stored_before_products_repeat_it() -> Result<()> {
 
 #[test]
 fn stencils_share_a_pass_only_where_that_gains() -> Result<()> {
-    let stream = idle::stream(idle::gpu(), |_, _| Ok(()))?;
+    let stream = stream_of(idle::gpu())?;
     let shares = |shape: &[usize], by: isize, change: fn(OffloadArray<f32>) -> OffloadArray<f32>| -> Result<bool> {
         let pair = |a: &OffloadArray<f32>, axis, by| a.roll(Axis(axis), by) + a.roll(Axis(axis), -by);
         let mut a = stream.empty::<f32>(shape)?;

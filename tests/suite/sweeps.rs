@@ -135,7 +135,7 @@ fn apply<T: Inexact>(statement: &Statement, fields: &mut [OffloadArray<T>]) {
     }
 }
 
-/// A little more than the fewest points of a sweep that shares a pass on a device.
+/// The points of a sweep that is large enough for any kind of pass on a device.
 fn large(stream: &Stream) -> usize {
     if stream.device().is_gpu() { 36_000 * stream.device().info().compute_units } else { 600_000 }
 }

@@ -3,6 +3,7 @@
 use super::super::lower::{Lowering, Space};
 use super::super::outline::Slot;
 use super::super::program::Fused;
+use super::super::survey::Arguments;
 use super::super::terms::Values;
 use crate::ir::Kernel;
 
@@ -18,12 +19,13 @@ pub(crate) struct Sweep {
 }
 
 impl Sweep {
-    /// `len_of` gives a node's elements, if those are known.
-    pub fn new(fused: &Fused, values: &Values, len_of: impl Fn(Slot) -> Option<usize>) -> Option<Self> {
+    pub fn new(fused: &Fused, values: &Values, work: Arguments<'_>) -> Option<Self> {
         let has_index = !fused.checks.is_empty() || fused.accesses.iter().any(|access| access.is_gather);
         if !fused.is_map() || has_index || values[fused.points].rank() > 3 {
             return None;
         }
+        // A copy has no node until it runs.
+        let len_of = |slot: Slot| Some(work.graph[*work.survey.nodes.get(slot.index())?].len);
         let lens = fused.buffers.iter().map(|buffer| len_of(buffer.node)).collect::<Option<_>>()?;
         let mut space = Space::default();
         space.take(fused, values);
