@@ -92,12 +92,6 @@ const CASES: &[(&str, Case)] = &[
     ("fft_f64_2^12", |inputs| inputs.fft::<f64>(1 << 12)),
     ("fft_f64_2^18", |inputs| inputs.fft::<f64>(1 << 18)),
     ("fft_f64_2^24", |inputs| inputs.fft::<f64>(1 << 24)),
-    ("solve", |inputs| inputs.on(&[inputs.side; 2], |a| a.solve(a.slice(s![0, ..])))),
-    ("cholesky", |inputs| {
-        let a = inputs.floats::<f32>(&[inputs.side, 2 * inputs.side])?;
-        let square = a.dot(a.t());
-        step(move || square.cholesky())
-    }),
     ("cumsum_f32", |inputs| inputs.on(&[inputs.n], |a| Ok(a.cumsum(Axis(0))))),
     ("cumsum_columns", |inputs| inputs.on(&[inputs.side; 2], |a| Ok(a.cumsum(Axis(0))))),
     ("argsort", |inputs| inputs.on(&[inputs.n], |a| Ok(a.argsort(Axis(0))))),

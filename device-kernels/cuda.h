@@ -45,6 +45,7 @@ typedef double2 c64;
 #define swap_if32(place, old, next) atomicCAS(place, old, next)
 #define swap_if64(place, old, next) atomicCAS(place, old, next)
 #define increment(place) atomicAdd(place, 1u)
+#define raise_local(place, value) atomicMax(place, value)
 
 // The compiler cannot tell where an address that it has loaded points.
 FUNCTION u8 *IN_GLOBAL(u8 *address) {

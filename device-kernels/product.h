@@ -1,4 +1,4 @@
-// A batch of matrix products into dense results. A group of SQUARE x SQUARE work-items takes a tile, and each of them
+// A batch of matrix products into results whose rows have no gaps. A group of SQUARE x SQUARE work-items takes a tile, and each of them
 // OWN x OWN of its elements. The next slices of the operands, DEPTH deep, are loaded while these are multiplied.
 
 #define OWN (4 * BLOCKS)
@@ -72,8 +72,8 @@ KERNEL(ITEMS) NAME(GLOBAL T *RESTRICT c, GLOBAL const T *RESTRICT a, GLOBAL cons
 
 #define FETCH(first)                                                                       \
     _Pragma("unroll") for (u32 k = 0; k < LOADS; k++) {                                    \
-        next_a[k] = (first) + ALONG_DEPTH(A_IS_DEEP, k) < depth ? a[a_at[k]] : real(0);    \
-        next_b[k] = (first) + ALONG_DEPTH(B_IS_DEEP, k) < depth ? b[b_at[k]] : real(0);    \
+        next_a[k] = (first) + ALONG_DEPTH(A_IS_DEEP, k) < depth ? LEFT(a[a_at[k]]) : real(0);  \
+        next_b[k] = (first) + ALONG_DEPTH(B_IS_DEEP, k) < depth ? RIGHT(b[b_at[k]]) : real(0); \
         a_at[k] += DEPTH * (count)args.a_column;                                           \
         b_at[k] += DEPTH * (count)args.b_row;                                              \
     }
@@ -93,6 +93,7 @@ KERNEL(ITEMS) NAME(GLOBAL T *RESTRICT c, GLOBAL const T *RESTRICT a, GLOBAL cons
 #pragma unroll
     for (u32 k = 0; k < OWN * OWN; k++) {
         const count row = top + ROW(k / OWN), column = left + COLUMN(k % OWN);
-        if (row < rows && column < columns) c[(matrix * rows + row) * columns + column] = sums[k / OWN][k % OWN];
+        const count at = args.c_offset + matrix * args.c_matrix + row * args.c_row + column;
+        if (row < rows && column < columns) c[at] = SUBTRACTS ? minus(c[at], sums[k / OWN][k % OWN]) : sums[k / OWN][k % OWN];
     }
 }

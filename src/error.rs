@@ -151,18 +151,22 @@ pub enum Error {
         len: usize,
     },
     /// A linear system has no single solution.
-    #[error("cannot solve: the matrix is singular to working precision, or not finite, at pivot {pivot}")]
+    #[error("cannot solve: {} is singular to working precision, or not finite, at pivot {pivot}", which(matrix))]
     #[non_exhaustive]
     Singular {
         /// The first column, from 0, that has no usable pivot.
         pivot: usize,
+        /// The index of the first such matrix of a stack. It is empty for a single matrix.
+        matrix: Vec<usize>,
     },
     /// A matrix has no Cholesky factor.
-    #[error("cannot factor: the matrix is not positive definite, from row {pivot} on")]
+    #[error("cannot factor: {} is not positive definite, from row {pivot} on", which(matrix))]
     #[non_exhaustive]
     Indefinite {
         /// The first row, from 0, whose pivot is not positive.
         pivot: usize,
+        /// The index of the first such matrix of a stack. It is empty for a single matrix.
+        matrix: Vec<usize>,
     },
     /// A kernel written in Rust panicked or gave up, or a portable one has a race.
     #[error("kernel `{kernel}` failed: {message}")]
@@ -208,6 +212,11 @@ pub enum Error {
 
 fn amount(bytes: u64) -> String {
     if bytes == 0 { "what queued work needs".into() } else { format!("{bytes} bytes") }
+}
+
+/// Names a matrix by its index in a stack.
+pub(crate) fn which(matrix: &[usize]) -> String {
+    if matrix.is_empty() { "the matrix".into() } else { format!("matrix {matrix:?} of the stack") }
 }
 
 fn in_brackets(notes: &[String]) -> String {

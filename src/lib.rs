@@ -58,6 +58,7 @@
 //! | feature | adds |
 //! |---|---|
 //! | `cuda`, a default | the CUDA back end; OpenCL and the CPU are always there |
+//! | `linalg`, a default | singular values, eigenvalues and all that is built on them; faster solvers on the CPU |
 //! | `npy`, a default | NumPy's `.npy` and `.npz` files |
 //! | `gl` | computing into OpenGL's buffers and textures |
 //! | `mpi` | arrays across the ranks of an MPI job; building needs an MPI and libclang |
@@ -118,7 +119,9 @@ pub use ndarray::{self, Axis, NewAxis, s};
 pub use num_complex::{self, Complex, Complex32, Complex64};
 #[doc(no_inline)]
 pub use num_traits::{self, Pow};
-pub use ops::{Side, State, Triangle};
+#[cfg(feature = "linalg")]
+pub use ops::MatrixNorm;
+pub use ops::{Lu, Side, State, Triangle, einsum};
 pub use runtime::Stats;
 pub use stream::{Device, DeviceInfo, Event, Stream};
 
@@ -143,6 +146,10 @@ pub mod prelude {
 #[doc = include_str!("../docs/portable.md")]
 #[doc = include_str!("../docs/routines.md")]
 struct Manual;
+
+#[cfg(all(doctest, feature = "linalg"))]
+#[doc = include_str!("../docs/linalg.md")]
+struct LinalgManual;
 
 #[cfg(all(doctest, feature = "npy"))]
 #[doc = include_str!("../docs/files.md")]

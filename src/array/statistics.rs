@@ -78,7 +78,7 @@ impl<T: Inexact> OffloadArray<T> {
         over(has_overflowed.if_else(squares, corrected), count - lost)
     }
 
-    fn squared(&self) -> OffloadArray<T::Magnitude> {
+    pub(crate) fn squared(&self) -> OffloadArray<T::Magnitude> {
         let square = |op: Op| {
             let part: OffloadArray<T::Magnitude> = self.unary("square", op);
             &part * &part

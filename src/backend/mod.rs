@@ -13,7 +13,9 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use vendor::{Direction, Matrices, Product, Transform, Vendor, VendorPlan, rough_part};
+pub(crate) use vendor::{
+    Direction, Factoring, Factors, Matrices, Product, Solver, Substitution, Transform, Vendor, VendorPlan, rough_part,
+};
 
 use crate::dtype::DType;
 use crate::error::{Error, Result};

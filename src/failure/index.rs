@@ -10,26 +10,25 @@ use crate::error::{Error, Result};
 use crate::ir::Fault;
 use crate::runtime::{FaultHandler, Receipt, Runtime, Timeline};
 
+/// The error for a number that a check has found out of range.
+pub(crate) enum Complaint {
+    /// The number is an index. `subject` says what it is for, up to the axis's number.
+    Index { subject: &'static str, axis: usize, len: usize, place: &'static Location<'static> },
+    /// The number is the code of some other failure.
+    Coded(Box<dyn Fn(i64) -> Error + Send + Sync>),
+}
+
 /// The check of one call's indices against the length of an axis.
 pub(crate) struct IndexCheck {
     result: CheckResult,
-    /// What the indices are for, up to the axis's number.
-    subject: &'static str,
-    axis: usize,
-    len: usize,
-    /// The user's call.
-    place: &'static Location<'static>,
+    complaint: Complaint,
     /// The stream that runs the check, if another one has recorded it. A stray index fails the next sync of both.
     runner: OnceLock<Arc<StreamFailures>>,
 }
 
 impl IndexCheck {
-    pub fn new(
-        result: CheckResult,
-        (subject, axis, len): (&'static str, usize, usize),
-        place: &'static Location<'static>,
-    ) -> Self {
-        Self { result, subject, axis, len, place, runner: OnceLock::new() }
+    pub fn new(result: CheckResult, complaint: Complaint) -> Self {
+        Self { result, complaint, runner: OnceLock::new() }
     }
 
     /// Notes the stream that is about to launch it.
@@ -42,8 +41,12 @@ impl IndexCheck {
     /// Fails it for a stray index.
     #[cold]
     pub fn refuse(&self, index: i64) {
-        let target = format!("{} {} at {}", self.subject, self.axis, self.place);
-        self.fail(Error::OutOfRange { target, index, len: self.len });
+        self.fail(match self.complaint {
+            Complaint::Index { subject, axis, len, place } => {
+                Error::OutOfRange { target: format!("{subject} {axis} at {place}"), index, len }
+            }
+            Complaint::Coded(ref decode) => decode(index),
+        });
     }
 
     fn fail(&self, error: Error) {

@@ -5,5 +5,5 @@ mod index;
 mod stream;
 
 pub(crate) use checks::{CheckIssuer, CheckResult, PendingChecks, RunsOn};
-pub(crate) use index::IndexCheck;
+pub(crate) use index::{Complaint, IndexCheck};
 pub(crate) use stream::StreamFailures;

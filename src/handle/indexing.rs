@@ -7,8 +7,8 @@ use super::caller::Caller;
 use super::record::{checks_of, operand};
 use super::stream::StreamState;
 use crate::dtype::{DType, Scalar};
-use crate::error::Result;
-use crate::failure::{IndexCheck, PendingChecks};
+use crate::error::{Error, Result};
+use crate::failure::{Complaint, IndexCheck, PendingChecks};
 use crate::graph::{Detail, Graph, Kind, Operation, Source, long_axes};
 use crate::layout::{Layout, Shape, broadcast_shapes, c_order, checked_len, permute};
 
@@ -98,13 +98,24 @@ impl Handle {
     }
 
     #[track_caller]
-    fn checked_as(&self, stream: &StreamState, range @ (.., len): (&'static str, usize, usize)) -> Self {
+    fn checked_as(&self, stream: &StreamState, (subject, axis, len): (&'static str, usize, usize)) -> Self {
+        self.checked_for(stream, len, Complaint::Index { subject, axis, len, place: Caller::location() })
+    }
+
+    /// This `i64` code, which fails with the error that `decode` makes of it unless it is 0.
+    #[track_caller]
+    pub(crate) fn checked_code(&self, decode: impl Fn(i64) -> Error + Send + Sync + 'static) -> Self {
+        self.checked_for(self.stream(), 1, Complaint::Coded(Box::new(decode)))
+    }
+
+    #[track_caller]
+    fn checked_for(&self, stream: &StreamState, len: usize, complaint: Complaint) -> Self {
         if self.len() == 0 {
             return self.clone();
         }
         let (result, mut checks) = (stream.new_check(), self.checks().clone());
         checks.add(&result.checks());
-        let detail = Detail::Check(Arc::new(IndexCheck::new(result, range, Caller::location())));
+        let detail = Detail::Check(Arc::new(IndexCheck::new(result, complaint)));
         let (inputs, shape) = ([self.input(), Input::Scalar(Scalar::integer(DType::I64, len as i128))], self.shape());
         let order = long_axes(shape, &c_order(shape.len()));
         let operation = Operation { kind: Kind::Check, detail, shape: permute(shape, &order), dtype: DType::I64 };

@@ -12,5 +12,8 @@ mod sort;
 mod support;
 
 pub use iterate::State;
-pub use linalg::Triangle;
+#[cfg(feature = "linalg")]
+pub use linalg::MatrixNorm;
+pub use linalg::{Lu, Triangle};
+pub use product::einsum;
 pub use search::Side;

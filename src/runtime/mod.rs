@@ -24,7 +24,7 @@ use parking_lot::Mutex;
 pub(crate) use pinned::Pinned;
 pub(crate) use plans::Counted;
 pub(crate) use pool::Allocation;
-pub(crate) use routine::{Held, LaunchContext, MIN_ITEMS, MIN_LOCAL_BYTES, Overwrites, Routine, Use};
+pub(crate) use routine::{Held, LaunchContext, MIN_ITEMS, MIN_LOCAL_BYTES, Overwrites, Routine, Use, declarable_bytes};
 pub(crate) use template::Template;
 pub(crate) use timeline::{Checkpoint, Timeline};
 pub(crate) use transfer::fresh_host_memory;

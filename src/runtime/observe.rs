@@ -32,6 +32,9 @@ pub(crate) enum Activity<'a> {
         nodes: usize,
         is_reused: bool,
     },
+    /// The device lacks a routine, so the CPU device runs it on a copy.
+    #[cfg_attr(not(feature = "linalg"), allow(dead_code))]
+    Detour(&'a str),
     Upload(usize),
     Download(usize),
     /// A kernel on the CPU has no grid.
@@ -60,6 +63,7 @@ impl Activity<'_> {
             Self::Allocate { .. } => "allocate",
             Self::Compile { .. } => "compile",
             Self::Plan { .. } => "plan",
+            Self::Detour(_) => "detour",
             Self::Upload(_) => "upload",
             Self::Download(_) => "download",
             Self::Launch { .. } | Self::Merged { .. } => "launch",
@@ -73,7 +77,7 @@ impl Activity<'_> {
     }
 
     fn is_rare(&self) -> bool {
-        matches!(self, Self::Compile { .. } | Self::Allocate { is_pooled: false, .. })
+        matches!(self, Self::Compile { .. } | Self::Allocate { is_pooled: false, .. } | Self::Detour(_))
     }
 
     fn is_watched(&self) -> bool {
@@ -95,6 +99,7 @@ impl fmt::Display for Activity<'_> {
                 write!(f, "{nodes} nodes {}", if is_reused { "as before" } else { "anew" })
             }
             Self::Upload(bytes) | Self::Download(bytes) => write!(f, "{bytes} bytes"),
+            Self::Detour(name) => write!(f, "through the host for {name}"),
             Self::Step { name, .. } => write!(f, "{name}"),
             Self::Launch { name, grid, .. } | Self::Merged { name, grid, .. } => {
                 write!(f, "{name}")?;
@@ -154,7 +159,7 @@ impl Runtime {
     #[inline]
     fn count(&self, activity: Activity<'_>) {
         let (counter, amount) = match activity {
-            Activity::Allocate { .. } | Activity::Step { .. } => return,
+            Activity::Allocate { .. } | Activity::Detour(_) | Activity::Step { .. } => return,
             Activity::Compile { .. } => (&self.counters.compiles, 1),
             Activity::Plan { is_reused: false, .. } => (&self.counters.plans, 1),
             Activity::Plan { is_reused: true, .. } => (&self.counters.reused_plans, 1),
@@ -176,6 +181,7 @@ impl Runtime {
             Activity::Compile { name, .. }
             | Activity::Launch { name, .. }
             | Activity::Merged { name, .. }
+            | Activity::Detour(name)
             | Activity::Step { name, .. } => (Some(name), None),
             Activity::Plan { .. } => (None, None),
             Activity::Allocate { bytes, .. } | Activity::Upload(bytes) | Activity::Download(bytes) => {

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::{Activity, Allocation, Counted, Runtime, Template, Timeline};
 use crate::backend::cpu::{CpuFunction, Task};
-use crate::backend::{Arg, Backend, Foreign, Function, Grid, Memory, Queue};
+use crate::backend::{Arg, Backend, Foreign, Function, Grid, Memory, Queue, Specs};
 use crate::codegen::memory_type;
 use crate::dtype::DType;
 use crate::error::Result;
@@ -22,6 +22,11 @@ const MIN_ITEM_BYTES: usize = 128;
 pub(crate) const MIN_LOCAL_BYTES: usize = MIN_ITEMS * MIN_ITEM_BYTES;
 
 const ARITHMETIC: &str = include_str!("../../device-kernels/arithmetic.h");
+
+/// The local memory that a routine's kernel may declare.
+pub(crate) fn declarable_bytes(specs: &Specs) -> usize {
+    specs.local_bytes.clamp(MIN_LOCAL_BYTES, MAX_LOCAL_BYTES)
+}
 
 /// A buffer of a launch, and whether it is written.
 pub(crate) type Use<'a> = (&'a Allocation, bool);
@@ -116,7 +121,7 @@ impl<'a> LaunchContext<'a> {
     }
 
     pub fn local_bytes(&self) -> usize {
-        self.runtime.specs.local_bytes.clamp(MIN_LOCAL_BYTES, MAX_LOCAL_BYTES)
+        declarable_bytes(&self.runtime.specs)
     }
 
     /// Whether kernels may use the instructions that came with this architecture of NVIDIA's.

@@ -2,6 +2,7 @@
 
 #![allow(clippy::reversed_empty_ranges, reason = "`s![1..-1]` counts from the end")]
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -13,7 +14,7 @@ use crate::backend::cuda::nvrtc::Nvrtc;
 use crate::backend::{Author, Specs};
 use crate::portable::{Atomic, BufMut, Portable};
 use crate::prelude::*;
-use crate::{Element, Float, Integer, Number, Real, Result};
+use crate::{Element, Error, Float, Inexact, Integer, Number, Real, Result};
 
 /// The text of all that a device has compiled.
 type Sources = Arc<Mutex<String>>;
@@ -158,8 +159,26 @@ fn nvrtc_compiles_the_routines_and_every_header() -> Result<()> {
         [a.sort(Axis(1)), a.sort(Axis(0))].iter().try_for_each(OffloadArray::eval)?;
         a.argsort(Axis(1)).eval().and_then(|()| shared::<T>(stream))
     }
+    /// The device computes nothing, so whether it finds the matrices fit says nothing.
+    fn factorings<T: Inexact>(stream: &Stream) -> Result<()> {
+        for len in [3, 40] {
+            let a = stream.empty::<T>([9, len, len])?;
+            let outcomes =
+                [a.inv(), a.cholesky(), a.solve_tridiagonal(Axis(len % 2 + 1), &a, &a, &a), a.qr().map(|own| own.0)];
+            for outcome in outcomes
+                .into_iter()
+                .filter(|own| !matches!(own, Err(Error::Singular { .. } | Error::Indefinite { .. })))
+            {
+                outcome?.eval()?;
+            }
+        }
+        #[cfg(feature = "linalg")]
+        stream.empty::<T>([9, 3, 3])?.eigvalsh()?.eval()?;
+        Ok(())
+    }
     let sources = Sources::default();
     let stream = stream_with(Some(90), &sources)?;
+    factorings::<f32>(&stream).and_then(|()| factorings::<Complex64>(&stream))?;
     let builds = [sorts::<f32>, sorts::<i64>, sorts::<u8>, shared::<f64>, shared::<Complex64>];
     builds.iter().try_for_each(|build| build(&stream))?;
     let spectra = (stream.empty::<Complex32>([9, 1 << 14])?.fft(Axis(1)), stream.empty::<Complex64>(910)?.fft(Axis(0)));
@@ -180,7 +199,9 @@ fn nvrtc_compiles_the_routines_and_every_header() -> Result<()> {
         // The teams' fold is filled in with the name of a reduction.
         ![text.replace("NAME", "sum_complex32"), text].iter().any(|text| sources.lock().contains(text))
     };
-    assert_eq!(headers.filter(is_missed).collect::<Vec<_>>(), [Path::new(folder).join("opencl.h")]);
+    // The second follows calls of cuSOLVER, which this device lacks.
+    let expected = ["opencl.h", "solver_outcome.h"].map(|name| Path::new(folder).join(name));
+    assert_eq!(headers.filter(is_missed).collect::<BTreeSet<_>>(), expected.into());
     Ok(())
 }
 

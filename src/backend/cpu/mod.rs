@@ -26,6 +26,7 @@ pub(crate) use loops::{maximum, minimum, with_real};
 pub(crate) use program::BlockProgram;
 pub(crate) use queue::CpuQueue;
 pub(crate) use sequence::Sequence;
+pub(crate) use simd::{vectorised, with_short};
 
 use super::{Author, Backend, Driver, Function, Memory, Module, Profile, Queue, Specs};
 use crate::error::Result;

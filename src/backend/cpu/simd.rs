@@ -14,7 +14,7 @@ impl<F: FnMut()> pulp::WithSimd for Inlined<F> {
 
 /// `work`, and all that it calls, must be `#[inline(always)]`.
 #[inline(always)]
-pub(super) fn vectorised(work: impl FnMut()) {
+pub(crate) fn vectorised(work: impl FnMut()) {
     pulp::Arch::new().dispatch(Inlined(work));
 }
 
@@ -28,4 +28,4 @@ macro_rules! with_short {
         }
     };
 }
-pub(super) use with_short;
+pub(crate) use with_short;

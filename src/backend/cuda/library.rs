@@ -5,6 +5,8 @@
 
 use libloading::Library;
 
+use crate::error::{Error, Result};
+
 /// What a function returns: 0 for success.
 pub(super) type Status = u32;
 
@@ -19,6 +21,7 @@ pub(super) enum Component {
     Nvrtc,
     Blas,
     Fft,
+    Solver,
 }
 
 impl Component {
@@ -28,6 +31,7 @@ impl Component {
             Self::Nvrtc => "nvrtc",
             Self::Blas => "cublas",
             Self::Fft => "cufft",
+            Self::Solver => "cusolver",
         };
         let version = match (self, toolkit, is_windows) {
             (_, None, true) => return format!("{name}.dll"),
@@ -36,6 +40,7 @@ impl Component {
             (Self::Nvrtc, Some(11), false) => "11.2".into(),
             (Self::Nvrtc, Some(major), true) => format!("{major}0_0"),
             (Self::Fft, Some(major), _) => (major - 1).to_string(),
+            (Self::Solver, Some(major), _) => (major - 1).max(OLDEST_TOOLKIT).to_string(),
             (_, Some(major), _) => major.to_string(),
         };
         if is_windows { format!("{name}64_{version}.dll") } else { format!("lib{name}.so.{version}") }
@@ -105,9 +110,24 @@ macro_rules! call_in {
 }
 pub(super) use call_in;
 
+pub(super) fn check(call: &'static str, status: Status) -> Result<()> {
+    if status == 0 { Ok(()) } else { Err(Error::Driver { call, message: format!("status {status}") }) }
+}
+
+/// Calls a function of a library, and turns its status into a `Result`.
+macro_rules! checked_call {
+    ($library:expr, $module:ident::$function:ident $args:tt) => {
+        $crate::backend::cuda::library::check(
+            stringify!($function),
+            $crate::backend::cuda::library::call_in!($library, $module::$function $args),
+        )
+    };
+}
+pub(super) use checked_call;
+
 #[cfg(test)]
 mod tests {
-    use super::Component::{Blas, Fft, Nvrtc};
+    use super::Component::{Blas, Fft, Nvrtc, Solver};
 
     #[test]
     fn files_have_the_names_that_the_toolkits_give_them() {
@@ -118,5 +138,7 @@ mod tests {
         assert_eq!(files(11, false), "libnvrtc.so.11.2 libcublas.so.11 libcufft.so.10");
         assert_eq!(files(12, false), "libnvrtc.so.12 libcublas.so.12 libcufft.so.11");
         assert_eq!(files(13, false), "libnvrtc.so.13 libcublas.so.13 libcufft.so.12");
+        let solvers = [11, 12, 13].map(|toolkit| Solver.file(Some(toolkit), false)).join(" ");
+        assert_eq!(solvers, "libcusolver.so.11 libcusolver.so.11 libcusolver.so.12");
     }
 }

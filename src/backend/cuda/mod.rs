@@ -7,6 +7,7 @@ mod module;
 pub(crate) mod nvrtc;
 mod ptx;
 mod queue;
+mod solver;
 mod vendor;
 
 use std::ffi::{CStr, c_char};

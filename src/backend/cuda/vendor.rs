@@ -1,4 +1,4 @@
-//! cuBLAS and cuFFT, where they are installed. `OFFLOAD_VENDOR_LIBRARIES=0` leaves them unused.
+//! cuBLAS, cuFFT and cuSOLVER, where they are installed. `OFFLOAD_VENDOR_LIBRARIES=0` leaves them unused.
 
 use std::ptr::null_mut;
 use std::sync::{Arc, OnceLock};
@@ -9,8 +9,9 @@ use libloading::Library;
 use parking_lot::Mutex;
 
 use super::Context;
-use super::library::{Component, Status, call_in};
-use crate::backend::{Direction, Matrices, Product, Transform, Vendor, VendorPlan, rough_part};
+use super::library::{Component, checked_call as call};
+use super::solver::DenseSolver;
+use crate::backend::{Direction, Matrices, Product, Solver, Transform, Vendor, VendorPlan, rough_part};
 use crate::dtype::{DType, Scalar};
 use crate::error::{Error, Result};
 use crate::settings;
@@ -26,11 +27,12 @@ pub(super) struct Toolkit {
     versions: Vec<Option<i32>>,
     blas: OnceLock<Option<&'static Library>>,
     fft: OnceLock<Option<&'static Library>>,
+    solver: OnceLock<Option<&'static Library>>,
 }
 
 impl Toolkit {
     pub fn new(versions: Vec<Option<i32>>) -> Self {
-        Self { versions, blas: OnceLock::new(), fft: OnceLock::new() }
+        Self { versions, blas: OnceLock::new(), fft: OnceLock::new(), solver: OnceLock::new() }
     }
 
     fn load(&self, component: Component) -> Option<&'static Library> {
@@ -45,6 +47,10 @@ impl Toolkit {
     fn fft(&self) -> Option<&'static Library> {
         *self.fft.get_or_init(|| self.load(Component::Fft))
     }
+
+    fn solver(&self) -> Option<&'static Library> {
+        *self.solver.get_or_init(|| self.load(Component::Solver))
+    }
 }
 
 /// The libraries' state for one stream.
@@ -53,7 +59,8 @@ pub(super) struct Libraries {
     stream: usize,
     toolkit: Arc<Toolkit>,
     /// Like its stream, a handle is never destroyed.
-    blas: Mutex<Option<usize>>,
+    blas: Arc<Mutex<Option<usize>>>,
+    solver: OnceLock<Option<DenseSolver>>,
 }
 
 struct Plan {
@@ -65,15 +72,9 @@ struct Plan {
     scratch_bytes: usize,
 }
 
-fn check(call: &'static str, status: Status) -> Result<()> {
-    if status == 0 { Ok(()) } else { Err(Error::Driver { call, message: format!("status {status}") }) }
-}
-
-/// Calls a function of a library, and turns its status into a `Result`.
-macro_rules! call {
-    ($library:expr, $module:ident::$function:ident $args:tt) => {
-        check(stringify!($function), call_in!($library, $module::$function $args))
-    };
+/// A whole number as an element, in the low bytes.
+pub(super) fn factor(dtype: DType, value: i128) -> u128 {
+    Scalar::integer(dtype, value).words().iter().rev().fold(0, |all, &word| all << 64 | u128::from(word))
 }
 
 impl Drop for Plan {
@@ -94,7 +95,7 @@ fn kind(transform: &Transform) -> cufftType {
 
 impl Libraries {
     pub fn new(context: Context, stream: usize, toolkit: Arc<Toolkit>) -> Self {
-        Self { context, stream, toolkit, blas: Mutex::new(None) }
+        Self { context, stream, toolkit, blas: Arc::default(), solver: OnceLock::new() }
     }
 }
 
@@ -118,7 +119,8 @@ impl Vendor for Libraries {
     unsafe fn multiply(&self, product: &Product, [c, a, b]: [usize; 3]) -> Result<()> {
         use blas::cublasComputeType_t::{CUBLAS_COMPUTE_32F, CUBLAS_COMPUTE_64F};
         use blas::cudaDataType_t::{CUDA_C_32F, CUDA_C_64F, CUDA_R_32F, CUDA_R_64F};
-        let &Product { dtype, batch, rows, columns, depth, operands: [left, right] } = product;
+        let &Product { dtype, batch, rows, columns, depth, operands: [left, right], conjugates, result, subtracts } =
+            product;
         // These two never round to TF32.
         let (element, computed) = match dtype {
             DType::F32 => (CUDA_R_32F, CUBLAS_COMPUTE_32F),
@@ -126,20 +128,18 @@ impl Vendor for Libraries {
             DType::Complex32 => (CUDA_C_32F, CUBLAS_COMPUTE_32F),
             _ => (CUDA_C_64F, CUBLAS_COMPUTE_64F),
         };
-        let describe = |buffer: usize, Matrices { offset, strides: [matrix, row, column] }, width: usize| {
-            let is_by_rows = column == 1 && row >= width;
-            let (order, leading) = if is_by_rows {
-                (cublasOperation_t::CUBLAS_OP_N, row)
-            } else {
-                (cublasOperation_t::CUBLAS_OP_T, column)
+        let describe = |buffer: usize, own: Matrices, width: usize, is_conjugated: bool| {
+            let [matrix, row, column] = own.strides;
+            let (order, leading) = match (is_conjugated, own.is_by_rows(width)) {
+                (true, _) => (cublasOperation_t::CUBLAS_OP_C, column),
+                (_, true) => (cublasOperation_t::CUBLAS_OP_N, row),
+                _ => (cublasOperation_t::CUBLAS_OP_T, column),
             };
-            ((buffer + offset * dtype.size()) as *const _, order, leading as i32, matrix as i64)
+            ((buffer + own.offset * dtype.size()) as *const _, order, leading as i32, matrix as i64)
         };
         let ((a, a_order, a_leading, a_step), (b, b_order, b_leading, b_step)) =
-            (describe(a, left, depth), describe(b, right, columns));
-        let [one, zero] = [1, 0].map(|factor| {
-            Scalar::integer(dtype, factor).words().iter().rev().fold(0_u128, |all, &word| all << 64 | u128::from(word))
-        });
+            (describe(a, left, depth, conjugates[0]), describe(b, right, columns, conjugates[1]));
+        let [of_product, of_result] = if subtracts { [-1, 1] } else { [1, 0] }.map(|value| factor(dtype, value));
         let locked = self.blas.lock();
         let (handle, library) = locked.zip(self.toolkit.blas()).expect("it has offered its products");
         self.context.bind()?;
@@ -154,7 +154,7 @@ impl Vendor for Libraries {
                     columns as i32,
                     rows as i32,
                     depth as i32,
-                    (&raw const one).cast(),
+                    (&raw const of_product).cast(),
                     b,
                     element,
                     b_leading,
@@ -163,17 +163,28 @@ impl Vendor for Libraries {
                     element,
                     a_leading,
                     a_step,
-                    (&raw const zero).cast(),
-                    c as _,
+                    (&raw const of_result).cast(),
+                    (c + result.offset * dtype.size()) as _,
                     element,
-                    columns as i32,
-                    (rows * columns) as i64,
+                    result.strides[1] as i32,
+                    result.strides[0] as i64,
                     batch as i32,
                     computed,
                     blas::cublasGemmAlgo_t::CUBLAS_GEMM_DEFAULT,
                 )
             )
         }
+    }
+
+    fn solver(&self) -> Option<&dyn Solver> {
+        let start = || {
+            let library = self.toolkit.solver().filter(|_| self.has_products())?;
+            let made =
+                DenseSolver::new(library, (self.context, self.stream), (self.toolkit.blas()?, self.blas.clone()));
+            made.inspect_err(|error| tracing::warn!(%error, "cuSOLVER does not start, so our own kernels are used"))
+                .ok()
+        };
+        self.solver.get_or_init(start).as_ref().map(|solver| solver as _)
     }
 
     fn plan_bytes(&self, transform: &Transform) -> Option<usize> {

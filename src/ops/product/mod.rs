@@ -1,28 +1,34 @@
-//! Products of vectors and matrices.
+//! Products of vectors, matrices and tensors.
 
+mod contraction;
+mod einsum;
 mod routine;
+mod subscripts;
+mod twin;
 
 use std::sync::Arc;
 
 use ndarray::Axis;
 
-use self::routine::Multiplier;
+pub use self::einsum::einsum;
+pub(super) use self::routine::Multiplier;
+use self::routine::SHALLOW;
 use crate::array::{Number, OffloadArray, Operand};
 use crate::backend::{Matrices, Product};
 use crate::error::{Error, OrPanic, Result};
-use crate::handle::Caller;
+use crate::handle::{Caller, Handle};
 use crate::layout::{Layout, broadcast_shapes, checked_len};
 use crate::plan::Merging;
 use crate::runtime::{Held, Overwrites};
 
-/// With fewer rows or columns than this, a fused sum does better than our tiled kernel.
+/// With fewer rows or columns than this, a fused sum does a deep product better than our tiled kernel.
 const THIN: usize = 12;
 /// A result of fewer elements leaves most of a device idle, so a long product is cut into parts of this depth or more.
 const SMALL_RESULT: usize = 1 << 18;
 const PART_DEPTH: usize = 1024;
 
 /// A layout of three axes in the terms of BLAS, if it has a row or a column without gaps.
-fn matrices(layout: &Layout) -> Option<Matrices> {
+pub(super) fn matrices(layout: &Layout) -> Option<Matrices> {
     let stride = |axis: usize| usize::try_from(layout.strides[axis]).ok();
     let (height, width) = (layout.shape[1], layout.shape[2]);
     let matrix = if layout.shape[0] == 1 { 0 } else { stride(0)? };
@@ -102,7 +108,9 @@ impl<T: Number> OffloadArray<T> {
         let is_tiled = thinnest > 1 && depth > 1 && !outer.contains(&0) && !is_small;
         let multiplier =
             is_tiled.then(|| Multiplier::of(&state.engine().runtime, state.timeline(), T::DTYPE)).flatten();
-        let Some(multiplier) = multiplier.filter(|&own| own != Multiplier::Tiles || thinnest >= THIN) else {
+        let Some(multiplier) =
+            multiplier.filter(|&own| own != Multiplier::Tiles || thinnest >= THIN || depth <= SHALLOW)
+        else {
             // The terms have one more axis, for which those of length 1 make room.
             let long: Vec<usize> = outer.iter().copied().filter(|&len| len != 1).collect();
             let spread = |array: &Self, own: [usize; 3]| {
@@ -160,17 +168,26 @@ impl<T: Number> OffloadArray<T> {
         Ok(if end < depth { self.span(2, end, depth).tiled(&right.span(1, end, depth), multiplier) + sum } else { sum })
     }
 
+    /// This array of three axes, copied if it has neither rows nor columns without gaps.
+    pub(super) fn for_blas(&self) -> Handle {
+        if matrices(&self.handle.layout()).is_some() { self.handle.detached() } else { self.handle.packed() }
+    }
+
     fn tiled(&self, right: &Self, multiplier: Multiplier) -> Self {
         let (&[batch, rows, depth], columns) = (self.shape().try_into().expect("it has three axes"), right.shape()[2]);
-        let usable = |array: &Self| {
-            if matrices(&array.handle.layout()).is_some() { array.handle.detached() } else { array.handle.packed() }
-        };
         let result = (Layout::dense(&[batch, rows, columns]), T::DTYPE);
-        let (routine, inputs) = (("product", Overwrites::default()), [&usable(self), &usable(right)]);
+        let (routine, inputs) = (("product", Overwrites::default()), [&self.for_blas(), &right.for_blas()]);
         Self::new(self.handle.stream().call_closure(routine, inputs, result, move |context, held| {
             let operands = held.each_ref().map(|Held { layout, .. }| matrices(layout).expect("a copy has no gaps"));
-            let product = Product { dtype: T::DTYPE, batch, rows, columns, depth, operands };
-            context.multiply(multiplier, product, held.each_ref().map(|held| &*held.allocation)).map(Arc::new)
+            let (output, result) = (
+                context.buffer(batch * rows * columns, T::DTYPE)?,
+                Matrices { offset: 0, strides: [rows * columns, columns, 1] },
+            );
+            let (dtype, conjugates) = (T::DTYPE, [false; 2]);
+            let product =
+                Product { dtype, batch, rows, columns, depth, operands, conjugates, result, subtracts: false };
+            context.multiply(multiplier, product, [&output, &held[0].allocation, &held[1].allocation])?;
+            Ok(Arc::new(output))
         }))
     }
 }

@@ -30,7 +30,6 @@ fn a_wait_in_the_body_is_refused_at_its_line() {
         assert_cannot(stream, |_| constant.to_vec(), "reads an array");
         assert_cannot(stream, |x| x.filter(x.greater(0.0)), "reads an array");
         assert_cannot(stream, |x| x.nonzero(), "reads an array");
-        assert_cannot(stream, |x| x.solve(&constant), "reads an array");
         assert_cannot(stream, |x| x.explain(), "stands for every step");
         assert_cannot(stream, |_| stream.sync(), "waits for a stream");
         assert_cannot(stream, |_| event.wait(), "waits for an event");
