@@ -1,7 +1,5 @@
 // A batch of matrix products that would leave most of a tile empty. A work-item takes OWN elements of a column.
 
-#define OWN 4
-
 KERNEL(ITEMS) NAME(GLOBAL T *RESTRICT c, GLOBAL const T *RESTRICT a, GLOBAL const T *RESTRICT b, const Args args) {
     const count own = (count)GROUP * ITEMS + ITEM, rows = args.rows, columns = args.columns, down = (rows + OWN - 1) / OWN;
     const count column = own % columns, top = own / columns % down * OWN, matrix = own / columns / down;

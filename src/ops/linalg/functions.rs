@@ -64,24 +64,25 @@ impl<T: Inexact> OffloadArray<T> {
     /// for a triangular matrix may be far below its norm (Al-Mohy and Higham, 2009). Those of its magnitudes bound that.
     fn halvings(&self, reach: f64) -> OffloadArray<T::Part> {
         let (sizes, least) = (self.abs(), T::Part::min_positive_value());
-        let (mut sums, mut log, mut growth) = (sizes.sum_axis(Axis(1)).insert_axis(Axis(2)), Vec::new(), None);
-        for power in 1..=6 {
+        let column_sums = |terms: &OffloadArray<T::Part>| terms.sum_axis(Axis(1)).insert_axis(Axis(2));
+        // The logarithms of the norms of the first six powers.
+        let (mut sums, mut logs) = (column_sums(&sizes), Vec::new());
+        for _ in 0..6 {
             let norm = sums.max_axis(Axis(1)).insert_axis(Axis(1)).maximum(least);
-            log.push(log.last().map_or_else(|| norm.log2(), |before| norm.log2() + before));
-            sums = (&sizes * (sums / norm).maximum(least)).sum_axis(Axis(1)).insert_axis(Axis(2));
-            if power == 4 || power == 6 {
-                let own = &log[power - 1] / T::Part::of(power as f64);
-                growth = Some(growth.map_or_else(|| own.clone(), |other| own.maximum(other)));
-            }
+            logs.push(logs.last().map_or_else(|| norm.log2(), |before| norm.log2() + before));
+            sums = column_sums(&(&sizes * (sums / norm).maximum(least)));
         }
-        let halvings = (growth.expect("there is a fourth power") - T::Part::of(reach.log2())).ceil();
+        let growth = |power: usize| &logs[power - 1] / T::Part::of(power as f64);
+        let halvings = (growth(6).maximum(growth(4)) - T::Part::of(reach.log2())).ceil();
         halvings.maximum(T::Part::zero()) + halvings * T::Part::zero()
     }
 
     /// The approximant of an odd degree: `(even − odd)⁻¹ (even + odd)`, with the even and the odd terms of its numerator.
     fn pade(&self, degree: usize) -> Result<Self> {
-        let next = |factor: &f64, k: usize| factor * (degree - k) as f64 / ((2 * degree - k) * (k + 1)) as f64;
-        let factors = (0..degree).fold(vec![1.0], |factors, k| [&factors[..], &[next(&factors[k], k)]].concat());
+        let mut factors = vec![1.0];
+        for k in 0..degree {
+            factors.push(factors[k] * (degree - k) as f64 / ((2 * degree - k) * (k + 1)) as f64);
+        }
         let second = self.matmul(self);
         let fourth = second.matmul(&second);
         let powers = [self.stream().eye(self.shape()[1])?, second.clone(), fourth.clone(), fourth.matmul(&second)];

@@ -126,12 +126,11 @@ impl<T: Inexact> OffloadArray<T> {
     pub fn lstsq(&self, right: impl Operand<T>) -> Result<Self> {
         let _caller = Caller::pin();
         let stack = Stack::of("solve with", self)?;
-        let (sides, [batch, rows, columns]) = (Sides::of(&stack, right)?, stack.matrices.lens());
+        let (sides, [_, rows, columns]) = (Sides::of(&stack, right)?, stack.matrices.lens());
         let (mut a, mut b, count) = (stack.matrices.clone(), sides.matrices.clone(), sides.columns());
         if rows > columns && count <= columns && sides.outer == stack.outer {
             // With the right sides as further columns, R holds a square problem of the same solution, and Q is never formed.
-            let spread = b.broadcast([&stack.outer[..], &[rows, count]].concat())?.reshape([batch, rows, count])?;
-            let r = concatenate(Axis(2), &[a, spread])?.reflected_factors(false)?.1.span(1, 0, columns);
+            let r = concatenate(Axis(2), &[a, sides.spread(&b)?])?.reflected_factors(false)?.1.span(1, 0, columns);
             (a, b) = (r.span(2, 0, columns), stack.restore(&r.span(2, columns, columns + count))?);
         }
         let Decomposition { values, left, right } = a.singular(true)?;

@@ -102,7 +102,7 @@ impl<T: Inexact> Sides<T> {
     }
 
     /// A matrix or a stack, with one matrix for each system, in three axes.
-    fn spread(&self, array: &OffloadArray<T>) -> Result<OffloadArray<T>> {
+    pub fn spread(&self, array: &OffloadArray<T>) -> Result<OffloadArray<T>> {
         let sides = &array.shape()[array.ndim() - 2..];
         array.broadcast([&self.outer, sides].concat())?.reshape([&[self.outer.iter().product()], sides].concat())
     }

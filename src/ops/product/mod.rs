@@ -40,8 +40,8 @@ pub(super) fn matrices(layout: &Layout) -> Option<Matrices> {
     } else {
         1
     };
-    let fits = (column == 1 && row >= width) || (row == 1 && column >= height);
-    fits.then_some(Matrices { offset: layout.offset, strides: [matrix, row, column] })
+    let found = Matrices { offset: layout.offset, strides: [matrix, row, column] };
+    (found.is_by_rows(width) || (row == 1 && column >= height)).then_some(found)
 }
 
 impl<T: Number> OffloadArray<T> {

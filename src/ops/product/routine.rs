@@ -18,6 +18,8 @@ const DEPTH: usize = 16;
 /// A product that is no deeper than this, and has no more rows or no more columns than `NARROW`, needs no tiles.
 pub(super) const SHALLOW: usize = 64;
 const NARROW: usize = 16;
+/// Each work-item then takes so many elements of a column.
+const OWN_ROWS: usize = 4;
 
 /// What multiplies a device's matrices of one type.
 #[derive(Clone, Copy, PartialEq)]
@@ -73,8 +75,9 @@ impl LaunchContext<'_> {
     }
 
     fn multiply_small(&self, name: String, product: &Product, uses: &[Use<'_>]) -> Result<()> {
-        let template = template(name + "_small", self.items(), product, uses).include(SMALL_PRODUCT);
-        let groups = (product.batch * product.rows.div_ceil(4) * product.columns).div_ceil(self.items());
+        let template =
+            template(name + "_small", self.items(), product, uses).define("OWN", OWN_ROWS).include(SMALL_PRODUCT);
+        let groups = (product.batch * product.rows.div_ceil(OWN_ROWS) * product.columns).div_ceil(self.items());
         // SAFETY: the result and the operands lie in their buffers.
         unsafe { self.launch(template, groups, (uses, None), &fields(product)) }
     }
