@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Times dense linear algebra in NumPy or CuPy, beside the same calls in benches/linalg.rs, and prints a table.
 
-Neither has tridiagonal solvers for stacks, so those are set beside the time of copying as many bytes as they must move.
+Neither has tridiagonal solvers for stacks, so those are set beside our copy of as many bytes as they must move.
 """
 
 import argparse
@@ -89,15 +89,18 @@ def main() -> None:
     parser.add_argument("--command", default="cargo bench --quiet --bench linalg --", help="what runs ours")
     options = parser.parse_args()
     xp, devices = importlib.import_module(options.peer), options.devices.split(",")
-    results = [ours([*shlex.split(options.command), *options.names], device, options.shrink) for device in devices]
+    command = shlex.split(options.command)
+    results = [ours([*command, *options.names], device, options.shrink) for device in devices]
     print(f"| case | {options.peer}, µs | " + " | ".join(f"{device}, µs | speed-up" for device in devices) + " |")
     print("|---|--:|" + "--:|--:|" * len(devices))
     stacks: dict[str, list[list[float]]] = {}
     for name in results[0]:
         call, dtype, shape = name.split("_")
-        arrays = ARRAYS_MOVED.get(call[:-1])
-        step = make_step(xp, "copy" if arrays else call, TYPES[dtype], shrunk(shape, options.shrink))
-        theirs = measure(xp, step) * (arrays or 2) / 2
+        if arrays := ARRAYS_MOVED.get(call[:-1]):
+            [copy] = ours([*command, f"copy_{dtype}"], devices[0], options.shrink).values()
+            theirs = copy * arrays / 2
+        else:
+            theirs = measure(xp, make_step(xp, call, TYPES[dtype], shrunk(shape, options.shrink)))
         cells = " | ".join(f"{own[name]:.0f} | {theirs / own[name]:.2f}" for own in results)
         print(f"| {name} | {theirs:.0f} | {cells} |", flush=True)
         if shape.count("x") == 2:

@@ -46,6 +46,13 @@ FUNCTION T less_product(T c, T a, T b) { return times_plus(scaled(a, -1), b, c);
 // The multiple of a pivot's row that clears an element. Below a pivot of 0 all are 0 already, or NaN.
 FUNCTION T multiplier(T element, T pivot) { return size_of(pivot) == 0 ? element : over(element, pivot); }
 
+// a / b in three operations, from the inverse of a `b` that is moderate.
+FUNCTION bool is_moderate(T b) { return size_of(b) > (REAL)0x1p-100f && size_of(b) < (REAL)0x1p100f; }
+FUNCTION T quickly_over(T a, T b, T inverse) {
+    const T rough = times(a, inverse), refined = times_plus(less_product(a, rough, b), inverse, rough);
+    return isfinite(size_of(refined)) ? refined : rough;
+}
+
 // A pivot as it counts in the determinant: 0 if it is within the rounding error of its terms.
 FUNCTION T judged(T pivot, REAL error, bool has_swapped) {
     if (!isfinite(error)) return real(NOT_A_NUMBER);

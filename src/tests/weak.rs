@@ -41,6 +41,11 @@ fn check_everything(stream: &Stream) -> Result<()> {
     assert!(signal.fft(Axis(0)).ifft(Axis(0)).all_close(&signal, 0.0, 1e-3)?);
     let matrix = floats.slice(s![.., ..70]) + stream.eye::<f32>(70)? * 4000.0;
     assert!(matrix.solve(matrix.sum_axis(Axis(1)))?.all_close(1.0, 0.0, 1e-4)?);
+    let (q, r) = matrix.qr()?;
+    let root = matrix.t().dot(&matrix).cholesky()?;
+    assert!(q.dot(&r).all_close(&matrix, 0.0, 0.02)? && root.t().abs().all_close(r.abs(), 0.0, 0.02)?);
+    let x = floats.solve_tridiagonal(Axis(1), 1.0, 4.0, 0.0)?;
+    assert!((x.slice(s![.., ..-1]) + x.slice(s![.., 1..]) * 4.0).all_close(floats.slice(s![.., 1..]), 0.0, 1e-4)?);
     Ok(())
 }
 

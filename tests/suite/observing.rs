@@ -66,6 +66,20 @@ impl Subscriber for Recorder {
     fn exit(&self, _: &span::Id) {}
 }
 
+#[cfg(feature = "linalg")]
+#[test]
+fn work_that_goes_through_the_host_says_so() {
+    isolated("observing::work_that_goes_through_the_host_says_so", || {
+        each_device(|stream| {
+            let (lines, a) = (Arc::default(), stream.array(&[2.0_f32])?.reshape([1, 1])?);
+            tracing::subscriber::with_default(Recorder(Arc::clone(&lines)), || a.eigvals())?.eval()?;
+            let says_so = lines.lock().unwrap().iter().any(|line| line.contains("through the host for eig"));
+            assert_eq!(says_so, stream.device().backend() != Backend::Cpu);
+            Ok(())
+        });
+    });
+}
+
 #[test]
 fn tracing_gets_an_event_for_each_allocation_copy_compile_and_launch() {
     isolated("observing::tracing_gets_an_event_for_each_allocation_copy_compile_and_launch", || {

@@ -176,6 +176,9 @@ impl Solver for DenseSolver {
         };
         let ((a, a_leading, a_is_turned), (x, x_leading, x_is_turned)) =
             (describe(a, triangle, len), describe(x, right, columns));
+        // A single column may be seen either way, and is solved far faster as a vector.
+        let (is_vector, step) = (columns == 1, right.strides[1] as i32);
+        let x_is_turned = x_is_turned && !is_vector;
         let (side, m, n) =
             if x_is_turned { (CUBLAS_SIDE_RIGHT, columns, len) } else { (CUBLAS_SIDE_LEFT, len, columns) };
         let half = if is_upper == a_is_turned { CUBLAS_FILL_MODE_LOWER } else { CUBLAS_FILL_MODE_UPPER };
@@ -185,6 +188,14 @@ impl Solver for DenseSolver {
         let handle = locked.expect("cuBLAS has started before cuSOLVER");
         self.context.bind()?;
         macro_rules! solve {
+            ($vector:ident, $matrix:ident) => {
+                if is_vector {
+                    let (len, a) = (len as i32, a as _);
+                    call!(library, blas::$vector(handle as _, half, order, diagonal, len, a, a_leading, x as _, step))
+                } else {
+                    solve!($matrix)
+                }
+            };
             ($function:ident) => {
                 call!(
                     library,
@@ -208,10 +219,10 @@ impl Solver for DenseSolver {
         // SAFETY: the handle is locked, the factor is of the element's type, and the caller vouches for the rest.
         unsafe {
             match dtype {
-                DType::F32 => solve!(cublasStrsm_v2),
-                DType::F64 => solve!(cublasDtrsm_v2),
-                DType::Complex32 => solve!(cublasCtrsm_v2),
-                _ => solve!(cublasZtrsm_v2),
+                DType::F32 => solve!(cublasStrsv_v2, cublasStrsm_v2),
+                DType::F64 => solve!(cublasDtrsv_v2, cublasDtrsm_v2),
+                DType::Complex32 => solve!(cublasCtrsv_v2, cublasCtrsm_v2),
+                _ => solve!(cublasZtrsv_v2, cublasZtrsm_v2),
             }
         }
     }

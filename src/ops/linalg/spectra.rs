@@ -7,7 +7,7 @@ use num_traits::{Float as _, Zero};
 use super::routines::{Method, Order, Spectrum};
 use super::stack::{Defect, Stack, call};
 use super::systems::Sides;
-use crate::array::{Inexact, OffloadArray, Operand, concatenate};
+use crate::array::{Float, Inexact, OffloadArray, Operand, concatenate};
 use crate::backend::Backend;
 use crate::error::{Error, Result, which};
 use crate::handle::Caller;
@@ -202,7 +202,7 @@ impl<T: Inexact> OffloadArray<T> {
 
     /// Which singular values, of matrices whose longer side is `len`, are more than rounding errors.
     fn significant(values: &OffloadArray<T::Part>, len: usize) -> OffloadArray<bool> {
-        values.greater(values.span(1, 0, values.shape()[1].min(1)) * Self::epsilons(len as f64))
+        values.greater(values.span(1, 0, values.shape()[1].min(1)) * (T::Part::epsilon() * T::Part::of(len as f64)))
     }
 
     /// This and the following take arrays of three axes.

@@ -6,7 +6,7 @@ use ndarray::Axis;
 use num_traits::{Float as _, One, Zero};
 
 use super::routines::{Block, Order};
-use crate::array::{Float, Inexact, OffloadArray};
+use crate::array::{Inexact, OffloadArray};
 use crate::dtype::{DType, Scalar};
 use crate::error::{Error, OrPanic, Result};
 use crate::handle::{Caller, Handle};
@@ -181,10 +181,5 @@ impl<T: Inexact> OffloadArray<T> {
     pub(super) fn unit_of_matrices(&self) -> Result<OffloadArray<T::Part>> {
         let [batch, rows, columns] = self.lens();
         Ok(self.reshape([batch, 1, rows * columns])?.unit_along(2))
-    }
-
-    /// The relative distance of neighbouring numbers, times so much.
-    pub(super) fn epsilons(factor: f64) -> T::Part {
-        T::Part::epsilon() * T::Part::of(factor)
     }
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use ndarray::Axis;
 use num_traits::{Float as _, Zero};
 
-use super::routines::{Half, Order, Part, small_side};
+use super::routines::{Half, Order, Part, preferred_library, small_side};
 use super::stack::{Defect, Stack, call, noise};
 use crate::array::{Float, Inexact, OffloadArray, Operand};
 use crate::backend::Backend;
@@ -157,8 +157,7 @@ impl<T: Inexact> Stack<T> {
     /// A column of pivots for each matrix, with NaN for the rows where the part that has been read is not finite. Our kernels pass
     /// those on by themselves, but cuSOLVER may not.
     fn spoiling(&self, pivots: OffloadArray<T>, read: fn(&OffloadArray<T>) -> OffloadArray<T>) -> OffloadArray<T> {
-        let specs = &self.matrices.handle.stream().runtime().specs;
-        if specs.backend != Backend::Cuda || self.matrices.shape()[1] <= small_side(specs, T::DTYPE) {
+        if preferred_library(self.matrices.handle.stream().timeline(), self.matrices.lens()).is_none() {
             return pivots;
         }
         pivots + (read(&self.matrices) * T::zero()).sum_axis(Axis(2)).insert_axis(Axis(2))
@@ -317,7 +316,7 @@ impl<T: Inexact> OffloadArray<T> {
         let [root] =
             call("cholesky", operands, [(len, len, Order::ByRows)], |context, [root], [a]| context.cholesky(root, a))?;
         let pivots = stack.spoiling(Self::diagonals(&root).insert_axis(Axis(2)), |a| a.tril(0)).cast::<T::Part>();
-        let errors = stack.matrices.diagonals().insert_axis(Axis(2)).abs() * Self::epsilons((len as f64).sqrt());
+        let errors = stack.matrices.diagonals().insert_axis(Axis(2)).abs() * T::Part::of(noise(T::DTYPE, len).into());
         let is_fit = (&pivots * &pivots).greater(errors) & pivots.greater(T::Part::zero());
         stack.defect(is_fit)?.insist(stack.restore(&root)?, |matrix, pivot| Error::Indefinite { pivot, matrix })
     }

@@ -103,6 +103,22 @@ fn few_large_systems_are_solved() {
     });
 }
 
+/// A work-item of a panel then has several rows, and holds fewer columns of them.
+#[test]
+fn a_tall_panel_finds_its_pivots_among_all_rows() {
+    each_device(|stream| {
+        for len in chosen(stream, &[530, 2100], 1) {
+            let near_identity = stream.random(1).uniform([len, len], -0.5_f32..0.5)? + stream.eye::<f32>(len)? * 60.0;
+            let a = near_identity.select(Axis(0), stream.arange(0, len as i64, 1)? * 47 % len as i64);
+            let expected = stream.linspace(-1.0_f32, 1.0, len)?;
+            // Three matrices are too many for a library.
+            let x = a.broadcast([3, len, len])?.solve(a.dot(&expected))?;
+            assert!(x.all_close(&expected, 0.0, 1e-5)?, "{len} rows");
+        }
+        Ok(())
+    });
+}
+
 fn reflections<T: Entry>(stream: &Stream, kinds: &[Kind], shape: [usize; 2]) -> Outcome {
     let precision = Precision(T::DTYPE);
     let a = precision.stack(kinds, shape);

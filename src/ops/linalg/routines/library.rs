@@ -15,11 +15,17 @@ pub(super) fn library(timeline: &Timeline, len: usize) -> Option<&dyn Solver> {
     i32::try_from(len).ok().and_then(|_| timeline.queue.vendor()?.solver())
 }
 
+/// The library, if it is there and faster than our own kernels on a stack of this shape.
+pub(in crate::ops::linalg) fn preferred_library(
+    timeline: &Timeline,
+    [batch, rows, columns]: [usize; 3],
+) -> Option<&dyn Solver> {
+    (batch <= FEW && rows.min(columns) > MIN_ITEMS).then(|| library(timeline, rows.max(columns)))?
+}
+
 impl LaunchContext<'_> {
-    /// The library, if it is there and faster than our own kernels.
     pub(super) fn library_for(&self, a: Block<'_>) -> Option<&'static dyn Solver> {
-        let is_faster = a.batch <= FEW && a.rows.min(a.columns) > MIN_ITEMS;
-        is_faster.then(|| library(self.timeline, a.rows.max(a.columns)))?
+        preferred_library(self.timeline, [a.batch, a.rows, a.columns])
     }
 
     /// `results` begins with the matrices, and all are dense by columns. Gives each matrix's status.

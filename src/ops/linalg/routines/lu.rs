@@ -17,9 +17,14 @@ use crate::dtype::DType;
 use crate::error::Result;
 use crate::runtime::{LaunchContext, MIN_ITEMS};
 
-/// The most columns that a kernel eliminates, and the most work-items that share their rows.
-const PANEL: usize = 16;
-const PANEL_ITEMS: usize = 1024;
+/// The most columns that the host eliminates without a product.
+const HOST_PANEL: usize = 16;
+/// The most work-items that share a panel's rows, the bytes of it that each holds in registers, and the most columns of those.
+const PANEL_ITEMS: usize = 512;
+const STRIP_BYTES: usize = 256;
+const STRIP: usize = 16;
+/// A tall matrix gets a kernel for each of so many halvings of its height, since fewer rows allow wider strips.
+const HALVINGS: u32 = 2;
 
 impl LaunchContext<'_> {
     /// Writes `L` without its ones and `U` into `factors`, which is dense by columns. `order` gets, for each row of their product,
@@ -49,7 +54,8 @@ impl LaunchContext<'_> {
             let (blocks, twin) = ([order, pivots, factors, swaps], for_dtype!(a.dtype, finish));
             return self.for_each_matrix("lu_finish", (&blocks, 2), Cost::of(len * len), move |task| twin(task, noise));
         }
-        let text = Text::in_groups(text!("lu_finish"), (a.batch * len).div_ceil(MIN_ITEMS), MIN_ITEMS);
+        let team = team_for(len / 32).min(MIN_ITEMS);
+        let text = self.in_teams(text!("lu_finish"), a.batch * len, [team, team * a.dtype.size()]);
         let parameters = parameters![mut { order: order, pivots: pivots }, a: factors, swaps: swaps];
         // SAFETY: it uses the swaps only as numbers.
         unsafe { self.launch_on(text, &parameters, &[("len", len), ("noise", bits(noise))]) }
@@ -78,15 +84,21 @@ impl LaunchContext<'_> {
 
     /// Factors some columns in place, once those before them have been subtracted. Their swaps move whole rows.
     fn lu_columns(&self, a: Block<'_>, swaps: Block<'_>, Range { start, end }: Range<usize>) -> Result<()> {
-        if end - start <= PANEL {
+        let panel = self.lu_panel_width(a.dtype);
+        if end - start <= panel {
             return self.lu_panel(a, swaps, start..end);
         }
-        let cut = start + middle(end - start, PANEL);
+        let cut = start + middle(end - start, panel);
         self.lu_columns(a, swaps, start..cut)?;
         let across = a.part(start..cut, cut..end);
         self.substitute_by_halves(across, a.part(start..cut, start..cut), Half::UnitLower)?;
         self.subtract_product(a.part(cut.., cut..end), a.part(cut.., start..cut), across)?;
         self.lu_columns(a, swaps, cut..end)
+    }
+
+    /// A group must have a work-item for each end of each of its swaps.
+    fn lu_panel_width(&self, dtype: DType) -> usize {
+        if self.is_host() { HOST_PANEL } else { small_side(&self.runtime.specs, dtype).min(self.items() / 2) }
     }
 
     fn lu_panel(&self, a: Block<'_>, swaps: Block<'_>, columns: Range<usize>) -> Result<()> {
@@ -95,18 +107,19 @@ impl LaunchContext<'_> {
             let (twin, cost) = (for_dtype!(a.dtype, panel), Cost::of(len * width * width));
             return self.for_each_matrix("lu_panel", (&[a, swaps], 2), cost, move |task| twin(task, columns.clone()));
         }
-        let room = (self.local_bytes() - PANEL * (PANEL + 1) * a.dtype.size()) / (a.dtype.real().size() + 4);
-        let most = if len > 256 { PANEL_ITEMS } else { 64 }.min(self.runtime.specs.max_items).min(room);
+        let (panel, size) = (self.lu_panel_width(a.dtype), a.dtype.size());
+        let height = team_for(len - first).max(team_for(len) >> HALVINGS);
         let parameters = parameters![mut { a: a.part(first.., columns), swaps: swaps.part(first.., ..) }];
-        with_fitting_group(most, |items| {
-            let text = Text::in_groups(text!("lu_panel"), a.batch, items.max(MIN_ITEMS)).define("WIDTH", PANEL);
+        with_fitting_group(team_for(len).min(PANEL_ITEMS).min(self.runtime.specs.max_items), |items| {
+            let items = items.max(MIN_ITEMS);
+            let own = height.div_ceil(items);
+            let text = Text::in_groups(text!("lu_panel"), a.batch, items).define("WIDTH", panel).define("OWN", own);
+            let text = text.define("HELD", (STRIP_BYTES / (own * size)).clamp(1, STRIP.min(panel)));
+            let text = text.flag("IS_DOUBLE", a.dtype.real() == DType::F64);
             // SAFETY: the panel is no wider than tall.
             unsafe { self.launch_on(text, &parameters, &[("rows", len - first), ("columns", width), ("first", first)]) }
         })?;
-        if width == len {
-            return Ok(());
-        }
-        let text = self.in_teams(text!("lu_swap"), a.batch * (len - width), [2 * PANEL, 0]);
+        let text = self.in_teams(text!("lu_swap"), a.batch * len, [2 * panel, 0]);
         // SAFETY: the panel has written these swaps, and they name rows.
         unsafe {
             self.launch_on(

@@ -22,6 +22,7 @@ mod twin;
 pub(super) use block::{Block, Order};
 pub(super) use copy::Part;
 pub(super) use kernel::small_side;
+pub(super) use library::preferred_library;
 #[cfg(feature = "linalg")]
 pub(super) use spectra::{Method, Spectrum};
 pub(super) use substitution::Half;

@@ -2,13 +2,14 @@
 
 use super::block::{Block, middle};
 use super::kernel::{parameters, team_for, text};
-use super::twin::{Cost, Entry, Task, for_dtype, subtract_multiple};
+use super::twin::{Cost, Entry, HOST_LEAF, Task, for_dtype, subtract_multiple};
 use crate::backend::Substitution;
 use crate::error::Result;
-use crate::runtime::{LaunchContext, MIN_ITEMS};
+use crate::runtime::LaunchContext;
 
-/// The most rows of a leaf.
-const LEAF: usize = MIN_ITEMS;
+/// The most rows of a leaf on a device, and the bytes of a row of right sides that a work-item takes.
+const LEAF: usize = 128;
+const OWN_BYTES: usize = 32;
 
 /// The triangle that counts.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -43,12 +44,12 @@ impl LaunchContext<'_> {
 
     /// The same without a GPU's library. If it is a leaf, the triangle may be conjugated.
     pub(super) fn substitute_by_halves(&self, x: Block<'_>, triangle: Block<'_>, half: Half) -> Result<()> {
-        let len = x.rows;
+        let (len, leaf) = (x.rows, if self.is_host() { HOST_LEAF } else { LEAF.min(self.items()) });
         assert!([triangle.batch, triangle.rows, triangle.columns] == [x.batch, len, len]);
-        if len <= LEAF || self.uses_faer(len) {
+        if len <= leaf || self.uses_faer(len) {
             return self.substitute_leaf(x, triangle, half);
         }
-        let (top, bottom) = (0..middle(len, LEAF), middle(len, LEAF)..len);
+        let (top, bottom) = (0..middle(len, leaf), middle(len, leaf)..len);
         let (first, second) = if half == Half::Upper { (bottom, top) } else { (top, bottom) };
         let (solved, rest) = (x.part(first.clone(), ..), x.part(second.clone(), ..));
         self.substitute_by_halves(solved, triangle.part(first.clone(), first.clone()), half)?;
@@ -68,8 +69,9 @@ impl LaunchContext<'_> {
             return self
                 .for_each_matrix("substitute", (&[x, triangle], 1), cost, move |task| twin(task, half, is_conjugated));
         }
-        let team = team_for(len);
-        let text = self.in_teams(text!("substitute"), x.batch * x.columns, [team, team * x.dtype.size()]);
+        let (team, most) = (team_for(len), OWN_BYTES / x.dtype.size());
+        let own = if x.columns < most { 1 } else { most };
+        let text = self.in_teams(text!("substitute"), x.batch * x.columns.div_ceil(own), [team, 2 * OWN_BYTES]);
         let arguments = [
             ("len", len),
             ("columns", x.columns),
@@ -78,7 +80,7 @@ impl LaunchContext<'_> {
             ("is_conjugated", is_conjugated.into()),
         ];
         // SAFETY: a team has a work-item for each row.
-        unsafe { self.launch_on(text, &parameters![mut { x: x }, triangle: triangle], &arguments) }
+        unsafe { self.launch_on(text.define("OWN", own), &parameters![mut { x: x }, triangle: triangle], &arguments) }
     }
 }
 

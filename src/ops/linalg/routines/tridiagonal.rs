@@ -3,14 +3,15 @@
 use num_traits::{Float, Zero};
 
 use super::block::{Block, Order};
-use super::kernel::{Text, bits, parameters, text};
+use super::kernel::{Text, bits, parameters, team_for, text};
 use super::twin::{Cost, Entry, Matrix, Task, for_dtype};
 use crate::backend::cpu::vectorised;
 use crate::error::Result;
-use crate::runtime::LaunchContext;
+use crate::runtime::{LaunchContext, MIN_ITEMS};
 
-/// A work-item holds so many bytes of each band in its registers.
+/// A work-item holds so many bytes of each band in its registers. Along rows it takes a whole cache line.
 const CHUNK_BYTES: usize = 64;
+const LINE_BYTES: usize = 128;
 const ITEMS: usize = 64;
 /// The host takes so many systems side by side, which fills its vectors and hides the time of a division.
 const LANES: usize = 16;
@@ -33,8 +34,11 @@ impl LaunchContext<'_> {
             let cost = Cost { scratch_bytes, ..Cost::of(16 * len * columns).by_columns(columns, 4 * LANES) };
             return self.for_each_matrix("tridiagonal", (&blocks, 2), cost, move |task| twin(task, noise));
         }
-        let (systems, chunk, items) = (x.batch * x.columns, CHUNK_BYTES / size, self.items().min(ITEMS));
-        let is_staged = x.columns == 1 && 4 * items * (chunk + 1) * size <= self.local_bytes();
+        let (systems, chunk_of) = (x.batch * x.columns, |bytes: usize| (bytes / size).min(team_for(len)));
+        let fits = |items: usize| 4 * items * (chunk_of(LINE_BYTES) + 1) * size <= self.local_bytes();
+        let is_staged = x.columns == 1 && fits(MIN_ITEMS);
+        let items = if is_staged && !fits(ITEMS) { MIN_ITEMS } else { self.items().min(ITEMS) };
+        let chunk = chunk_of(if is_staged { LINE_BYTES } else { CHUNK_BYTES });
         let kept = self.scratch(x.dtype, [len.div_ceil(chunk), 3, systems], Order::ByRows)?;
         let text = Text::in_groups(text!("tridiagonal"), systems.div_ceil(items), items);
         let parameters = parameters![

@@ -14,6 +14,9 @@ use crate::host::threads::{self, parallel, tasks_for};
 use crate::layout::share;
 use crate::runtime::LaunchContext;
 
+/// Plain loops are the fastest on the host for matrices of up to so many rows.
+pub(super) const HOST_LEAF: usize = 32;
+
 /// A real or a complex float, with the arithmetic of `matrices.h`.
 pub(super) trait Entry: Copy + NumAssign + Neg<Output = Self> + 'static {
     type Part: Float + NumAssign;
@@ -275,6 +278,6 @@ impl LaunchContext<'_> {
 
     /// Whether faer is there to do a matrix of so many rows, and is worth its overhead.
     pub(super) fn uses_faer(&self, len: usize) -> bool {
-        cfg!(feature = "linalg") && self.is_host() && len > 32
+        cfg!(feature = "linalg") && self.is_host() && len > HOST_LEAF
     }
 }
