@@ -98,6 +98,13 @@ def promises(pages: Path) -> Iterator[str]:
     yield from (f"feature: default: {feature}" for feature in features["default"])
 
 
+def implied(present: set[str]) -> Iterator[str]:
+    """What is offered for the elements of a trait is offered for those of its subtraits too."""
+    pattern = re.compile(r"\w+: pub trait (\w+): (\w+)")
+    for narrow, wide in (found.groups() for found in map(pattern.fullmatch, present) if found):
+        yield from (line.replace(f"impl<T: {wide}>", f"impl<T: {narrow}>") for line in present)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("pages", type=Path)
@@ -108,7 +115,7 @@ def main() -> None:
         print(*sorted(present), sep="\n")
         return
     released = set((ROOT / "docs/surface.txt").read_text().splitlines())
-    if missing := sorted(released - present):
+    if missing := sorted(released - present - set(implied(present))):
         sys.exit("\n".join(["These promises of the released surface are gone or changed:", *missing]))
     print(f"All {len(released)} promises of the released surface hold. Since then:", *sorted(present - released), sep="\n")
 

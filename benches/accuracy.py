@@ -22,7 +22,7 @@ import numpy as np
 from gmpy2 import mpc, mpfr
 
 TYPES = {"f32": np.float32, "f64": np.float64, "Complex32": np.complex64, "Complex64": np.complex128}
-REAL_BOUND, COMPLEX_BOUND = 4.0, 8.0
+REAL_BOUND, SPECIAL_BOUND, COMPLEX_BOUND = 4.0, 8.0, 8.0
 PRECISION = 100
 
 
@@ -49,9 +49,59 @@ def tan(z: Any) -> Any:
     return mpc(turned.imag, -turned.real)
 
 
+def erf_inv(x: mpfr) -> mpfr:
+    """Newton's method, on the logarithm of the tail where that is small."""
+    if not 0 < abs(x) < 1:
+        return x if x == 0 else x * gmpy2.inf() if abs(x) == 1 else gmpy2.nan()
+    y, step = abs(x), 1
+    while abs(step) > y * 1e-24:
+        tail = gmpy2.erfc(y)
+        gap = abs(x) - gmpy2.erf(y) if abs(x) < 0.5 else gmpy2.log(tail / (1 - abs(x))) * tail
+        step = gap * gmpy2.exp(y * y) * gmpy2.sqrt(gmpy2.const_pi()) / 2
+        y += step
+    return gmpy2.copy_sign(y, x)
+
+
+def i0(x: mpfr) -> mpfr:
+    if not abs(x) < 800:
+        return abs(x) * gmpy2.inf()
+    term, total, k = mpfr(1), mpfr(1), 1
+    while term > total * 1e-28:
+        term *= x * x / (4 * k * k)
+        total, k = total + term, k + 1
+    return total
+
+
+def logaddexp(x: mpfr, y: mpfr) -> mpfr:
+    if gmpy2.is_nan(x) or gmpy2.is_nan(y):
+        return gmpy2.nan()
+    return max(x, y) + gmpy2.log1p(gmpy2.exp(-abs(x - y)) if x != y else 1)
+
+
+def wave_height(x: mpfr) -> mpfr:
+    return gmpy2.sqrt(2 / (gmpy2.const_pi() * abs(x))) if abs(x) > 2 else mpfr(0)
+
+
+SPECIAL: dict[str, Callable[[Any, Any], Any]] = {
+    **{name: lambda x, _, function=getattr(gmpy2, name): function(x) for name in ("erfc", "gamma", "j0", "j1")},
+    "erf_inv": lambda x, _: erf_inv(x),
+    "ln_gamma": lambda x, _: gmpy2.lgamma(x)[0],
+    "expit": lambda x, _: 1 / (1 + gmpy2.exp(-x)),
+    "i0": lambda x, _: i0(x),
+    "logaddexp": logaddexp,
+    "xlogy": lambda x, y: mpfr(0) if x == 0 and not gmpy2.is_nan(y) else x * gmpy2.log(y),
+}
+# Near a zero that comes of cancellation, an error is measured against the size of the terms.
+TERM_SIZES: dict[str, Callable[[Any, Any], Any]] = {
+    "j0": lambda x, _: wave_height(x),
+    "j1": lambda x, _: wave_height(x),
+    "ln_gamma": lambda x, _: abs(gmpy2.lgamma(1 - x)[0]) + 1 if x < -2 else mpfr(0),
+    "logaddexp": lambda x, y: abs(max(x, y)),
+}
 SAME_NAME = "sqrt cbrt exp erf sin cos asin acos atan sinh cosh asinh acosh atanh".split()
 FUNCTIONS: dict[str, Callable[[Any, Any], Any]] = {
     **{name: lambda x, _, function=getattr(gmpy2, name): function(x) for name in SAME_NAME},
+    **SPECIAL,
     "div": lambda x, y: x / y,
     "recip": lambda x, _: type(x)(1) / x,
     "abs": lambda z, _: mpc(gmpy2.hypot(z.real, z.imag)),
@@ -133,11 +183,11 @@ def part_error(actual: float, exact: mpfr, size: mpfr, info: np.finfo) -> float:
     return float(abs(found - wanted) / mpfr(2) ** int(max(exponent, info.minexp) - info.nmant))
 
 
-def error(actual: complex, exact: Any, info: np.finfo) -> float:
+def error(actual: complex, exact: Any, info: np.finfo, least_size: Any = 0) -> float:
     """A real zero must have the right sign. A complex error is in units of the larger part."""
     if isinstance(exact, mpfr):
-        is_turned = exact == 0 and gmpy2.is_signed(exact) != (math.copysign(1, actual.real) < 0)
-        return math.inf if is_turned else part_error(actual.real, exact, abs(exact), info)
+        is_turned = exact == 0 and least_size == 0 and gmpy2.is_signed(exact) != (math.copysign(1, actual.real) < 0)
+        return math.inf if is_turned else part_error(actual.real, exact, max(abs(exact), least_size), info)
     parts = [(actual.real, exact.real), (actual.imag, exact.imag)]
     size = max((abs(part) for _, part in parts if gmpy2.is_finite(part)), default=mpfr(0))
     return max(part_error(found, wanted, size, info) for found, wanted in parts)
@@ -170,8 +220,9 @@ def worst_errors(name: str, function: str, inputs: Any, results: list[np.ndarray
         if divisor == math.inf:
             continue
         exact = FUNCTIONS[function](*operands)
+        least_size = TERM_SIZES[function](*operands) if function in TERM_SIZES and gmpy2.is_finite(exact) else 0
         for device, actual in enumerate(found):
-            size = error(actual, exact, info)
+            size = error(actual, exact, info, least_size)
             if is_complex and size > COMPLEX_BOUND and not math.isfinite(x.real - x.real + x.imag - x.imag):
                 # C99 leaves a sign open beside NaN, and at an infinite angle.
                 if gmpy2.is_nan(exact.real) or gmpy2.is_nan(exact.imag):
@@ -189,11 +240,11 @@ def report(inputs: Any, results: dict[str, Any]) -> list[str]:
         print(f"\n| function | {' | '.join(columns)} |\n|---|{'--:|' * len(columns)}")
         keys = next(iter(results.values())).files
         for function in sorted(key.split(".")[1] for key in keys if key.startswith(f"{names[0]}.")):
-            row = []
+            row, limit = [], SPECIAL_BOUND if function in SPECIAL else bound
             for name in names:
                 worst = worst_errors(name, function, inputs, [own[f"{name}.{function}"] for own in results.values()])
                 row += [f"{size:.1f}" for size, _ in worst]
-                failures += [f"{device}: {size:.3g} ulp: {at}" for device, (size, at) in zip(results, worst) if size > bound]
+                failures += [f"{device}: {size:.3g} ulp: {at}" for device, (size, at) in zip(results, worst) if size > limit]
             print(f"| `{function}` | {' | '.join(row)} |", flush=True)
     return failures
 

@@ -16,7 +16,7 @@ macro_rules! results {
 type Results<T> = Vec<(&'static str, OffloadArray<T>)>;
 
 fn real<T: Float>(x: &OffloadArray<T>, y: &OffloadArray<T>) -> Results<T> {
-    results!(x, y: cbrt, exp_m1, ln_1p, erf, to_degrees, to_radians; atan2, hypot)
+    results!(x, y: cbrt, exp_m1, ln_1p, erf, erfc, erf_inv, gamma, ln_gamma, expit, j0, j1, i0, to_degrees, to_radians; atan2, hypot, logaddexp, xlogy)
 }
 
 fn complex<F: Float>(z: &OffloadArray<Complex<F>>, _: &OffloadArray<Complex<F>>) -> Results<Complex<F>> {

@@ -4,22 +4,18 @@
 Neither has tridiagonal solvers for stacks, so those are set beside our copy of as many bytes as they must move.
 """
 
-import argparse
 import importlib
 import math
-import os
-import shlex
 import statistics
-import subprocess
-import time
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
+from comparison.calls import measure, ours, parse_options
+
 TYPES = {"f32": "float32", "f64": "float64", "c128": "complex128"}
 # How many arrays a solver reads or writes, where a copy has two.
 ARRAYS_MOVED = {"tridiagonal": 5, "constant": 2}
-ROUNDS = 5
 
 
 def shrunk(shape: str, shrink: int) -> list[int]:
@@ -53,43 +49,9 @@ def make_step(xp: ModuleType, call: str, dtype: str, shape: list[int]) -> Callab
     return steps.get(call, lambda: getattr(xp.linalg, call)(a))
 
 
-def measure(xp: ModuleType, step: Callable[[], Any]) -> float:
-    """Microseconds, by the method of linalg.rs: the median of five rounds of 10 ms, or the better of two long calls."""
-
-    def seconds(steps: int) -> float:
-        start = time.perf_counter()
-        for _ in range(steps):
-            step()
-        if xp.__name__ == "cupy":
-            xp.cuda.Device().synchronize()
-        return (time.perf_counter() - start) / steps
-
-    seconds(1)
-    once = seconds(1)
-    if once > 0.1:
-        return 1e6 * min(once, seconds(1))
-    return 1e6 * statistics.median(seconds(math.ceil(0.01 / once)) for _ in range(ROUNDS))
-
-
-def ours(command: list[str], device: str, shrink: int) -> dict[str, float]:
-    """A device that ends in `-own` uses none of its maker's libraries."""
-    settings = {"OFFLOAD_DEVICE": device.removesuffix("-own"), "SHRINK": str(shrink)}
-    if device.endswith("-own"):
-        settings["OFFLOAD_VENDOR_LIBRARIES"] = "0"
-    output = subprocess.check_output(command, env={**os.environ, **settings}, text=True)
-    return {name: float(value) for name, value in map(str.split, output.splitlines())}
-
-
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help="parts of the names of the cases to time")
-    parser.add_argument("--peer", choices=["numpy", "cupy"], default="cupy")
-    parser.add_argument("--devices", default="cuda,cuda-own,opencl", help="as for OFFLOAD_DEVICE, with commas between")
-    parser.add_argument("--shrink", type=int, default=1, help="divides the number of elements")
-    parser.add_argument("--command", default="cargo bench --quiet --bench linalg --", help="what runs ours")
-    options = parser.parse_args()
-    xp, devices = importlib.import_module(options.peer), options.devices.split(",")
-    command = shlex.split(options.command)
+    options = parse_options(__doc__, "linalg", "cuda,cuda-own,opencl")
+    xp, devices, command = importlib.import_module(options.peer), options.devices, options.command
     results = [ours([*command, *options.names], device, options.shrink) for device in devices]
     print(f"| case | {options.peer}, µs | " + " | ".join(f"{device}, µs | speed-up" for device in devices) + " |")
     print("|---|--:|" + "--:|--:|" * len(devices))

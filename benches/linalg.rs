@@ -3,15 +3,17 @@
 //!
 //! `[OFFLOAD_DEVICE=NAME] [SHRINK=K] cargo bench --bench linalg -- [--verbose] [PART OF A NAME...]`
 
+#[path = "common/calls.rs"]
+mod calls;
 mod common;
 
 use std::process::ExitCode;
-use std::time::Instant;
 
 use offload_array::prelude::*;
 use offload_array::{Element, Float, Inexact, Random, Result};
 
-use common::{Settings, run, time_steps};
+use calls::time_call;
+use common::{Settings, run};
 
 type Step = Box<dyn FnMut() -> Result<()>>;
 
@@ -104,20 +106,7 @@ fn main() -> ExitCode {
                     "f64" => step::<f64>,
                     _ => step::<Complex64>,
                 };
-                let mut step = make(&stream, call, &shrunk(shape, settings.shrink))?;
-                let mut once = || {
-                    let start = Instant::now();
-                    step().and_then(|()| stream.sync()).map(|()| start.elapsed().as_secs_f64())
-                };
-                let seconds = once().and_then(|_| once())?;
-                if seconds > 0.1 {
-                    println!("{name} {:.1}", 1e6 * seconds.min(once()?));
-                } else {
-                    let timing = time_steps(&stream, (0.01 / seconds).ceil() as usize, step)?;
-                    println!("{name} {:.1}", timing.microseconds);
-                    settings.print_counters(name, &timing);
-                }
-                Ok(())
+                Ok(time_call(settings, &stream, name, make(&stream, call, &shrunk(shape, settings.shrink))?)?)
             },
         )
     })

@@ -34,6 +34,17 @@ typedef double2 c64;
 #define f32_to_bits(x) __float_as_uint(x)
 #define f64_to_bits(x) ((u64)__double_as_longlong(x))
 
+FUNCTION f32 f16_to_f32(u16 bits) {
+    f32 x;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));
+    return x;
+}
+FUNCTION u16 f32_to_f16(f32 x) {
+    u16 bits;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+    return bits;
+}
+
 #define GROUP_KERNEL(x, y, z) KERNEL(x * y * z)
 #define LOCAL_POINTER
 #define ALONG(axis, sizes) (axis == 0 ? sizes.x : axis == 1 ? sizes.y : sizes.z)
@@ -45,6 +56,7 @@ typedef double2 c64;
 #define swap_if32(place, old, next) atomicCAS(place, old, next)
 #define swap_if64(place, old, next) atomicCAS(place, old, next)
 #define increment(place) atomicAdd(place, 1u)
+#define add_to(place, value) atomicAdd(place, value)
 #define raise_local(place, value) atomicMax(place, value)
 
 // The compiler cannot tell where an address that it has loaded points.

@@ -62,6 +62,14 @@ FOR_TINY_ARGUMENTS(f64, 0x1p-400, M_2_SQRTPI)
 #define f32_to_bits(x) as_uint(x)
 #define f64_to_bits(x) as_ulong(x)
 
+// These need no extension.
+FUNCTION f32 f16_to_f32(u16 bits) { return vload_half(0, (private const half *)&bits); }
+FUNCTION u16 f32_to_f16(f32 x) {
+    u16 bits;
+    vstore_half_rte(x, 0, (private half *)&bits);
+    return bits;
+}
+
 #define GROUP_KERNEL(x, y, z) kernel __attribute__((reqd_work_group_size(x, y, z))) void
 #define LOCAL_POINTER local
 #define IN_GLOBAL(address) address
@@ -76,4 +84,5 @@ FOR_TINY_ARGUMENTS(f64, 0x1p-400, M_2_SQRTPI)
 #define swap_if32(place, old, next) atomic_cmpxchg(place, old, next)
 #define swap_if64(place, old, next) atom_cmpxchg(place, old, next)
 #define increment(place) atomic_inc(place)
+#define add_to(place, value) atomic_add(place, value)
 #define raise_local(place, value) atomic_max(place, value)

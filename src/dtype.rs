@@ -2,6 +2,24 @@
 
 use std::fmt;
 
+use half::{bf16, f16};
+
+/// The pattern of `bool` and the integers, so that a match need not end in `_`, and a new type must be handled.
+macro_rules! exact_types {
+    () => {
+        $crate::dtype::DType::Bool
+            | $crate::dtype::DType::I8
+            | $crate::dtype::DType::I16
+            | $crate::dtype::DType::I32
+            | $crate::dtype::DType::I64
+            | $crate::dtype::DType::U8
+            | $crate::dtype::DType::U16
+            | $crate::dtype::DType::U32
+            | $crate::dtype::DType::U64
+    };
+}
+pub(crate) use exact_types;
+
 /// The element type of an array, as a value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -32,6 +50,10 @@ pub enum DType {
     Complex32,
     /// `Complex<f64>`
     Complex64,
+    /// [`f16`](struct@f16), IEEE's binary16
+    F16,
+    /// [`bf16`], the upper half of an `f32`
+    Bf16,
 }
 
 impl DType {
@@ -39,7 +61,7 @@ impl DType {
     pub const fn size(self) -> usize {
         match self {
             Self::Bool | Self::I8 | Self::U8 => 1,
-            Self::I16 | Self::U16 => 2,
+            Self::I16 | Self::U16 | Self::F16 | Self::Bf16 => 2,
             Self::I32 | Self::U32 | Self::F32 => 4,
             Self::I64 | Self::U64 | Self::F64 | Self::Complex32 => 8,
             Self::Complex64 => 16,
@@ -59,7 +81,17 @@ impl DType {
     }
 
     pub(crate) const fn is_float(self) -> bool {
-        matches!(self, Self::F32 | Self::F64)
+        matches!(self, Self::F32 | Self::F64) || self.is_half()
+    }
+
+    /// Whether it is a float of 16 bits. Devices only move and convert those, and compute in `f32`.
+    pub(crate) const fn is_half(self) -> bool {
+        matches!(self, Self::F16 | Self::Bf16)
+    }
+
+    /// The unsigned integer of the same size, for a type of up to 8 bytes.
+    pub(crate) const fn unsigned(self) -> Self {
+        [Self::U8, Self::U16, Self::U32, Self::U64][self.size().ilog2() as usize]
     }
 
     pub(crate) const fn is_complex(self) -> bool {
@@ -116,26 +148,33 @@ impl Scalar {
 
     /// The real number `value` in a floating-point or complex `dtype`.
     pub(crate) fn float(dtype: DType, value: f64) -> Self {
-        let real = if dtype.real() == DType::F32 { u64::from((value as f32).to_bits()) } else { value.to_bits() };
+        let real = match dtype.real() {
+            DType::F16 => f16::from_f32(value as f32).to_bits().into(),
+            DType::Bf16 => bf16::from_f32(value as f32).to_bits().into(),
+            DType::F32 => (value as f32).to_bits().into(),
+            DType::F64 => value.to_bits(),
+            exact_types!() | DType::Complex32 | DType::Complex64 => unreachable!("{dtype} is no float"),
+        };
         Self { dtype, bits: [real, 0] }
     }
 
     /// −0 in each floating-point part, and 0 for other types.
     pub(crate) fn negative_zero(dtype: DType) -> Self {
-        let zeros = match dtype.real() {
-            DType::F32 => bytemuck::cast([-0.0_f32; 4]),
-            DType::F64 => bytemuck::cast([-0.0_f64; 2]),
-            _ => [0_u8; 16],
-        };
-        Self::from_bytes(dtype, &zeros[..dtype.size()])
+        let mut bytes = [0; 16];
+        if dtype.real().is_float() {
+            bytes.chunks_mut(dtype.real().size()).for_each(|part| part[part.len() - 1] = 0x80);
+        }
+        Self::from_bytes(dtype, &bytes[..dtype.size()])
     }
 
     /// The real and imaginary parts of a floating-point or complex value.
     pub(crate) fn parts(&self) -> Option<[f64; 2]> {
         match self.dtype.real() {
+            DType::F16 => Some([f16::from_bits(self.bits[0] as u16).into(), 0.0]),
+            DType::Bf16 => Some([bf16::from_bits(self.bits[0] as u16).into(), 0.0]),
             DType::F32 => Some(bytemuck::cast::<u64, [f32; 2]>(self.bits[0]).map(f64::from)),
             DType::F64 => Some(self.bits.map(f64::from_bits)),
-            _ => None,
+            exact_types!() | DType::Complex32 | DType::Complex64 => None,
         }
     }
 
@@ -166,7 +205,7 @@ impl fmt::Display for Scalar {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (dtype, bits) = (self.dtype, self.bits[0]);
         let part =
-            |part: f64| if dtype.real() == DType::F32 { format!("{:?}", part as f32) } else { format!("{part:?}") };
+            |part: f64| if dtype.real() != DType::F64 { format!("{:?}", part as f32) } else { format!("{part:?}") };
         match self.parts() {
             Some([re, im]) if dtype.is_complex() => write!(f, "{dtype}({}, {})", part(re), part(im)),
             Some([re, _]) => write!(f, "{}_{dtype}", part(re)),

@@ -95,13 +95,16 @@ mod stream;
 mod tests;
 
 pub use array::{
-    Bits, Element, Factor, Float, HostData, HostDataMut, Indices, Inexact, Integer, IntoShape, IntoSlice, Mirror,
-    Number, OffloadArray, Operand, Pad, PinnedBuffer, Random, Real, ViewMut, concatenate, stack,
+    Axes, Bits, Element, Factor, Float, Floating, HostData, HostDataMut, Indices, Inexact, Integer, IntoShape,
+    IntoSlice, Mirror, Number, OffloadArray, Operand, Over, Pad, PinnedBuffer, Random, Real, RealFloating, Sections,
+    ViewMut, broadcast_arrays, broadcast_shapes, concatenate, meshgrid, stack,
 };
 pub use backend::Backend;
 pub use dtype::DType;
 pub use error::{Error, Result};
 pub use exec::{Explanation, PlannedKernel};
+#[doc(no_inline)]
+pub use half::{self, bf16, f16};
 #[cfg(feature = "gl")]
 pub use interop::gl;
 #[cfg(feature = "mpi")]
@@ -121,7 +124,7 @@ pub use num_complex::{self, Complex, Complex32, Complex64};
 pub use num_traits::{self, Pow};
 #[cfg(feature = "linalg")]
 pub use ops::MatrixNorm;
-pub use ops::{Lu, Side, State, Triangle, einsum};
+pub use ops::{Extent, Lu, Side, State, Triangle, Unique, einsum};
 pub use runtime::Stats;
 pub use stream::{Device, DeviceInfo, Event, Stream};
 
@@ -145,6 +148,7 @@ pub mod prelude {
 #[doc = include_str!("../docs/migrating.md")]
 #[doc = include_str!("../docs/portable.md")]
 #[doc = include_str!("../docs/routines.md")]
+#[doc = include_str!("../docs/statistics.md")]
 struct Manual;
 
 #[cfg(all(doctest, feature = "linalg"))]

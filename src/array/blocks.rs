@@ -81,7 +81,7 @@ impl<T: Element> OffloadArray<T> {
         } else if starts.is_empty() {
             self.assign(values);
         } else {
-            self.handle = self.handle.with_block(starts, &values.handle);
+            self.overwrite(Self::new(self.handle.with_block(starts, &values.handle)));
         }
     }
 

@@ -104,14 +104,24 @@ impl Stream {
     /// The `n` × `n` identity matrix.
     #[track_caller]
     pub fn eye<T: Element>(&self, n: usize) -> Result<OffloadArray<T>> {
-        checked_len("make", &[n, n], T::DTYPE)?;
-        let indices = self.indices::<T>(n)?;
-        Ok(indices.reshape([n, 1])?.equal(&indices).cast())
+        self.eye_with_offset([n, n], 0)
+    }
+
+    /// A matrix with ones on the diagonal that is `offset` above the main one, and zeros elsewhere.
+    #[track_caller]
+    pub fn eye_with_offset<T: Element>(&self, shape: [usize; 2], offset: isize) -> Result<OffloadArray<T>> {
+        checked_len("make", &shape, T::DTYPE)?;
+        let (rows, columns) = (self.indices::<T>(shape[0])?.reshape([shape[0], 1])?, self.indices::<T>(shape[1])?);
+        Ok(if offset == 0 { rows } else { rows + offset as i64 }.equal(columns).cast())
     }
 
     /// `start`, `start + step`, … up to but without `end`. A zero step, or a bound that is not finite, is an error.
     #[track_caller]
     pub fn arange<T: Real>(&self, start: T, end: T, step: T) -> Result<OffloadArray<T>> {
+        if const { T::DTYPE.is_half() } {
+            let [start, end, step] = [start, end, step].map(|number| number.to_f32().unwrap_or(f32::NAN));
+            return Ok(self.arange(start, end, step)?.cast());
+        }
         let refuse =
             |reason: &str| Error::argument("make a range", format!("from {start} to {end} by {step} {reason}"));
         let [first, last, stride] = [start, end, step].map(|number| number.to_f64().unwrap_or(f64::NAN));

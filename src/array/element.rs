@@ -3,6 +3,7 @@
 use std::fmt::{Debug, Display};
 use std::ops::{Add, Div, Mul, Neg, Sub};
 
+use half::{bf16, f16};
 use num_complex::Complex;
 use num_traits::{FloatConst, NumAssign, NumCast, PrimInt};
 
@@ -16,9 +17,20 @@ mod sealed {
     pub(crate) trait Paired {
         const COMPLEX: crate::DType;
     }
+
+    /// The type that the steps of a longer computation are made in: `f32` for a half float, and else the type itself.
+    pub(crate) trait Computed {
+        type ComputedIn: super::Inexact;
+    }
+
+    /// The same type, where it is known to be real.
+    pub(crate) trait ComputedAsReal {
+        type ComputedFloat: super::Float;
+    }
 }
 
-/// A type that an [`OffloadArray`] can hold: `bool`, `i8` to `i64`, `u8` to `u64`, `f32`, `f64` and their `Complex`.
+/// A type that an [`OffloadArray`] can hold: `bool`, `i8` to `i64`, `u8` to `u64`, `f32`, `f64`, the `Complex` of those
+/// two, [`f16`](struct@f16) and [`bf16`].
 #[diagnostic::on_unimplemented(
     message = "an array cannot hold `{Self}`",
     note = "it holds `bool`, `i8` to `i64`, `u8` to `u64`, `f32`, `f64` or their `Complex`; for `usize` or `isize`, use `i64`"
@@ -62,12 +74,28 @@ pub trait Integer: Real + Bits + PrimInt {}
 /// An integer or `bool`: what `&`, `|`, `^` and `!` apply to.
 pub trait Bits: Element {}
 
-/// A floating-point or complex number.
+/// A floating-point number of any width, or a complex one: what `sqrt`, `exp` and `mean` apply to.
+///
+/// Each operation on [`f16`](struct@f16) or [`bf16`] computes in `f32`, and rounds its result once.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a floating-point or complex number",
     note = "convert the array with `.cast::<f64>()`"
 )]
-pub trait Inexact: Number<Magnitude = <Self as Inexact>::Part> + Neg<Output = Self> {
+pub trait Floating: Number + Neg<Output = Self> + sealed::Computed {}
+
+/// `f16`, `bf16`, `f32` or `f64`: what `floor`, `atan2` and the special functions apply to.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a floating-point number",
+    note = "convert the array with `.cast::<f64>()`, and write `2.0` and not `2`"
+)]
+pub trait RealFloating: Real + Floating + num_traits::Float + sealed::ComputedAsReal {}
+
+/// `f32`, `f64` or their `Complex`: what linear algebra applies to.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not `f32`, `f64` or their `Complex`",
+    note = "convert the array with `.cast::<f64>()`"
+)]
+pub trait Inexact: Number<Magnitude = <Self as Inexact>::Part> + Floating + Neg<Output = Self> {
     /// The same type as its [`Magnitude`](Number::Magnitude), which is thus known to be a float.
     type Part: Float;
 }
@@ -85,7 +113,7 @@ pub trait Inexact: Number<Magnitude = <Self as Inexact>::Part> + Neg<Output = Se
     message = "`{Self}` is not `f32` or `f64`",
     note = "convert the array with `.cast::<f64>()`, and write `2.0` and not `2`"
 )]
-pub trait Float: Real + Inexact<Part = Self> + num_traits::Float + FloatConst + sealed::Paired {
+pub trait Float: Real + RealFloating + Inexact<Part = Self> + num_traits::Float + FloatConst + sealed::Paired {
     /// The nearest value of this type.
     fn of(value: f64) -> Self;
 }
@@ -114,7 +142,24 @@ macro_rules! elements {
 elements!([Bits]: bool => Bool);
 elements!([Number, Real, Integer, Bits]: i8 => I8, i16 => I16, i32 => I32, i64 => I64);
 elements!([Number, Real, Integer, Bits]: u8 => U8, u16 => U16, u32 => U32, u64 => U64);
-elements!([Number, Real, Inexact]: f32 => F32, f64 => F64);
+elements!([Number, Real, Floating, RealFloating]: f16 => F16, bf16 => Bf16);
+elements!([Number, Real, Floating, RealFloating, Inexact]: f32 => F32, f64 => F64);
+
+macro_rules! computed {
+    ($($type:ty => $wide:ty),*) => {$(
+        impl sealed::Computed for $type {
+            type ComputedIn = $wide;
+        }
+        impl sealed::ComputedAsReal for $type {
+            type ComputedFloat = $wide;
+        }
+    )*};
+}
+computed!(f16 => f32, bf16 => f32, f32 => f32, f64 => f64);
+
+pub(crate) type Wide<T> = <T as sealed::Computed>::ComputedIn;
+pub(crate) type WidePart<T> = <Wide<T> as Inexact>::Part;
+pub(crate) type WideFloat<T> = <T as sealed::ComputedAsReal>::ComputedFloat;
 
 impl sealed::Paired for f32 {
     const COMPLEX: DType = DType::Complex32;
@@ -146,6 +191,12 @@ impl<F: Float> Number for Complex<F> {
     type Magnitude = F;
 }
 
+impl<F: Float> sealed::Computed for Complex<F> {
+    type ComputedIn = Self;
+}
+
+impl<F: Float> Floating for Complex<F> {}
+
 impl<F: Float> Inexact for Complex<F> {
     type Part = F;
 }
@@ -157,6 +208,13 @@ pub(crate) fn as_bytes<T: Element>(elements: &[T]) -> &[u8] {
 
 pub(crate) fn scalar<T: Element>(value: T) -> Scalar {
     Scalar::from_bytes(T::DTYPE, as_bytes(&[value]))
+}
+
+/// The nearest element to a real number. The type must be floating-point or complex.
+pub(crate) fn nearest<T: Element>(value: f64) -> T {
+    let scalar = Scalar::float(T::DTYPE, value);
+    // SAFETY: these are the bytes of a `T`.
+    unsafe { scalar.bytes().as_ptr().cast::<T>().read_unaligned() }
 }
 
 /// `false` or 0.

@@ -1,7 +1,7 @@
 //! Elementwise functions. The file is a module of both arrays and portable kernels: `Subject` is an array or a `Val`.
 
 use super::{Operand, Subject};
-use crate::array::{Element, Float, Inexact, Number, Real};
+use crate::array::{Element, Floating, Number, Real, RealFloating, nearest};
 use crate::ir::Op;
 
 macro_rules! unary {
@@ -42,6 +42,12 @@ impl<T: Number> Subject<T> {
         self.unary("abs", Op::Abs)
     }
 
+    /// NumPy's `sign`: −1, 0 or 1, or NaN. A complex number other than 0 is divided by its magnitude.
+    #[track_caller]
+    pub fn sign(&self) -> Self {
+        self.equal(T::zero()).if_else(T::zero(), self.unary::<T>("sign", Op::Signum))
+    }
+
     /// Raises to a power. Integer powers are exact and wrap; a scalar exponent of 2 gives `x * x`.
     #[track_caller]
     #[doc(alias("power", "square"))]
@@ -53,7 +59,6 @@ impl<T: Number> Subject<T> {
 impl<T: Real> Subject<T> {
     unary! {
         /// The sign, as Rust's `signum`: for floats ±1 (also for ±0) or NaN, for integers −1, 0 or 1.
-        #[doc(alias("sign"))]
         signum Signum;
     }
 
@@ -94,7 +99,7 @@ impl<T: Real> Subject<T> {
     }
 }
 
-impl<T: Inexact> Subject<T> {
+impl<T: Floating> Subject<T> {
     unary! {
         /// The square root.
         sqrt Sqrt;
@@ -147,14 +152,15 @@ impl<T: Inexact> Subject<T> {
     /// The logarithm to `base`.
     #[track_caller]
     pub fn log(&self, base: impl Operand<T>) -> Self {
-        let name = "apply `log` to";
-        self.ln().binary(name, Op::Div, self.unary_of(name, Op::Ln, base))
+        self.binary("apply `log` to", Op::Log, base)
     }
 
     /// Raises to an integer power. Those from −1 to 4 are products, and so much faster than the others.
     #[track_caller]
     pub fn powi(&self, exponent: i32) -> Self {
-        if !T::DTYPE.is_complex() && !(-1..=4).contains(&exponent) {
+        if const { T::DTYPE.is_half() } {
+            return self.cast::<f32>().powi(exponent).cast();
+        } else if !T::DTYPE.is_complex() && !(-1..=4).contains(&exponent) {
             // Past 2²⁴ an `f32` loses the exponent's parity, which decides the sign.
             let odd = if exponent.unsigned_abs() > 1 << 24 && T::DTYPE.size() == 4 { exponent % 2 } else { 0 };
             let power: Self = self.with_number("powi", Op::Pow, (exponent - odd).into());
@@ -193,7 +199,7 @@ impl<T: Inexact> Subject<T> {
     }
 }
 
-impl<T: Float> Subject<T> {
+impl<T: RealFloating> Subject<T> {
     unary! {
         /// Rounds down.
         floor Floor;
@@ -216,6 +222,25 @@ impl<T: Float> Subject<T> {
         ln_1p Ln1p;
         /// The error function.
         erf Erf;
+        /// `1 − erf(x)`, accurate for large `x`.
+        erfc Erfc;
+        /// The inverse of [`erf`](Self::erf). It is NaN beyond ±1.
+        #[doc(alias("erfinv"))]
+        erf_inv ErfInv;
+        /// The gamma function: `(x − 1)!` for a whole `x`. It is ±∞ at ±0, and NaN at the negative integers.
+        gamma Gamma;
+        /// The logarithm of the magnitude of [`gamma`](Self::gamma).
+        #[doc(alias("lgamma", "gammaln"))]
+        ln_gamma LnGamma;
+        /// The logistic function, `1 / (1 + e⁻ˣ)`.
+        #[doc(alias("sigmoid", "logistic"))]
+        expit Expit;
+        /// Bessel's function of the first kind, of order 0.
+        j0 J0;
+        /// Bessel's function of the first kind, of order 1.
+        j1 J1;
+        /// The modified Bessel function of the first kind, of order 0.
+        i0 I0;
     }
 
     binary! {
@@ -228,6 +253,12 @@ impl<T: Float> Subject<T> {
         hypot binary Hypot -> T;
         /// The magnitude of `self` with the sign of `other`.
         copysign binary CopySign -> T;
+        /// `ln(eˣ + eʸ)`, without early overflow.
+        logaddexp binary LogAddExp -> T;
+        /// `self · ln(other)`, which is 0 where `self` is, unless `other` is NaN.
+        xlogy binary XLogY -> T;
+        /// The next number after `self` in the direction of `other`.
+        nextafter binary NextAfter -> T;
     }
 
     /// `self * factor + addend`, rounded once.
@@ -251,13 +282,23 @@ impl<T: Float> Subject<T> {
     /// Converts radians to degrees.
     #[track_caller]
     pub fn to_degrees(&self) -> Self {
-        self * T::one().to_degrees()
+        self.scaled(1_f64.to_degrees())
     }
 
     /// Converts degrees to radians.
     #[track_caller]
     pub fn to_radians(&self) -> Self {
-        self * T::one().to_radians()
+        self.scaled(1_f64.to_radians())
+    }
+
+    /// Times a constant, which keeps more digits than a half float has.
+    #[track_caller]
+    fn scaled(&self, factor: f64) -> Self {
+        if const { T::DTYPE.is_half() } {
+            (self.cast::<f32>() * factor as f32).cast()
+        } else {
+            self * nearest::<T>(factor)
+        }
     }
 
     /// Where the sign bit is set, as it is for −0.

@@ -24,7 +24,7 @@ impl Stream {
     /// # use offload_array::prelude::*;
     /// let mut host = [1, 2, 3];
     /// let mut bound = Device::best()?.new_stream()?.bind(&mut host)?;
-    /// *bound *= 5;
+    /// bound *= 5;
     /// bound.update_host()?;
     /// assert_eq!(bound.host(), &[5, 10, 15]);
     /// # Ok::<(), offload_array::Error>(())

@@ -1,7 +1,9 @@
 //! The typed array: checks shapes, and builds pending values.
 
 mod assemble;
+mod axes;
 mod blocks;
+mod broadcast;
 mod complex;
 mod create;
 mod element;
@@ -10,7 +12,11 @@ mod maths;
 mod mirror;
 mod operand;
 mod operators;
+mod over;
+mod parts;
 mod pinned;
+mod points;
+mod polynomial;
 mod print;
 mod random;
 mod reduce;
@@ -26,15 +32,20 @@ use std::fmt;
 use std::marker::PhantomData;
 
 pub use assemble::{Pad, concatenate, stack};
-use element::zeroed;
-pub use element::{Bits, Element, Float, Inexact, Integer, Number, Real};
-pub(crate) use element::{as_bytes, scalar};
+pub use axes::Axes;
+pub(crate) use axes::chosen_axes;
+pub use broadcast::{broadcast_arrays, broadcast_shapes, meshgrid};
+pub use element::{Bits, Element, Float, Floating, Inexact, Integer, Number, Real, RealFloating};
+pub(crate) use element::{Wide, WideFloat, WidePart, as_bytes, nearest, scalar, zeroed};
 pub(crate) use host::upload;
 pub use host::{HostData, HostDataMut};
 pub use mirror::Mirror;
 pub use operand::{Factor, Operand};
 pub(crate) use operators::for_scalars_on_the_left;
+pub use over::Over;
+pub use parts::Sections;
 pub use pinned::PinnedBuffer;
+pub(crate) use points::offsets;
 pub use random::Random;
 pub use select::Indices;
 pub(crate) use shapes::lengths_and_order;
@@ -185,14 +196,8 @@ impl<T: Element> OffloadArray<T> {
         self.apply(name, op, &[self.input()]).or_panic()
     }
 
-    /// `op operand`, on this array's stream.
     #[track_caller]
-    fn unary_of(&self, name: &'static str, op: Op, operand: impl Operand<T>) -> Self {
-        self.apply(name, op, &[operand.to_input(self.handle.stream()).or_panic()]).or_panic()
-    }
-
-    #[track_caller]
-    fn ternary<U: Element>(
+    pub(crate) fn ternary<U: Element>(
         &self,
         name: &'static str,
         op: Op,
@@ -220,7 +225,7 @@ impl<T: Element> OffloadArray<T> {
     }
 
     #[track_caller]
-    fn binary<U: Element>(&self, name: &'static str, op: Op, right: impl Factor<T>) -> OffloadArray<U> {
+    pub(crate) fn binary<U: Element>(&self, name: &'static str, op: Op, right: impl Factor<T>) -> OffloadArray<U> {
         self.try_binary(name, op, &right).or_panic()
     }
 

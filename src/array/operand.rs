@@ -44,6 +44,13 @@ impl<T: Element> OffloadArray<T> {
         }
     }
 
+    /// The same, on that very stream. An array of another device is refused under the operation's name.
+    #[track_caller]
+    pub(crate) fn operand_on(state: &StreamState, name: &'static str, operand: impl Operand<T>) -> Result<Self> {
+        let array = Self::operand(state, operand)?;
+        state.check_device(name, array.handle.stream()).map(|()| Self::new(array.handle.moved_to(state)))
+    }
+
     #[track_caller]
     pub(crate) fn beside(&self, operand: impl Operand<T>) -> Self {
         Self::operand(self.handle.stream(), operand).or_panic()

@@ -52,6 +52,13 @@ macro_rules! operators {
             }
         }
 
+        impl<T: $element, H: ?Sized, R: $right<T>> $assign_trait<R> for Mirror<'_, T, H> {
+            #[track_caller]
+            fn $assign(&mut self, right: R) {
+                self.$try_assign(right).or_panic();
+            }
+        }
+
         impl<T: $element> OffloadArray<T> {
             #[doc = concat!("`self ", $sign, " right`, with an error in place of a panic.")]
             #[track_caller]
@@ -62,7 +69,7 @@ macro_rules! operators {
             #[doc = concat!("`self ", $sign, "= right`, with an error in place of a panic.")]
             #[track_caller]
             pub fn $try_assign(&mut self, right: impl $right<T>) -> Result<()> {
-                *self = self.changed($name, Op::$op, &right)?;
+                self.overwrite(self.changed($name, Op::$op, &right)?);
                 Ok(())
             }
 
@@ -161,7 +168,7 @@ macro_rules! scalar_on_the_left {
 /// the left.
 macro_rules! for_scalars_on_the_left {
     ($each:ident) => {
-        for_scalars_on_the_left!($each: i8, i16, i32, i64, u8, u16, u32, u64, f32, f64:
+        for_scalars_on_the_left!($each: i8, i16, i32, i64, u8, u16, u32, u64, half::f16, half::bf16, f32, f64:
             [Add add Add, Sub sub Sub, Mul mul Mul, Div div Div, Rem rem Rem, Pow pow Pow]);
         for_scalars_on_the_left!($each: i8, i16, i32, i64, u8, u16, u32, u64: [Shl shl Shl, Shr shr Shr]);
         for_scalars_on_the_left!($each: bool, i8, i16, i32, i64, u8, u16, u32, u64:

@@ -29,7 +29,7 @@ use crate::stream::Stream;
 /// ```
 #[derive(Clone, Debug)]
 pub struct Random {
-    stream: Stream,
+    pub(crate) stream: Stream,
     seed: u64,
     draws: u64,
 }
@@ -51,9 +51,14 @@ fn fraction<T: Float>(bits: &Bits) -> OffloadArray<T> {
     whole * T::of(0.5_f64.powi(digits as i32))
 }
 
+/// A fraction that is never 0. It has up to 63 bits, so a normal draw's tails reach beyond 9.
+fn open_fraction<T: Float>(bits: &Bits) -> OffloadArray<T> {
+    ((bits >> 1) | 1).cast::<i64>().cast::<T>() * T::of(0.5_f64.powi(63))
+}
+
 impl Random {
     /// The lower and the upper half of each element's block.
-    fn draw(&mut self, shape: impl IntoShape, dtype: DType) -> Result<[Bits; 2]> {
+    pub(crate) fn draw(&mut self, shape: impl IntoShape, dtype: DType) -> Result<[OffloadArray<u64>; 2]> {
         let (stream, (shape, order)) = (&self.stream, lengths_and_order(shape));
         stream.state.engine().runtime.check_type(dtype)?;
         let numbers = OffloadArray::<i64>::new(stream.state.indices(checked_len("make", &shape, dtype)?)?);
@@ -95,9 +100,19 @@ impl Random {
             return Err(Error::argument("draw", format!("the standard deviation {deviation} is negative")));
         }
         let [low, high] = self.draw(shape, T::DTYPE)?;
-        // With all 63 bits, and never 0, the tails reach beyond 9.
-        let uniform = ((low >> 1) | 1).cast::<i64>().cast::<T>() * T::of(0.5_f64.powi(63));
-        Ok((uniform.ln() * T::of(-2.0)).sqrt() * (fraction::<T>(&high) * T::PI()).cos() * deviation + mean)
+        Ok((open_fraction::<T>(&low).ln() * T::of(-2.0)).sqrt() * (fraction::<T>(&high) * T::PI()).cos() * deviation
+            + mean)
+    }
+
+    /// Exponential with a mean, NumPy's `scale`. One that is negative or NaN is an error.
+    #[track_caller]
+    pub fn exponential<T: Float>(&mut self, shape: impl IntoShape, mean: T) -> Result<OffloadArray<T>> {
+        let _caller = Caller::pin();
+        if mean < T::zero() || mean.is_nan() {
+            return Err(Error::argument("draw", format!("the mean must be 0 or more, and is {mean}")));
+        }
+        let [bits, _] = self.draw(shape, T::DTYPE)?;
+        Ok(open_fraction::<T>(&bits).ln().abs() * mean)
     }
 
     /// Uniform over a range, such as `1..=6`, or `..` for all of a type. Its bias is below 2⁻⁶⁴. An empty range is an error.

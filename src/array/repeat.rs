@@ -61,6 +61,9 @@ impl<T: Number> OffloadArray<T> {
     #[track_caller]
     pub fn diff(&self, n: usize, axis: Axis) -> Self {
         let _caller = Caller::pin();
+        if const { T::DTYPE.is_half() } {
+            return self.cast::<f32>().diff(n, axis).cast();
+        }
         let (name, Axis(axis)) = ("take the differences of", axis);
         check_axis(name, self.shape(), axis).or_panic();
         let len = self.shape()[axis];

@@ -1,8 +1,8 @@
 //! Elements picked by index.
 
-use ndarray::Axis;
+use ndarray::{ArrayBase, Axis, Data, Dimension};
 
-use super::{Element, Integer, Mirror, OffloadArray};
+use super::{Element, Integer, Mirror, OffloadArray, Operand};
 use crate::error::{Error, OrPanic, Result};
 use crate::handle::{Caller, Handle, StreamState};
 use crate::layout::check_axis;
@@ -15,7 +15,7 @@ pub(crate) mod sealed {
     }
 }
 
-/// Indices along an axis: an array of any integer type and shape, or borrowed `usize`s.
+/// Indices along an axis: an array of any integer type and shape, ours or ndarray's, or borrowed `usize`s.
 ///
 /// One that is negative, or not below the axis's length, touches no memory. It fails the result with
 /// [`Error::OutOfRange`](crate::Error::OutOfRange), which its read and the stream's next `sync` return.
@@ -44,6 +44,9 @@ indices! {
     [I: Integer] &OffloadArray<I>, |array, _| Ok(array.cast::<i64>().handle);
     [I: Integer] &mut OffloadArray<I>, |array, _| Ok(array.cast::<i64>().handle);
     [I: Integer, H: ?Sized] &Mirror<'_, I, H>, |mirror, _| Ok(mirror.cast::<i64>().handle);
+    [I: Integer, S: Data<Elem = I>, D: Dimension] &ArrayBase<S, D, I>, |host, state| {
+        Ok(OffloadArray::<I>::operand(state, *host)?.cast::<i64>().handle)
+    };
     [] &[usize], |host, state| from_host(host, state);
     [const N: usize] &[usize; N], |host, state| from_host(*host, state);
     [] &Vec<usize>, |host, state| from_host(host, state);
@@ -52,7 +55,7 @@ indices! {
 impl<T: Element> OffloadArray<T> {
     /// Indices that are in range for an axis, or else have failed.
     #[track_caller]
-    pub(crate) fn checked_indices(&self, name: &'static str, axis: Axis, indices: impl Indices) -> OffloadArray<i64> {
+    pub(crate) fn checked_indices(&self, name: &'static str, axis: Axis, indices: &impl Indices) -> OffloadArray<i64> {
         let (_caller, state) = (Caller::pin(), self.handle.stream());
         check_axis(name, self.shape(), axis.0).or_panic();
         let indices = indices.to_indices(state).or_panic();
@@ -73,7 +76,20 @@ impl<T: Element> OffloadArray<T> {
     #[track_caller]
     #[doc(alias("take", "gather"))]
     pub fn select(&self, axis: Axis, indices: impl Indices) -> Self {
-        self.pick(axis.0, &self.checked_indices("select from", axis, indices))
+        self.pick(axis.0, &self.checked_indices("select from", axis, &indices))
+    }
+
+    /// As [`select`](Self::select), with `fill` for an index that is negative or beyond the axis. It broadcasts to the result.
+    #[track_caller]
+    pub fn select_or(&self, axis: Axis, indices: impl Indices, fill: impl Operand<T>) -> Self {
+        let (_caller, name, state) = (Caller::pin(), "select from", self.handle.stream());
+        check_axis(name, self.shape(), axis.0).or_panic();
+        let indices = OffloadArray::<i64>::new(indices.to_indices(state).or_panic());
+        state.check_device(name, indices.handle.stream()).or_panic();
+        let is_inside = indices.cast::<u64>().less(self.shape()[axis.0] as u64);
+        let mut picked = self.pick(axis.0, &is_inside.if_else(indices, 0));
+        picked.assign_where(!is_inside.along(axis.0, self.ndim()), fill);
+        picked
     }
 
     /// One element of an axis for each of some [`Indices`], which have as many axes as this array. On the other axes
@@ -89,7 +105,7 @@ impl<T: Element> OffloadArray<T> {
     #[track_caller]
     pub fn take_along_axis(&self, axis: Axis, indices: impl Indices) -> Self {
         let (name, shape) = ("take from", self.shape());
-        let indices = self.checked_indices(name, axis, indices);
+        let indices = self.checked_indices(name, axis, &indices);
         let fits = |own: usize| {
             own == axis.0 || shape[own] == indices.shape()[own] || [shape[own], indices.shape()[own]].contains(&1)
         };

@@ -22,7 +22,7 @@ mod sealed {
 /// a new array's memory or of `reshape`'s counting. It changes no value anywhere else.
 pub trait IntoShape: sealed::Lengths {}
 
-/// What [`s![]`](crate::s) makes, or a slice of ndarray's `SliceInfoElem`.
+/// What [`s![]`](crate::s) makes, or a slice, array or `Vec` of ndarray's `SliceInfoElem`.
 pub trait IntoSlice: sealed::Cuts {}
 
 /// The lengths of the axes, and the order in which they lie in memory.
@@ -94,13 +94,17 @@ impl<T: AsRef<[SliceInfoElem]>, In: Dimension, Out: Dimension> sealed::Cuts for 
     }
 }
 
-impl IntoSlice for [SliceInfoElem] {}
-
-impl sealed::Cuts for [SliceInfoElem] {
-    fn cuts(&self) -> &[SliceInfoElem] {
-        self
-    }
+macro_rules! slices {
+    ($([$($generics:tt)*] $type:ty),*) => {$(
+        impl<$($generics)*> IntoSlice for $type {}
+        impl<$($generics)*> sealed::Cuts for $type {
+            fn cuts(&self) -> &[SliceInfoElem] {
+                self
+            }
+        }
+    )*};
 }
+slices!([] [SliceInfoElem], [const N: usize] [SliceInfoElem; N], [] Vec<SliceInfoElem>);
 
 impl<S: IntoSlice + ?Sized> IntoSlice for &S {}
 

@@ -2,7 +2,7 @@
 
 use ndarray::Axis;
 
-use super::{Element, IntoShape, IntoSlice, OffloadArray};
+use super::{Axes, Element, IntoShape, IntoSlice, OffloadArray, chosen_axes};
 use crate::error::{Error, OrPanic, Result};
 use crate::layout::{Layout, c_order, check_axis, check_broadcast, checked_len};
 
@@ -33,9 +33,9 @@ impl<T: Element> OffloadArray<T> {
         self.handle.sliced(slice.cuts()).map(Self::new)
     }
 
-    /// This vector along one of so many axes.
+    /// With axes of length 1 at its end, so that it broadcasts in the place of one of so many axes.
     pub(crate) fn along(&self, axis: usize, rank: usize) -> Self {
-        self.rearranged(|layout| (axis + 1..rank).for_each(|_| layout.insert_axis(1)))
+        self.rearranged(|layout| (axis + 1..rank).for_each(|_| layout.insert_axis(layout.rank())))
     }
 
     /// The transpose: the axes in reverse order.
@@ -49,13 +49,60 @@ impl<T: Element> OffloadArray<T> {
 
     /// Axis `k` of the result is axis `axes[k]` of this array.
     #[track_caller]
-    #[doc(alias("moveaxis"))]
     pub fn permuted_axes(&self, axes: impl IntoShape) -> Self {
         let axes = axes.lengths();
         if axes.len() != self.ndim() || !(0..self.ndim()).all(|axis| axes.contains(&axis)) {
             panic!("{}", Error::shape("permute", self.shape(), format!("{axes:?} does not name each axis once")));
         }
         self.rearranged(|layout| *layout = layout.permuted(&axes))
+    }
+
+    /// Moves some [`Axes`] to other places. The rest keep their order.
+    #[track_caller]
+    pub fn moveaxis(&self, sources: impl Axes, destinations: impl Axes) -> Self {
+        let name = "move the axes of";
+        let sources = chosen_axes(name, self.shape(), sources).or_panic();
+        let destinations = chosen_axes(name, self.shape(), destinations).or_panic();
+        if sources.len() != destinations.len() {
+            let reason = format!("{} axes cannot go to {} places", sources.len(), destinations.len());
+            panic!("{}", Error::shape(name, self.shape(), reason));
+        }
+        let mut others = (0..self.ndim()).filter(|axis| !sources.contains(axis));
+        let at =
+            |place| destinations.iter().position(|&own| own == place).map(|k| sources[k]).or_else(|| others.next());
+        self.permuted_axes(Vec::from_iter((0..self.ndim()).filter_map(at)))
+    }
+
+    /// Without its axes of length 1.
+    pub fn squeeze(&self) -> Self {
+        self.rearranged(|layout| *layout = layout.squeezed())
+    }
+
+    /// Each block of these lengths, as a view that stores nothing: NumPy's `sliding_window_view`. There is a length for each axis.
+    /// The result has the axes of the blocks' places, and then those of a block.
+    ///
+    /// ```
+    /// # use offload_array::prelude::*;
+    /// let signal = Device::best()?.new_stream()?.array(&[1, 2, 99, 4, 5])?;
+    /// assert_eq!(signal.windows(3).over(-1).median().to_vec()?, [2, 4, 5]);
+    /// # Ok::<(), offload_array::Error>(())
+    /// ```
+    #[track_caller]
+    #[doc(alias("sliding_window_view", "median_filter", "rolling"))]
+    pub fn windows(&self, lengths: impl IntoShape) -> Self {
+        let (name, lengths) = ("take the windows of", lengths.lengths());
+        if lengths.len() != self.ndim() || !lengths.iter().zip(self.shape()).all(|(own, &len)| (1..=len).contains(own))
+        {
+            let reason = format!("a window of {lengths:?} must have a length for each axis, from 1 to that axis's");
+            panic!("{}", Error::shape(name, self.shape(), reason));
+        }
+        let places = self.shape().iter().zip(&lengths).map(|(len, own)| len - own + 1);
+        let shape = Vec::from_iter(places.chain(lengths.iter().copied()));
+        checked_len(name, &shape, T::DTYPE).or_panic();
+        self.rearranged(|layout| {
+            layout.strides = layout.strides.iter().chain(&layout.strides).copied().collect();
+            layout.shape = shape.iter().copied().collect();
+        })
     }
 
     /// Exchanges two axes, in place as in ndarray. It moves no element.
@@ -96,7 +143,6 @@ impl<T: Element> OffloadArray<T> {
     /// The elements at `index` of an axis, without that axis. To write to them, use
     /// [`index_axis_mut`](Self::index_axis_mut).
     #[track_caller]
-    #[doc(alias("squeeze", "row", "column"))]
     pub fn index_axis(&self, axis: Axis, index: usize) -> Self {
         check_index(self.shape(), axis, index).or_panic();
         self.rearranged(|layout| layout.index_axis(axis.0, index))

@@ -59,6 +59,20 @@ impl<T: Element> OffloadArray<T> {
         view
     }
 
+    /// Borrows a row of a matrix to be written.
+    #[track_caller]
+    pub fn row_mut(&mut self, index: usize) -> ViewMut<'_, T> {
+        self.matrix_shape("take a row of");
+        self.index_axis_mut(Axis(0), index)
+    }
+
+    /// Borrows a column of a matrix to be written.
+    #[track_caller]
+    pub fn column_mut(&mut self, index: usize) -> ViewMut<'_, T> {
+        self.matrix_shape("take a column of");
+        self.index_axis_mut(Axis(1), index)
+    }
+
     /// Overwrites every element with `source`, broadcast to this array's shape.
     #[track_caller]
     pub fn assign(&mut self, source: impl Operand<T>) {
@@ -114,7 +128,16 @@ impl<T: Element> OffloadArray<T> {
         }
         let chosen = self.apply(name, Op::Select, &inputs).or_panic();
         drop(inputs);
-        *self = chosen;
+        self.overwrite(chosen);
+    }
+
+    /// Takes the value that a write has given this array.
+    #[track_caller]
+    #[inline]
+    pub(crate) fn overwrite(&mut self, written: Self) {
+        #[cfg(debug_assertions)]
+        written.handle.watch_write(&self.handle);
+        *self = written;
     }
 
     /// `self op right`, where `right` must broadcast to this array's shape.
@@ -208,7 +231,7 @@ impl<T: Element> ViewMut<'_, T> {
     #[track_caller]
     fn write(&mut self, source: &Input<'_>) -> Result<()> {
         check_broadcast("assign", self.shape(), source.shape())?;
-        self.parent.handle = self.parent.handle.updated(&self.selection, source)?;
+        self.parent.overwrite(OffloadArray::new(self.parent.handle.updated(&self.selection, source)?));
         Ok(())
     }
 

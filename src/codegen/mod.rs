@@ -62,6 +62,7 @@ pub(crate) const CUDA: Dialect = Dialect {
 };
 
 const INTEGER_HEADER: &str = include_str!("../../device-kernels/integer.h");
+const HALVES_HEADER: &str = include_str!("../../device-kernels/halves.h");
 const FAULTS_HEADER: &str = include_str!("../../device-kernels/faults.h");
 const PHILOX_HEADER: &str = include_str!("../../device-kernels/philox.h");
 const POWER_HEADER: &str = include_str!("../../device-kernels/power.h");
@@ -75,7 +76,7 @@ impl Dialect {
     /// The headers that some operations need. Offsets are unsigned, so that negative strides and masked points wrap.
     fn begin(&self, offset_bits: u32, operations: &[(Op, DType)], has_checks: bool) -> Text {
         let mut text = Text { lines: self.header.into(), depth: 0 };
-        emit!(text, "typedef u{offset_bits} count;\ntypedef i{offset_bits} offset;\n\n{INTEGER_HEADER}");
+        emit!(text, "typedef u{offset_bits} count;\ntypedef i{offset_bits} offset;\n\n{INTEGER_HEADER}{HALVES_HEADER}");
         let headers = [
             (POWER_HEADER, operations.contains(&(Op::Pow, DType::F64))),
             (PHILOX_HEADER, operations.iter().any(|(op, _)| matches!(op, Op::PhiloxLow | Op::PhiloxHigh))),

@@ -1,14 +1,14 @@
 //! Spells types, constants and scalar operations in C, with the meaning that they have in Rust.
 
 use super::Dialect;
-use crate::dtype::{DType, Scalar};
+use crate::dtype::{DType, Scalar, exact_types};
 use crate::ir::{Expr, Inst, Op, Value};
 
 pub(super) fn type_name(dtype: DType) -> String {
     match dtype {
         DType::Complex32 => "c32".into(),
         DType::Complex64 => "c64".into(),
-        other => other.to_string(),
+        exact_types!() | DType::F16 | DType::Bf16 | DType::F32 | DType::F64 => dtype.to_string(),
     }
 }
 
@@ -23,6 +23,7 @@ fn function_name(op: Op) -> String {
         Op::Rem => "fmod".into(),
         Op::Ln => "log".into(),
         Op::Ln1p => "log1p".into(),
+        Op::LnGamma => "lgamma".into(),
         Op::RoundTiesEven => "rint".into(),
         Op::MulAdd => "fma".into(),
         _ => format!("{op:?}").to_lowercase(),
@@ -65,11 +66,11 @@ impl Dialect {
     pub(super) fn value_of_bits(&self, dtype: DType, words: &dyn Fn(usize) -> String) -> String {
         let part = |bits: String| self.value_of_bits(dtype.real(), &|_| bits.clone());
         match dtype {
-            DType::Bool => format!("((u8){} != 0)", words(0)),
+            _ if dtype == DType::Bool => format!("((u8){} != 0)", words(0)),
             DType::F32 | DType::F64 => format!("{dtype}_from_bits((u{}){})", dtype.bits(), words(0)),
             DType::Complex32 => self.complex(dtype, &part(words(0)), &part(format!("({} >> 32)", words(0)))),
             DType::Complex64 => self.complex(dtype, &part(words(0)), &part(words(1))),
-            _ => format!("({dtype}){}", words(0)),
+            exact_types!() | DType::F16 | DType::Bf16 => format!("({dtype}){}", words(0)),
         }
     }
 
@@ -104,6 +105,8 @@ impl Dialect {
             (Op::Im, _) => format!("{a}.y"),
             (Op::Complex, _) => self.complex(to, a, b),
             (Op::PhiloxLow | Op::PhiloxHigh, _) => format!("philox({a}, {b}, {c}, {})", op == Op::PhiloxHigh),
+            (Op::Reinterpret, _) => self.value_of_bits(to, &|_| to_bits(from, a)),
+            (Op::Cast, _) if from.is_half() || to.is_half() => format!("{from}_to_{to}({a})"),
             (Op::Cast, _) => self.cast(a, from, to),
             (Op::Not, _) if from == DType::Bool => format!("!{a}"),
             (_, Some(symbol)) if from.is_float() || to == DType::Bool => format!("{a} {symbol} {b}"),

@@ -50,7 +50,17 @@ impl Handle {
         let (shape, dtype) = (&own.layout.shape, node.dtype);
         let mut shared = spares[id].take().unwrap_or_else(|| {
             let (stream, checks) = (stream.clone(), PendingChecks::default());
-            Shared::new(Array { stream, view, shape: Shape::new(), len, is_plain, dtype, checks })
+            Shared::new(Array {
+                stream,
+                view,
+                shape: Shape::new(),
+                len,
+                is_plain,
+                dtype,
+                checks,
+                #[cfg(debug_assertions)]
+                watch: Default::default(),
+            })
         });
         let own = &mut shared.value;
         own.shape.clone_from(shape);
@@ -73,7 +83,23 @@ impl Handle {
 
     #[inline]
     pub(super) fn id(&self) -> ViewId {
+        #[cfg(debug_assertions)]
+        self.0.watch.note_use();
         self.0.view
+    }
+
+    /// Notes that a write has made this array of another. If that was a part of a live array, the write is lost unless this is used.
+    #[cfg(debug_assertions)]
+    #[track_caller]
+    pub(crate) fn watch_write(&self, before: &Self) {
+        let is_part = |Scheduler { graph, .. }: &mut Scheduler| {
+            let node = &graph[graph[before.id()].node];
+            node.names > 1 && before.len() < node.len
+        };
+        if self.len() > 0 && (before.0.watch.is_set() || before.with(is_part)) {
+            before.0.watch.note_use();
+            self.0.watch.set(super::caller::Caller::location());
+        }
     }
 
     #[inline]

@@ -39,12 +39,19 @@ pub(super) struct Array {
     pub is_plain: bool,
     pub dtype: DType,
     pub checks: PendingChecks,
+    #[cfg(debug_assertions)]
+    pub watch: super::watch::Watch,
 }
 
 impl Recycled for Array {
     #[inline]
     fn dropped(&self) -> &'static Dropped<Self> {
         &self.stream.engine.dropped
+    }
+
+    #[cfg(debug_assertions)]
+    fn leave(&self) {
+        self.watch.end();
     }
 }
 

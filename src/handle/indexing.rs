@@ -91,6 +91,12 @@ impl Handle {
         self.checked_as(stream, ("axis", axis, len))
     }
 
+    /// The same for numbers of the elements of a shape that has so many.
+    #[track_caller]
+    pub(crate) fn checked_number(&self, len: usize) -> Self {
+        self.checked_as(self.stream(), ("the flattened shape's axis", 0, len))
+    }
+
     /// The same for the start of a block, which has so many places on its axis.
     #[track_caller]
     pub(crate) fn checked_start(&self, stream: &StreamState, places: usize, axis: usize) -> Self {

@@ -17,6 +17,8 @@ mod operations;
 mod record;
 mod shared;
 mod stream;
+#[cfg(debug_assertions)]
+mod watch;
 mod write;
 
 pub(crate) use array::{Handle, Input};

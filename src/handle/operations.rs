@@ -131,14 +131,21 @@ impl Handle {
         self.stream().elementwise(Op::Cast, &[self.input()], self.dims(), Some(order), self.dtype())
     }
 
-    /// Folds one axis, or all.
+    /// Folds some axes. Half floats are folded as `f32`.
     #[track_caller]
-    pub(crate) fn reduced(&self, reducer: Reducer, axis: Option<usize>) -> Result<Self> {
+    pub(crate) fn reduced(&self, reducer: Reducer, axes: AxisSet) -> Result<Self> {
         let (stream, shape) = (self.stream(), self.shape());
-        if let Some(result) = self.reduced_in_c_order(reducer, axis) {
+        if self.dtype().is_half() {
+            let wide = stream.map("reduce", Op::Cast, &[self.input()], DType::F32)?.reduced(reducer, axes)?;
+            return if reducer.locates() {
+                Ok(wide)
+            } else {
+                stream.map("reduce", Op::Cast, &[wide.input()], self.dtype())
+            };
+        } else if let Some(result) = self.reduced_in_c_order(reducer, axes) {
             return Ok(result);
         }
-        let is_folded = |candidate: usize| axis.is_none_or(|axis| axis == candidate);
+        let is_folded = |axis: usize| axes >> axis & 1 == 1;
         let kept: AxisOrder = (0..shape.len()).filter(|&axis| !is_folded(axis)).collect();
         let (kept_shape, dtype) = (permute(shape, &kept), if reducer.locates() { DType::I64 } else { self.dtype() });
         checked_len("reduce to", &kept_shape, dtype)?;
@@ -175,11 +182,10 @@ impl Handle {
 
     /// The usual case, in which no axis is empty or of length 1, and none needs arranging.
     #[track_caller]
-    fn reduced_in_c_order(&self, reducer: Reducer, axis: Option<usize>) -> Option<Self> {
-        if reducer.locates() || self.shape().is_empty() || !self.is_plain() {
+    fn reduced_in_c_order(&self, reducer: Reducer, axes: AxisSet) -> Option<Self> {
+        if reducer.locates() || axes == 0 || !self.is_plain() {
             return None;
         }
-        let axes = axis.map_or(AxisSet::MAX >> (AxisSet::BITS as usize - self.shape().len()), |axis| 1 << axis);
         let kept =
             self.shape().iter().enumerate().filter(|(axis, _)| axes >> axis & 1 == 0).map(|(_, &len)| len).collect();
         Some(self.stream().record_from([self], |recorder| {

@@ -13,6 +13,10 @@ const MAX_SPARES: usize = 64;
 /// A value that knows where it goes when its last owner has dropped it.
 pub(super) trait Recycled: Sized + Send + Sync + 'static {
     fn dropped(&self) -> &'static Dropped<Self>;
+
+    /// Is called by its last owner.
+    #[inline]
+    fn leave(&self) {}
 }
 
 pub(super) struct Shared<T> {
@@ -86,6 +90,7 @@ impl<T: Recycled> Drop for Counted<T> {
             }
             fence(Acquire);
         }
+        self.leave();
         let first = &self.dropped().0;
         let mut next = first.load(Relaxed);
         loop {

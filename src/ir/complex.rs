@@ -259,6 +259,15 @@ impl<'a> Complex<'a> {
 }
 
 /// An operation with a complex operand or result, as real operations.
+/// A number other than 0, over its magnitude. It is first brought near 1, so that the magnitude neither overflows nor loses digits.
+pub(super) fn direction(term: Term<'_>) -> Term<'_> {
+    let z = Complex::of(term);
+    let largest = z.re.abs().binary(Op::Maximum, z.im.abs());
+    let z = z.map(|part| part.is_infinite().if_else(part.constant(1.0).binary(Op::CopySign, part), part / largest));
+    let size = z.re.binary(Op::Hypot, z.im);
+    (z.re / size).apply(Op::Complex, &[z.im / size], term.dtype)
+}
+
 pub(super) fn expand<'a>(op: Op, terms: &[Term<'a>], dtype: DType) -> Term<'a> {
     let z = || Complex::of(terms[0]);
     let w = || Complex::of(terms[1]);

@@ -1,13 +1,13 @@
 //! Rewrites composite operations into simple ones, so that each is written once for all devices.
-//! Invariant: afterwards complex values are only loaded, stored, reduced, taken apart and put together, and no
-//! `Signum`, `Recip`, `DivFloor`, `RemFloor`, `DivEuclid`, `RemEuclid` or `MulHigh` remains.
+//! Invariant: afterwards complex values are only loaded, stored, reduced, taken apart and put together. Half floats are only
+//! moved, and converted to and from `f32`. No operation remains that `expand_real` has a case for, but `Cast` and `Ln1p`.
 
 use std::cell::RefCell;
 use std::ops::{Add, BitAnd, BitOr, Div, Mul, Neg, Not, Sub};
 
 use rustc_hash::FxHashMap;
 
-use super::{Expr, Inst, Kernel, Op, Value, complex};
+use super::{Expr, Inst, Kernel, Op, Value, complex, special};
 use crate::dtype::{DType, Scalar};
 
 /// Instructions under construction; each distinct one is kept once.
@@ -78,7 +78,25 @@ impl<'a> Term<'a> {
     }
 
     pub fn cast(self, dtype: DType) -> Self {
-        if dtype == self.dtype { self } else { self.apply(Op::Cast, &[], dtype) }
+        if dtype == self.dtype {
+            self
+        } else if (dtype.is_half() || self.dtype.is_half()) && ![dtype, self.dtype].contains(&DType::F32) {
+            if self.dtype == DType::F64 { self.rounded_to_odd() } else { self.cast(DType::F32) }.cast(dtype)
+        } else {
+            self.apply(Op::Cast, &[], dtype)
+        }
+    }
+
+    /// Of the two `f32`s around an `f64`, the one whose last bit is set. Rounding that to fewer bits is as good as rounding once.
+    fn rounded_to_odd(self) -> Self {
+        let nearest = self.cast(DType::F32);
+        let (bits, size) = (nearest.apply(Op::Reinterpret, &[], DType::U32), nearest.cast(DType::F64).abs());
+        let (is_beyond, falls_short) = (size.greater(self.abs()), size.less(self.abs()));
+        ((bits - is_beyond.cast(DType::U32)) | (is_beyond | falls_short).cast(DType::U32)).apply(
+            Op::Reinterpret,
+            &[],
+            DType::F32,
+        )
     }
 
     pub fn abs(self) -> Self {
@@ -193,6 +211,13 @@ fn expand_real<'a>(op: Op, terms: &[Term<'a>], dtype: DType) -> Term<'a> {
         // PoCL's loses the least subnormals. Below 2⁻⁶⁰ the result is the argument.
         Op::Ln1p => a.abs().less(0.5_f64.powi(60)).if_else(a, a.unary(op)),
         Op::Recip => a.constant(1.0) / a,
+        Op::ErfInv => special::erf_inv(a),
+        Op::Gamma => special::gamma(a),
+        Op::Expit => special::expit(a),
+        Op::J0 | Op::J1 => special::bessel(a, op == Op::J1),
+        Op::I0 => special::modified_bessel(a),
+        Op::LogAddExp => special::log_add_exp(a, terms[1]),
+        Op::XLogY => (a.equal(0.0) & terms[1].equal(terms[1])).if_else(a.constant(0.0), a * terms[1].unary(Op::Ln)),
         Op::MulHigh => high_product(a, terms[1]),
         Op::DivFloor => floor_division(a, terms[1]).0,
         Op::RemFloor => floor_division(a, terms[1]).1,
@@ -211,8 +236,20 @@ fn expand_real<'a>(op: Op, terms: &[Term<'a>], dtype: DType) -> Term<'a> {
 }
 
 fn expand<'a>(op: Op, operands: &[Term<'a>], dtype: DType) -> Term<'a> {
-    let is_complex = dtype.is_complex() || operands.iter().any(|term| term.dtype.is_complex());
-    if is_complex { complex::expand(op, operands, dtype) } else { expand_real(op, operands, dtype) }
+    let first = operands[0];
+    match op {
+        Op::Log if !dtype.is_half() => expand(Op::Div, &[0, 1].map(|k| expand(Op::Ln, &operands[k..=k], dtype)), dtype),
+        Op::NextAfter => special::next_after(first, operands[1]),
+        Op::Signum if dtype.is_complex() => complex::direction(first),
+        _ if dtype.is_complex() || operands.iter().any(|term| term.dtype.is_complex()) => {
+            complex::expand(op, operands, dtype)
+        }
+        _ if first.dtype.is_half() && !matches!(op, Op::Cast | Op::Reinterpret) => {
+            let wide = Vec::from_iter(operands.iter().map(|term| term.cast(DType::F32)));
+            expand(op, &wide, if dtype.is_half() { DType::F32 } else { dtype }).cast(dtype)
+        }
+        _ => expand_real(op, operands, dtype),
+    }
 }
 
 /// One operation in those that back ends implement, and the number of its result. Argument `k` stands for operand `k`.

@@ -6,6 +6,7 @@ mod analysis;
 mod compile_cost;
 mod complex;
 mod expand;
+mod fits;
 pub(crate) mod merged;
 mod op;
 pub(crate) mod pass;
@@ -13,6 +14,7 @@ pub(crate) mod procedure;
 mod prologue;
 mod prune;
 mod ranges;
+mod special;
 
 pub(crate) use analysis::{Level, Stage};
 pub(crate) use compile_cost::MAX_COMPILE_COST;

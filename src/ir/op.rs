@@ -6,13 +6,14 @@ use crate::dtype::{DType, Scalar};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 #[rustfmt::skip]
 pub(crate) enum Op {
-    // One operand.
-    Cast, Neg, Not, Abs, Signum, Re, Im, Conj, Arg,
+    // One operand. `Reinterpret` keeps the bits, between a float and the unsigned integer of its size.
+    Cast, Reinterpret, Neg, Not, Abs, Signum, Re, Im, Conj, Arg,
     Floor, Ceil, Trunc, Round, RoundTiesEven, Sqrt, Recip,
     Cbrt, Exp, Exp2, ExpM1, Ln, Log2, Log10, Ln1p,
-    Sin, Cos, Tan, Asin, Acos, Atan, Sinh, Cosh, Tanh, Asinh, Acosh, Atanh, Erf,
+    Sin, Cos, Tan, Asin, Acos, Atan, Sinh, Cosh, Tanh, Asinh, Acosh, Atanh,
+    Erfc, ErfInv, Gamma, LnGamma, Expit, J0, J1, I0, Erf,
     // Two operands.
-    Add, Sub, Mul, Div, Rem, DivFloor, RemFloor, DivEuclid, RemEuclid, Pow, Atan2, Hypot, MulHigh,
+    Add, Sub, Mul, Div, Rem, DivFloor, RemFloor, DivEuclid, RemEuclid, Pow, Log, LogAddExp, XLogY, Atan2, Hypot, MulHigh, NextAfter,
     And, Or, Xor, Shl, Shr, Minimum, Maximum, CopySign, Equal, NotEqual, Less, LessEqual, Complex,
     // Three operands.
     Select, MulAdd,
@@ -29,7 +30,9 @@ impl Op {
     pub fn cost(self) -> u32 {
         match self {
             Self::PhiloxLow | Self::PhiloxHigh => 40,
-            Self::Div | Self::Sqrt | Self::Recip => 8,
+            Self::ErfInv | Self::Gamma | Self::LnGamma | Self::J0 | Self::J1 | Self::I0 => 100,
+            Self::Log | Self::LogAddExp => 40,
+            Self::Div | Self::Sqrt | Self::Recip | Self::NextAfter => 8,
             _ if (Self::Cbrt..=Self::Erf).contains(&self) || (Self::Rem..=Self::Hypot).contains(&self) => 16,
             _ => 1,
         }

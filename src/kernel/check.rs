@@ -37,9 +37,9 @@ pub(super) fn check(
     Ok(bytes)
 }
 
-/// Signs may differ, as they may in C, and a complex number is a pair of reals.
+/// Signs may differ, as they may in C, and a complex number is a pair of reals, and a half float may be taken as its bits.
 fn is_alike(declared: DType, given: DType) -> bool {
-    (declared.is_float(), declared.size()) == (given.real().is_float(), given.real().size())
+    (declared.is_float(), declared.size()) == (given.real().is_float() && !given.is_half(), given.real().size())
 }
 
 fn fits(slot: &Slot, argument: &Bound<'_>) -> bool {

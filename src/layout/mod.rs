@@ -10,7 +10,7 @@ mod slice;
 pub(crate) use affine::{compose, place};
 pub(crate) use dims::Dims;
 pub(crate) use region::{Region, Span};
-pub(crate) use shape::{broadcast_shapes, check_axis, check_broadcast, checked_len, share};
+pub(crate) use shape::{MAX_AXES, broadcast_shapes, check_axis, check_broadcast, checked_len, share};
 
 pub(crate) type Shape = Dims<usize>;
 pub(crate) type Strides = Dims<isize>;
@@ -121,10 +121,13 @@ impl Layout {
         self.axes().any(|(len, stride)| len > 1 && stride == 0)
     }
 
-    /// Whether no axis has a longer stride than the one before it.
+    /// Whether no axis has a longer stride than the one before it. Of two with one stride, as windows have, the longer is the faster.
     #[inline]
     pub fn is_in_c_order(&self) -> bool {
-        self.strides.windows(2).all(|pair| pair[0].unsigned_abs() >= pair[1].unsigned_abs())
+        self.strides.windows(2).zip(self.shape.windows(2)).all(|(strides, lens)| {
+            let [outer, inner] = [0, 1].map(|k| strides[k].unsigned_abs());
+            outer > inner || (outer == inner && (inner == 0 || lens[1] <= 1 || lens[0] <= lens[1]))
+        })
     }
 
     /// Whether it lies in C order, repeats nothing, and has no axis that is empty or of length 1. Most arrays do.
@@ -143,7 +146,7 @@ impl Layout {
         if !self.is_in_c_order() {
             let moves = |axis: usize| self.shape[axis] > 1 && self.strides[axis] != 0;
             let mut sorted: AxisOrder = (0..self.rank()).filter(|&axis| moves(axis)).collect();
-            sorted.sort_by_key(|&axis| -self.strides[axis].abs());
+            sorted.sort_by_key(|&axis| (-self.strides[axis].abs(), self.shape[axis]));
             order
                 .iter_mut()
                 .filter(|axis| moves(**axis))
@@ -201,7 +204,7 @@ impl Layout {
         result.offset = self.offset;
     }
 
-    /// Each element once: the repeating axes shrunk to length 1.
+    /// The repeating axes shrunk to length 1. Only overlapping windows then hold an element twice.
     pub fn distinct(&self) -> Self {
         let shape = self.axes().map(|(len, stride)| if stride == 0 { len.min(1) } else { len }).collect();
         Self { shape, ..self.clone() }

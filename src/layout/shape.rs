@@ -4,7 +4,7 @@ use super::Shape;
 use crate::dtype::DType;
 use crate::error::{Error, Result};
 
-pub(super) const MAX_AXES: usize = 32;
+pub(crate) const MAX_AXES: usize = 32;
 
 /// The number of elements, if an array of this shape and type can exist.
 pub(crate) fn checked_len(operation: &'static str, shape: &[usize], dtype: DType) -> Result<usize> {

@@ -8,8 +8,8 @@ use parking_lot::Mutex;
 
 use crate::array::{Element, OffloadArray};
 use crate::dtype::DType;
-use crate::error::{OrPanic, Result};
-use crate::handle::Handle;
+use crate::error::{Error, OrPanic, Result};
+use crate::handle::{Caller, Handle};
 use crate::kernel::portable::{Builder, Parameters, Portable};
 use crate::layout::{AxisOrder, Layout, checked_len};
 use crate::runtime::{Allocation, LaunchContext, Overwrites};
@@ -49,5 +49,22 @@ impl<T: Element> OffloadArray<T> {
     pub(super) fn blank<U: Element>(&self, shape: &[usize]) -> OffloadArray<U> {
         checked_len("make", shape, U::DTYPE).or_panic();
         OffloadArray::new(self.handle.stream().blank(shape, U::DTYPE))
+    }
+}
+
+impl OffloadArray<bool> {
+    /// For a 0-d flag: a 0, which fails with an error unless the flag is true. Adding it to an array passes that failure on.
+    #[track_caller]
+    pub(super) fn zero_or_failure(&self, error: impl Fn() -> Error + Send + Sync + 'static) -> OffloadArray<i64> {
+        OffloadArray::new((!self).cast::<i64>().handle.checked_code(move |_| error()))
+    }
+
+    /// The same, but outside the body of a loop it waits, and returns the error at once.
+    #[track_caller]
+    pub(super) fn insist(&self, error: fn() -> Error) -> Result<OffloadArray<i64>> {
+        if Caller::is_in_a_body() {
+            return Ok(self.zero_or_failure(error));
+        }
+        if self.item()? { self.stream().zeros(()) } else { Err(error()) }
     }
 }

@@ -32,8 +32,9 @@ const RECOMPUTED_IN_ALL: usize = MANY_CONSUMERS as usize - 1;
 /// function, and on a CPU if it has not.
 const REPEATED_FUNCTIONS: usize = 48;
 const REPEATED_ON_CPU: usize = 512;
-/// Each view of a join tests its pieces again. A CPU is faster to store a join that is read more than so many times over.
-const JOIN_READS: usize = 5;
+/// Each view of a join tests its pieces again. It is faster to store one that is read more than so many times over.
+const JOIN_READS_ON_CPU: usize = 5;
+const JOIN_READS: usize = 15;
 /// Each kernel of a longer chain would first walk down all of it. Only a loop's body can have one, since other work is cut sooner.
 const MAX_DEPTH: u32 = 640;
 
@@ -143,8 +144,9 @@ fn note_operands(work: &Work<'_>, notes: &mut Notes, slot: Slot) {
         if is_gathered {
             (note.gathers, note.gathered) = (note.gathers + 1, terms.sum(note.gathered, read));
         } else if note.weight.cost > COSTLY && !note.is_spread {
-            note.is_spread =
-                terms.holds("is a broadcast wide", layout, |layout| layout.repeats() && layout.len() >= LARGE);
+            note.is_spread = terms.holds("is a broadcast wide", (layout, work[node].len), |(layout, &len)| {
+                (layout.repeats() || layout.len() > len) && layout.len() >= LARGE
+            });
         }
         note.reading = match (note.reading, reading) {
             (Reading::Unread, _) => reading,
@@ -214,13 +216,13 @@ fn reconsider(work: &Work<'_>, notes: &mut Notes, slot: Slot) {
                 .terms
                 .holds("is a function repeated widely", sizes, |(&reads, &len)| reads >= LARGE && reads / VAST >= len)
     };
-    let is_slow_join = work.specs.backend == Backend::Cpu
-        && effort.has_join
+    let most_reads = if work.specs.backend == Backend::Cpu { JOIN_READS_ON_CPU } else { JOIN_READS };
+    let is_slow_join = effort.has_join
         && note.reading == Reading::Several
         && work.is_large(slot)
         && work
             .terms
-            .holds("is a join read many times", (note.reads, node.len), |(reads, &len)| reads / JOIN_READS > len);
+            .holds("is a join read many times", (note.reads, node.len), move |(reads, &len)| reads / most_reads > len);
     note.root = match note.root {
         _ if effort.depth >= MAX_DEPTH && note.reading != Reading::Unread => Some(Reason::Unreachable),
         _ if is_slow_join => Some(Reason::Joined),

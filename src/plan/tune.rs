@@ -19,6 +19,8 @@ const MAX_CHUNK_COST: usize = 1024;
 const MAP_BYTES: usize = 32;
 const FOLD_BYTES: usize = 64;
 const COSTLY: usize = 16;
+/// A gather from so many elements does not find them all in the first cache.
+const LARGE_SOURCE: u64 = 1 << 15;
 /// A reduction is split until each compute unit has this many groups, which still take `MIN_RUN` steps each.
 const GROUPS_PER_UNIT: usize = 8;
 const MIN_RUN: usize = 4;
@@ -145,6 +147,20 @@ impl Tuner<'_> {
         let mut lanes = (VECTOR_BYTES / widest).min(floor_power(MAX_CHUNK_COST / self.cost.max(1)));
         if kernel.nest == Nest::Columns {
             lanes = lanes.min(floor_power(self.local_bytes() / (self.items * self.partial_bytes())));
+        }
+        // Neighbouring points often gather neighbouring elements, which neighbouring work-items load in fewer cache lines.
+        let is_scattered = |&access: &usize| {
+            let is_large = |jump: usize| self.lowered.words[jump + 1] >= LARGE_SOURCE;
+            kernel.accesses[access].jump.is_some_and(is_large) && self.lowered.stride(access, kernel.lane_axis()) == 0
+        };
+        if kernel
+            .insts
+            .iter()
+            .filter(|inst| matches!(inst.expr, Expr::Gather(access, _) if is_scattered(&access)))
+            .count()
+            > 1
+        {
+            lanes = 1;
         }
         // A short row would leave most of its lanes empty.
         let is_only_row = (0..rank).all(|axis| axis == kernel.lane_axis() || self.lowered.len(axis) == 1);

@@ -178,6 +178,10 @@ fn nvrtc_compiles_the_routines_and_every_header() -> Result<()> {
     }
     let sources = Sources::default();
     let stream = stream_with(Some(90), &sources)?;
+    for shape in [[1000, 9], [5000, 300], [1, 1 << 20]] {
+        stream.empty::<f64>(shape)?.over(1).median().eval()?;
+        stream.empty::<half::f16>(shape)?.j0().over(1).skip_nan().median().eval()?;
+    }
     factorings::<f32>(&stream).and_then(|()| factorings::<Complex64>(&stream))?;
     let builds = [sorts::<f32>, sorts::<i64>, sorts::<u8>, shared::<f64>, shared::<Complex64>];
     builds.iter().try_for_each(|build| build(&stream))?;

@@ -108,3 +108,68 @@ fn a_draw_is_moved_to_its_range_or_mean_and_never_reaches_the_end() {
         Ok(())
     }));
 }
+
+/// Pearson's statistic must lie within five deviations of its mean. Rare outcomes are pooled.
+#[track_caller]
+fn assert_fits(counts: &[i64], chances: impl IntoIterator<Item = f64>) {
+    let total = counts.iter().sum::<i64>() as f64;
+    let pairs = counts.iter().zip(chances).map(|(&count, chance)| (count as f64, chance * total));
+    let common = Vec::from_iter(pairs.filter(|pair| pair.1 >= 10.0));
+    let rest = common.iter().fold((total, total), |rest, pair| (rest.0 - pair.0, rest.1 - pair.1));
+    let statistic: f64 =
+        common.iter().chain([&rest]).map(|(found, expected)| (found - expected).powi(2) / expected.max(1.0)).sum();
+    let freedom = common.len() as f64;
+    assert!(statistic < freedom + 5.0 * (2.0 * freedom).sqrt(), "{statistic} for {freedom} degrees of freedom");
+}
+
+#[test]
+fn a_choice_follows_its_weights_and_never_takes_one_of_0() {
+    each_device(|stream| {
+        let (mut random, weights) = (stream.random(1), [0.0_f32, 3e37, 0.0, 3e38, 1.5e38, 0.0]);
+        let counts = random.choice([200, 500], &weights)?.bincount(6).to_vec()?;
+        assert_eq!([counts[0], counts[2], counts[5]], [0; 3]);
+        assert_fits(&counts, weights.map(|own| f64::from(own) / 4.8e38));
+        assert_eq!(random.choice(50, &[0_u8, 1, 0])?.to_vec()?, [1; 50]);
+        for bad in [[1.0, -1.0], [0.0, 0.0], [1.0, f32::NAN], [1.0, f32::INFINITY]] {
+            assert_refused(random.choice(3, &bad), &["weights must be finite, 0 or more, and not all 0"]);
+        }
+        assert_refused(random.choice::<f32>(3, &[]), &["[0]", "not empty"]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_permutation_has_each_number_once_and_anywhere() {
+    each_device(|stream| {
+        let order = stream.random(2).permutation(40_000)?;
+        assert_eq!(order.sort(offload_array::Axis(0)).to_vec()?, Vec::from_iter(0..40_000));
+        let cells = order / 4000 * 10 + stream.arange(0_i64, 40_000, 1)? / 4000;
+        assert_fits(&cells.bincount(100).to_vec()?, [0.01; 100]);
+        Ok(())
+    });
+}
+
+#[test]
+fn exponential_and_poisson_draws_follow_their_laws() {
+    each_device(|stream| {
+        let mut random = stream.random(3);
+        let waits = random.exponential(200_000, 4.0_f32)?.cast::<i32>().bincount(200).to_vec()?;
+        assert_fits(&waits, (0..).map(|k| (-f64::from(k) / 4.0).exp() * (1.0 - (-0.25_f64).exp())));
+        let means = [0.0_f32, 0.3, 9.9, 10.0, 37.5, 400.0];
+        let counts = random.poisson([200_000, 6], &means)?;
+        for (column, mean) in means.into_iter().map(f64::from).enumerate() {
+            let chances =
+                (1..).scan((-mean).exp(), |chance, k| Some(std::mem::replace(chance, *chance * mean / f64::from(k))));
+            assert_fits(&counts.column(column).bincount(700).to_vec()?, chances);
+        }
+        // Far beyond the integers of `f32`, it is normal, and its last digits are as random as the others.
+        let excess = random.poisson(200_000, 1e10_f32)? - 10_000_000_000;
+        let scaled = excess.cast::<f32>() / 1e5;
+        assert!(scaled.mean().item()?.abs() < 0.01 && (scaled.std(0.0).item()? - 1.0).abs() < 0.01);
+        assert_fits(&excess.rem_floor(8).bincount(8).to_vec()?, [0.125; 8]);
+        assert_refused(random.poisson(2, &[1.0_f32, -1.0]), &["each mean", "from 0"]);
+        assert_refused(random.poisson(2, 1e14_f32), &["in `f32` to 10¹¹"]);
+        assert_refused(random.exponential(2, -1.0_f32), &["0 or more", "-1"]);
+        Ok(())
+    });
+}

@@ -16,6 +16,8 @@
 #![allow(clippy::reversed_empty_ranges, reason = "`s![1..-1]` counts its end from the back")]
 
 mod assembling;
+#[cfg(feature = "npy")]
+mod beside_numpy;
 mod blocks;
 mod boundaries;
 mod casts;
@@ -32,6 +34,7 @@ mod explaining;
 mod floats;
 mod fourier;
 mod fusion;
+mod halves;
 mod indexing;
 mod inheriting;
 mod integers;
@@ -42,6 +45,7 @@ mod linalg;
 mod loops;
 mod memory;
 mod merging;
+mod misuse;
 mod moving_blocks;
 #[cfg(target_os = "linux")]
 mod native;
@@ -64,6 +68,7 @@ mod raw;
 mod reductions;
 mod refusals;
 mod samples;
+mod selecting;
 mod slabs;
 mod sources;
 mod statistics;

@@ -103,7 +103,7 @@ fn another_type_is_an_error_unless_a_cast_is_asked_for() {
         assert_refused(npy.load::<i64>(stream), &["matrix.npy", "f64", "i64"]);
         assert_bits(&npy.load_as::<u8>(stream)?, &[1, 2, 3, 4, 5, 6]);
         assert!(lacks::<f64>(stream) || npy.load::<f64>(stream)?.get([1, 2])? == 6.0);
-        for (code, held) in [("'<f2'", "<f2"), ("'|O'", "pickled"), ("[('x', '<f8')]", "records")] {
+        for (code, held) in [("'<f16'", "<f16"), ("'|O'", "pickled"), ("[('x', '<f8')]", "records")] {
             fs::write(&path, file(1, code, "False", "(2,)", &[0; 16]))?;
             assert_refused(stream.load_npy::<f32>(&path), &[held, "not f32"]);
         }
@@ -141,7 +141,7 @@ fn a_malformed_file_is_an_error_that_names_it() {
             file(1, "'<f8'", "False", &format!("({})", "1, ".repeat(33)), &data),
             file(1, "'<f8'", "False", &"(".repeat(2000), &data),
         ];
-        let codes = ["''", "'<f2'", "'|O'", "'<U3'", "'<M8[s]'", "[('x', '<f8')]", "8"];
+        let codes = ["''", "'<f16'", "'|O'", "'<U3'", "'<M8[s]'", "[('x', '<f8')]", "8"];
         files.extend(codes.map(|code| file(1, code, "False", "(2,)", &data)));
         files.extend((0..matrix().len()).map(|len| matrix()[..len].to_vec()));
         for bytes in files {
@@ -177,6 +177,20 @@ fn a_save_replaces_a_file_whole_and_keeps_its_link_and_mode() {
         assert!(link.is_symlink());
         assert_eq!(fs::metadata(&path)?.permissions().mode() & 0o777, 0o640);
         assert_eq!(fs::read_dir(&scratch.0)?.count(), 2);
+        Ok(())
+    });
+}
+
+#[test]
+fn half_floats_load_and_those_that_numpy_lacks_are_not_saved() {
+    each_device(|stream| {
+        let scratch = Scratch::new()?;
+        let path = scratch.0.join("halves.npy");
+        fs::write(&path, file(1, "'>f2'", "False", "(2,)", &[0x3c, 0x00, 0xc1, 0x00]))?;
+        let wide = Npy::open(&path)?.load_as::<f32>(stream)?;
+        assert_bits(&wide, &[1.0, -2.5]);
+        assert_refused(wide.cast::<offload_array::bf16>().save_npy(&path), &["bf16", "`f32`"]);
+        assert_eq!(stream.load_npy::<offload_array::f16>(&path)?.len(), 2);
         Ok(())
     });
 }

@@ -6,7 +6,7 @@ import numpy as np
 
 
 def arrays():
-    for code in "b1 i1 i2 i4 i8 u1 u2 u4 u8 f4 f8 c8 c16".split():
+    for code in "b1 i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16".split():
         values = np.arange(24).reshape(2, 3, 4) % 7 * (1 - 2j if code[0] == "c" else 1)
         for ending, order in (("little", "<"), ("big", ">")):
             block = values.astype(order + code)

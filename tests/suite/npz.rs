@@ -106,7 +106,7 @@ fn answer(stream: &Stream, npy: &Npy, (folder, name): (&Path, &str), archive: Np
             }
         )*};
     }
-    numbers!(i8, i16, i32, i64, u8, u16, u32, u64, f32, f64, Complex32, Complex64);
+    numbers!(i8, i16, i32, i64, u8, u16, u32, u64, offload_array::f16, f32, f64, Complex32, Complex64);
     assert_eq!(npy.dtype(), DType::Bool);
     save(!npy.load::<bool>(stream)?, (folder, name), archive)
 }

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::loops::{Source, with_bits, with_real};
 use super::simd::{vectorised, with_short};
-use crate::dtype::DType;
+use crate::dtype::{DType, exact_types};
 use crate::host::memory::prefetch;
 use crate::ir::Reducer;
 
@@ -361,6 +361,7 @@ pub(super) fn folder(reducer: Reducer, dtype: DType) -> Box<dyn Folder> {
         (_, DType::F64) => arithmetic::<f64>(reducer),
         (_, DType::Complex32) => arithmetic::<Complex32>(reducer),
         (_, DType::Complex64) => arithmetic::<Complex64>(reducer),
-        _ => with_bits!(dtype.size(), T => arithmetic::<std::num::Wrapping<T>>(reducer)),
+        (_, DType::F16 | DType::Bf16) => unreachable!("half floats are folded as `f32`"),
+        (_, exact_types!()) => with_bits!(dtype.size(), T => arithmetic::<std::num::Wrapping<T>>(reducer)),
     }
 }

@@ -1,6 +1,8 @@
 //! One loop for each scalar operation and type, compiled for each SIMD level that `pulp` picks from at run time.
 //! Invariant: a loop works on whole groups of [`GROUP`] elements, so there is no tail that could round differently.
 
+use half::slice::HalfFloatSliceExt;
+use half::{bf16, f16};
 use num_traits::Float;
 
 use super::maths;
@@ -109,15 +111,33 @@ macro_rules! loop_of {
     };
 }
 
-/// Expands `$body` with `$T` as the Rust type of a real `$dtype`. A `bool` is a `u8` that is 0 or 1.
+/// A loop from a closure that fills the results of a whole group of one operand.
+macro_rules! by_groups {
+    (|$a:ident: $A:ty, $results:ident: $R:ty| $body:expr) => {
+        |len, &[operand, ..], output, _| {
+            for at in (0..len).step_by(GROUP) {
+                // SAFETY: whoever calls a `Loop` vouches for its operands.
+                unsafe {
+                    let $a = &operand.start.cast::<$A>().add(at & operand.mask).cast::<[$A; GROUP]>().read_unaligned();
+                    let $results = &mut [<$R>::default(); GROUP];
+                    $body;
+                    output.cast::<$R>().add(at).cast::<[$R; GROUP]>().write_unaligned(*$results);
+                }
+            }
+        }
+    };
+}
+
+/// Expands `$body` with `$T` as the Rust type of a real `$dtype` other than a half float. A `bool` is a `u8` that is 0 or 1.
 macro_rules! with_real {
     ($dtype:expr, $T:ident => $body:expr) => {
-        with_real!(@ $dtype, $T, $body, I8 i8, I16 i16, I32 i32, I64 i64, U16 u16, U32 u32, U64 u64, F32 f32, F64 f64)
+        $crate::backend::cpu::with_real!(@ $dtype, $T, $body, I8 i8, I16 i16, I32 i32, I64 i64, U16 u16, U32 u32, U64 u64, F32 f32, F64 f64)
     };
     (@ $dtype:expr, $T:ident, $body:expr, $($variant:ident $type:ty),*) => {
         match $dtype {
             $(DType::$variant => { type $T = $type; $body })*
-            _ => { type $T = u8; $body }
+            DType::Bool | DType::U8 => { type $T = u8; $body }
+            other @ (DType::F16 | DType::Bf16 | DType::Complex32 | DType::Complex64) => unreachable!("{other} has no loop"),
         }
     };
 }
@@ -178,6 +198,8 @@ macro_rules! float_loop {
             Op::Acosh => loop_of!(call |a: $F| if a < 1.0 { <$F>::NAN } else { libm::Libm::<$F>::acosh(a) }),
             Op::Atanh => loop_of!(call |a: $F| libm::Libm::<$F>::atanh(a)),
             Op::Erf => loop_of!(call |a: $F| libm::Libm::<$F>::erf(a)),
+            Op::Erfc => loop_of!(call |a: $F| libm::Libm::<$F>::erfc(a)),
+            Op::LnGamma => loop_of!(call |a: $F| libm::Libm::<$F>::lgamma(a)),
             Op::Add => loop_of!(|a: $F, b: $F| a + b),
             Op::Sub => loop_of!(|a: $F, b: $F| a - b),
             Op::Mul => loop_of!(|a: $F, b: $F| a * b),
@@ -278,6 +300,11 @@ pub(super) fn loop_for(op: Op, from: DType, to: DType) -> Loop {
         (Op::PhiloxLow, _) => loop_of!(|low: u64, high: u64, key: u64| philox(low, high, key)[0]),
         (Op::PhiloxHigh, _) => loop_of!(|low: u64, high: u64, key: u64| philox(low, high, key)[1]),
         (Op::Not, DType::Bool) => loop_of!(|a: u8| a ^ 1),
+        (Op::Reinterpret, _) => with_bits!(to.size(), T => loop_of!(|a: T| a)),
+        (Op::Cast, DType::F16) => by_groups!(|a: f16, results: f32| a.convert_to_f32_slice(results)),
+        (Op::Cast, _) if to == DType::F16 => by_groups!(|a: f32, results: f16| results.convert_from_f32_slice(a)),
+        (Op::Cast, DType::Bf16) => loop_of!(|a: bf16| a.to_f32()),
+        (Op::Cast, _) if to == DType::Bf16 => loop_of!(|a: f32| bf16::from_f32(a)),
         (Op::Cast, _) if to == DType::Bool => with_real!(from, A => loop_of!(|a: A| u8::from(a != 0 as A))),
         (Op::Cast, DType::U64) if MAY_ROUND_TWICE && to == DType::F32 => loop_of!(|a: u64| rounded_once(a)),
         (Op::Cast, DType::I64) if MAY_ROUND_TWICE && to == DType::F32 => {
@@ -297,7 +324,8 @@ pub(super) fn loop_for(op: Op, from: DType, to: DType) -> Loop {
         (_, DType::U16) => integer_loop!(op, u16, u16),
         (_, DType::U32) => integer_loop!(op, u32, u32),
         (_, DType::U64) => integer_loop!(op, u64, u64),
-        _ => integer_loop!(op, u8, u8),
+        (_, DType::Bool | DType::U8) => integer_loop!(op, u8, u8),
+        (_, DType::F16 | DType::Bf16 | DType::Complex32 | DType::Complex64) => unreachable!("{op:?} has been expanded"),
     }
 }
 

@@ -20,9 +20,9 @@ mod sweeps;
 use std::sync::Arc;
 
 pub(crate) use lockstep::Lockstep;
-pub(crate) use loops::{apply, with_bits};
+pub(crate) use loops::{apply, with_bits, with_real};
 #[cfg(feature = "mpi")]
-pub(crate) use loops::{maximum, minimum, with_real};
+pub(crate) use loops::{maximum, minimum};
 pub(crate) use program::BlockProgram;
 pub(crate) use queue::CpuQueue;
 pub(crate) use sequence::Sequence;

@@ -12,7 +12,7 @@ use super::Context;
 use super::library::{Component, checked_call as call};
 use super::solver::DenseSolver;
 use crate::backend::{Direction, Matrices, Product, Solver, Transform, Vendor, VendorPlan, rough_part};
-use crate::dtype::{DType, Scalar};
+use crate::dtype::{DType, Scalar, exact_types};
 use crate::error::{Error, Result};
 use crate::settings;
 
@@ -107,6 +107,9 @@ impl Vendor for Libraries {
             // SAFETY: the pointer is to a live handle, and the stream is live.
             let made = self.context.bind().and_then(|()| unsafe {
                 call!(library, blas::cublasCreate_v2(&mut raw))?;
+                // Else it may add partial sums of half floats in their own type.
+                let mode = blas::cublasMath_t::CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION;
+                call!(library, blas::cublasSetMathMode(raw, mode))?;
                 call!(library, blas::cublasSetStream_v2(raw, self.stream as _))
             });
             let refused = |error: &Error| tracing::warn!(%error, "cuBLAS does not start, so our own kernel is used");
@@ -118,7 +121,7 @@ impl Vendor for Libraries {
     /// cuBLAS counts by columns, so it is asked for the transposed product.
     unsafe fn multiply(&self, product: &Product, [c, a, b]: [usize; 3]) -> Result<()> {
         use blas::cublasComputeType_t::{CUBLAS_COMPUTE_32F, CUBLAS_COMPUTE_64F};
-        use blas::cudaDataType_t::{CUDA_C_32F, CUDA_C_64F, CUDA_R_32F, CUDA_R_64F};
+        use blas::cudaDataType_t::{CUDA_C_32F, CUDA_C_64F, CUDA_R_16BF, CUDA_R_16F, CUDA_R_32F, CUDA_R_64F};
         let &Product { dtype, batch, rows, columns, depth, operands: [left, right], conjugates, result, subtracts } =
             product;
         // These two never round to TF32.
@@ -126,7 +129,10 @@ impl Vendor for Libraries {
             DType::F32 => (CUDA_R_32F, CUBLAS_COMPUTE_32F),
             DType::F64 => (CUDA_R_64F, CUBLAS_COMPUTE_64F),
             DType::Complex32 => (CUDA_C_32F, CUBLAS_COMPUTE_32F),
-            _ => (CUDA_C_64F, CUBLAS_COMPUTE_64F),
+            DType::Complex64 => (CUDA_C_64F, CUBLAS_COMPUTE_64F),
+            DType::F16 => (CUDA_R_16F, CUBLAS_COMPUTE_32F),
+            DType::Bf16 => (CUDA_R_16BF, CUBLAS_COMPUTE_32F),
+            exact_types!() => unreachable!("cuBLAS is given no integers"),
         };
         let describe = |buffer: usize, own: Matrices, width: usize, is_conjugated: bool| {
             let [matrix, row, column] = own.strides;
@@ -139,11 +145,12 @@ impl Vendor for Libraries {
         };
         let ((a, a_order, a_leading, a_step), (b, b_order, b_leading, b_step)) =
             (describe(a, left, depth, conjugates[0]), describe(b, right, columns, conjugates[1]));
-        let [of_product, of_result] = if subtracts { [-1, 1] } else { [1, 0] }.map(|value| factor(dtype, value));
+        let summed = if dtype.is_half() { DType::F32 } else { dtype };
+        let [of_product, of_result] = if subtracts { [-1, 1] } else { [1, 0] }.map(|value| factor(summed, value));
         let locked = self.blas.lock();
         let (handle, library) = locked.zip(self.toolkit.blas()).expect("it has offered its products");
         self.context.bind()?;
-        // SAFETY: the handle is locked, the factors are of the element's type, and the caller vouches for the rest.
+        // SAFETY: the handle is locked, the factors are of the sums' type, and the caller vouches for the rest.
         unsafe {
             call!(
                 library,

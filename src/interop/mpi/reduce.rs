@@ -71,6 +71,9 @@ impl World {
     }
 
     fn all_reduce<T: Number, const OPERATION: usize>(&self, array: &OffloadArray<T>) -> Result<OffloadArray<T>> {
+        if const { T::DTYPE.is_half() } {
+            return Ok(self.all_reduce::<f32, OPERATION>(&array.cast())?.cast());
+        }
         let (stream, shape) = (array.stream(), array.shape());
         let ready = self.post.download(array).and_then(|own| Ok((own, self.post.parcel::<T>(&stream, shape)?)));
         let (own, mut result) = self.agree(&format!("`{}` of {}", NAMES[OPERATION], describe::<T>(shape)), ready)?;

@@ -14,7 +14,7 @@ const MAX_TEXT_BYTES: u64 = 10_000;
 const ALIGNMENT: usize = 64;
 
 /// NumPy's code for each type, without the byte order.
-const CODES: [(DType, &str); 13] = [
+const CODES: [(DType, &str); 14] = [
     (DType::Bool, "b1"),
     (DType::I8, "i1"),
     (DType::I16, "i2"),
@@ -24,6 +24,7 @@ const CODES: [(DType, &str); 13] = [
     (DType::U16, "u2"),
     (DType::U32, "u4"),
     (DType::U64, "u8"),
+    (DType::F16, "f2"),
     (DType::F32, "f4"),
     (DType::F64, "f8"),
     (DType::Complex32, "c8"),
@@ -58,7 +59,8 @@ impl Header {
 
     /// In version 1.0, which holds any shape of ours.
     pub fn write(&self, writer: &mut dyn Write) -> io::Result<()> {
-        let (_, code) = CODES.iter().find(|(dtype, _)| *dtype == self.dtype).expect("every type has a code");
+        let (_, code) =
+            CODES.iter().find(|(dtype, _)| *dtype == self.dtype).expect("every type that is saved has a code");
         let byte_order = match (self.dtype.size(), self.big_endian) {
             (1, _) => '|',
             (_, true) => '>',

@@ -97,6 +97,8 @@ impl Npy {
             DType::U16 => self.load::<u16>(stream)?.cast(),
             DType::U32 => self.load::<u32>(stream)?.cast(),
             DType::U64 => self.load::<u64>(stream)?.cast(),
+            DType::F16 => self.load::<half::f16>(stream)?.cast(),
+            DType::Bf16 => unreachable!("NumPy has no such type"),
             DType::F32 => self.load::<f32>(stream)?.cast(),
             DType::F64 => self.load::<f64>(stream)?.cast(),
             DType::Complex32 => self.load::<Complex32>(stream)?.cast(),

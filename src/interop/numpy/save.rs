@@ -13,6 +13,7 @@ use super::header::Header;
 use super::replace::Replacement;
 use super::sink::Sink;
 use crate::array::{Element, OffloadArray, as_bytes};
+use crate::dtype::DType;
 use crate::error::{Error, Result};
 use crate::handle::Caller;
 
@@ -35,6 +36,12 @@ impl<T: Element> OffloadArray<T> {
 
     /// Reads the array, and returns what writes its file.
     fn to_npy(&self) -> Result<impl FnOnce(&mut dyn Write) -> io::Result<()>> {
+        if T::DTYPE == DType::Bf16 {
+            return Err(Error::argument(
+                "save an array of bf16",
+                "NumPy has no such type; `cast` it to `f32`, which is exact",
+            ));
+        }
         let fortran = self.is_fortran_layout();
         let elements = if fortran { self.t().to_vec()? } else { self.to_vec()? };
         let header = Header { dtype: T::DTYPE, shape: self.shape().to_vec(), fortran, big_endian: false };

@@ -240,7 +240,7 @@ impl<T: Atomic> BufMut<T> {
     }
 
     #[track_caller]
-    fn change(&self, op: Op, index: impl Index, value: impl Operand<T>) -> Val<T> {
+    pub(crate) fn change(&self, op: Op, index: impl Index, value: impl Operand<T>) -> Val<T> {
         trace::with(|trace, place| {
             let value = trace.term(&value.term(), place);
             let Some(element) = trace.element(self.0.token, &index, place) else { return trace.val(value) };

@@ -142,14 +142,8 @@ impl<T: Element> Val<T> {
         Self::apply(op, &[self.own()])
     }
 
-    /// `op operand`, which need not be this value.
     #[track_caller]
-    pub(super) fn unary_of(&self, _: &str, op: Op, operand: impl Operand<T>) -> Self {
-        Self::apply(op, &[operand.term()])
-    }
-
-    #[track_caller]
-    pub(super) fn binary<U: Element>(&self, _: &str, op: Op, right: impl Factor<T>) -> Val<U> {
+    pub(crate) fn binary<U: Element>(&self, _: &str, op: Op, right: impl Factor<T>) -> Val<U> {
         match right.term() {
             Term::Constant(exponent) if op == Op::Pow && exponent.parts() == Some([2.0, 0.0]) => {
                 Self::apply(Op::Mul, &[self.own(), self.own()])
@@ -164,7 +158,7 @@ impl<T: Element> Val<T> {
     }
 
     #[track_caller]
-    pub(super) fn ternary<U: Element>(
+    pub(crate) fn ternary<U: Element>(
         &self,
         _: &str,
         op: Op,

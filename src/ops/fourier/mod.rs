@@ -6,11 +6,11 @@ mod short;
 use ndarray::Axis;
 use num_complex::Complex;
 
-use crate::array::{Element, Float, OffloadArray, Pad, concatenate};
+use crate::array::{Axes, Element, Float, OffloadArray, Pad, chosen_axes, concatenate};
 use crate::backend::{Direction, Transform};
 use crate::error::{Error, OrPanic, Result};
 use crate::handle::Caller;
-use crate::layout::{Shape, check_axis, checked_len};
+use crate::layout::{AxisOrder, Shape, check_axis, checked_len};
 use crate::runtime::Overwrites;
 use crate::stream::Stream;
 
@@ -45,18 +45,51 @@ impl<T: Element> OffloadArray<T> {
         })
     }
 
+    /// The axes that are named, none of which may be empty.
+    #[track_caller]
+    fn transformed_axes(&self, name: &'static str, axes: impl Axes) -> AxisOrder {
+        let axes = chosen_axes(name, self.shape(), axes).or_panic();
+        for &axis in &axes {
+            self.transformed_len(name, Axis(axis));
+        }
+        axes
+    }
+
+    /// The same for a real transform: the last, which is halved, and the others.
+    #[track_caller]
+    fn halved_and_others(&self, name: &'static str, axes: impl Axes) -> (Axis, Vec<Axis>) {
+        let mut axes = Vec::from_iter(self.transformed_axes(name, axes).iter().copied().map(Axis));
+        (axes.pop().ok_or_else(|| Error::shape(name, self.shape(), "it needs an axis")).or_panic(), axes)
+    }
+
     /// Rolls every axis so that frequency 0 lies in its middle.
     #[track_caller]
     pub fn fftshift(&self) -> Self {
-        let _caller = Caller::pin();
-        (0..self.ndim()).fold(self.clone(), |array, axis| array.roll(Axis(axis), self.shape()[axis] as isize / 2))
+        self.fftshift_axes(..)
     }
 
     /// Undoes [`fftshift`](Self::fftshift).
     #[track_caller]
     pub fn ifftshift(&self) -> Self {
-        let _caller = Caller::pin();
-        (0..self.ndim()).fold(self.clone(), |array, axis| array.roll(Axis(axis), -(self.shape()[axis] as isize / 2)))
+        self.ifftshift_axes(..)
+    }
+
+    /// [`fftshift`](Self::fftshift) of some [`Axes`].
+    #[track_caller]
+    pub fn fftshift_axes(&self, axes: impl Axes) -> Self {
+        self.rolled_by_half(axes, 1)
+    }
+
+    /// [`ifftshift`](Self::ifftshift) of some [`Axes`].
+    #[track_caller]
+    pub fn ifftshift_axes(&self, axes: impl Axes) -> Self {
+        self.rolled_by_half(axes, -1)
+    }
+
+    #[track_caller]
+    fn rolled_by_half(&self, axes: impl Axes, sign: isize) -> Self {
+        let (_caller, axes) = (Caller::pin(), chosen_axes("shift", self.shape(), axes).or_panic());
+        axes.iter().fold(self.clone(), |array, &axis| array.roll(Axis(axis), sign * (self.shape()[axis] as isize / 2)))
     }
 }
 
@@ -71,6 +104,27 @@ impl<F: Float> OffloadArray<F> {
         halved.unwrap_or_else(|| {
             self.cast::<Complex<F>>().fft(axis).span(axis.0, 0, len / 2 + 1).with_real_ends(axis, len)
         })
+    }
+
+    /// [`rfft`](Self::rfft) along the last axis, and [`fft`](OffloadArray::fft) along all others.
+    #[track_caller]
+    #[doc(alias = "rfft2")]
+    pub fn rfftn(&self) -> OffloadArray<Complex<F>> {
+        self.rfftn_axes(..)
+    }
+
+    /// [`rfftn`](Self::rfftn) over some [`Axes`], of which the last named is halved.
+    #[track_caller]
+    pub fn rfftn_axes(&self, axes: impl Axes) -> OffloadArray<Complex<F>> {
+        let (_caller, (halved, others)) = (Caller::pin(), self.halved_and_others("apply `rfftn` to", axes));
+        self.rfft(halved).fftn_axes(others)
+    }
+
+    /// Undoes [`hfft`](OffloadArray::hfft): the first half of the Hermitian signal that has this spectrum.
+    #[track_caller]
+    pub fn ihfft(&self, axis: Axis) -> OffloadArray<Complex<F>> {
+        let (_caller, len) = (Caller::pin(), self.transformed_len("apply `ihfft` to", axis));
+        self.rfft(axis).conj() * F::of(1.0 / len as f64)
     }
 }
 
@@ -102,13 +156,50 @@ impl<F: Float> OffloadArray<Complex<F>> {
     /// [`fft`](Self::fft) along every axis.
     #[track_caller]
     pub fn fftn(&self) -> Self {
-        self.unscaled_on_all("apply `fftn` to", Direction::Forward)
+        self.fftn_axes(..)
     }
 
     /// [`ifft`](Self::ifft) along every axis.
     #[track_caller]
     pub fn ifftn(&self) -> Self {
-        self.unscaled_on_all("apply `ifftn` to", Direction::Inverse) * F::of(1.0 / self.len() as f64)
+        self.ifftn_axes(..)
+    }
+
+    /// [`fft`](Self::fft) along some [`Axes`].
+    #[track_caller]
+    #[doc(alias = "fft2")]
+    pub fn fftn_axes(&self, axes: impl Axes) -> Self {
+        self.unscaled_on(&self.transformed_axes("apply `fftn` to", axes), Direction::Forward)
+    }
+
+    /// [`ifft`](Self::ifft) along some [`Axes`].
+    #[track_caller]
+    #[doc(alias = "ifft2")]
+    pub fn ifftn_axes(&self, axes: impl Axes) -> Self {
+        let axes = self.transformed_axes("apply `ifftn` to", axes);
+        let len: usize = axes.iter().map(|&axis| self.shape()[axis]).product();
+        self.unscaled_on(&axes, Direction::Inverse) * F::of(1.0 / len as f64)
+    }
+
+    /// Undoes [`rfftn`](OffloadArray::rfftn). `len` is the length of the result's last axis, as for [`irfft`](Self::irfft).
+    #[track_caller]
+    #[doc(alias = "irfft2")]
+    pub fn irfftn(&self, len: usize) -> OffloadArray<F> {
+        self.irfftn_axes(.., len)
+    }
+
+    /// Undoes [`rfftn_axes`](OffloadArray::rfftn_axes). `len` is the result's length on the last axis named.
+    #[track_caller]
+    pub fn irfftn_axes(&self, axes: impl Axes, len: usize) -> OffloadArray<F> {
+        let (_caller, (halved, others)) = (Caller::pin(), self.halved_and_others("apply `irfftn` to", axes));
+        self.ifftn_axes(others).irfft(halved, len)
+    }
+
+    /// The `len` real frequencies of the Hermitian signal whose first half this is.
+    #[track_caller]
+    pub fn hfft(&self, axis: Axis, len: usize) -> OffloadArray<F> {
+        let _caller = Caller::pin();
+        self.conj().irfft(axis, len) * F::of(len as f64)
     }
 
     /// The `len` real values whose [`rfft`](OffloadArray::rfft) this is. As in NumPy, frequencies beyond `len / 2` are
@@ -140,14 +231,10 @@ impl<F: Float> OffloadArray<Complex<F>> {
     }
 
     #[track_caller]
-    fn unscaled_on_all(&self, name: &'static str, direction: Direction) -> Self {
-        let _caller = Caller::pin();
-        for axis in 0..self.ndim() {
-            self.transformed_len(name, Axis(axis));
-        }
-        let order = self.order_ending_in(&[]);
-        let (axes, lens): (Vec<_>, Vec<_>) =
-            order.iter().map(|&axis| (axis, self.shape()[axis])).filter(|own| own.1 > 1).unzip();
+    pub(super) fn unscaled_on(&self, chosen: &[usize], direction: Direction) -> Self {
+        let (_caller, order) = (Caller::pin(), self.order_ending_in(&[]));
+        let lens = order.iter().filter(|axis| chosen.contains(axis)).map(|&axis| (axis, self.shape()[axis]));
+        let (axes, lens): (Vec<_>, Vec<_>) = lens.filter(|own| own.1 > 1).unzip();
         let together = lens.last().and_then(|&last| self.offered::<_, F>(&axes, &lens, direction, last));
         together.unwrap_or_else(|| axes.iter().rfold(self.clone(), |array, &axis| array.unscaled(axis, direction)))
     }

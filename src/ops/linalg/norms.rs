@@ -1,7 +1,7 @@
 //! The norms of vectors.
 
 use ndarray::Axis;
-use num_traits::{Float as _, One, ToPrimitive, Zero};
+use num_traits::{One, Zero};
 
 use crate::array::{Float, Inexact, OffloadArray};
 use crate::error::{Error, OrPanic};
@@ -34,7 +34,7 @@ impl<T: Inexact> OffloadArray<T> {
         if order == 1.0 || self.len_of(axis) == 0 {
             return self.abs().sum_axis(axis);
         } else if order == 2.0 {
-            return self.length(axis);
+            return self.over(axis).norm();
         } else if order == 0.0 {
             return self.count_nonzero_axis(axis).cast();
         }
@@ -46,20 +46,5 @@ impl<T: Inexact> OffloadArray<T> {
         let units = (extreme.is_finite() & extreme.greater(T::Part::zero())).if_else(&extreme, T::Part::one());
         (sizes / units.insert_axis(axis)).powf(T::Part::of(order)).sum_axis(axis).powf(T::Part::of(order.recip()))
             * units
-    }
-
-    /// Blue's method: one pass sums the squares at three scales, of which one has neither overflowed nor underflowed.
-    fn length(&self, axis: Axis) -> OffloadArray<T::Part> {
-        let top = T::Part::max_value().log2().round().to_f64().expect("it is a float");
-        let [large, factor] = [0.5, 0.6875].map(|share| T::Part::of((top * share).exp2()));
-        let scaled = |x: &Self, factor: T::Part| {
-            x.times(&self.stream().full((), factor).or_panic()).squared().sum_axis(axis).sqrt() / factor
-        };
-        let squares = self.squared();
-        // Scaling the ordinary elements down would make subnormal numbers, which are slow.
-        let (huge, tiny) =
-            (scaled(&squares.less(large).if_else(T::zero(), self), factor.recip()), scaled(self, factor));
-        let sum = squares.sum_axis(axis);
-        sum.equal(T::Part::infinity()).if_else(huge, sum.less(large.recip()).if_else(tiny, sum.sqrt()))
     }
 }

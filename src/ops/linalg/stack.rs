@@ -156,7 +156,7 @@ impl<T: Inexact> OffloadArray<T> {
         self.combined("scale", Op::Mul, factor.input()).or_panic()
     }
 
-    pub(super) fn divided(&self, divisor: &OffloadArray<T::Part>) -> Self {
+    pub(in crate::ops) fn divided(&self, divisor: &OffloadArray<T::Part>) -> Self {
         self.combined("scale", Op::Div, divisor.input()).or_panic()
     }
 

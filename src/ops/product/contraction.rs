@@ -26,6 +26,13 @@ impl<T: Element> OffloadArray<T> {
             .or_panic()
     }
 
+    /// Of each matrix in the last two axes, the diagonal that is `offset` above the main one, as a view.
+    #[track_caller]
+    pub fn diagonal(&self, offset: isize) -> Self {
+        let axis = self.row_axis("take the diagonal of") + usize::from(offset > 0);
+        self.span(axis, offset.unsigned_abs().min(self.shape()[axis]), self.shape()[axis]).diagonals()
+    }
+
     /// The diagonal of each matrix in the last two axes.
     pub(in crate::ops) fn diagonals(&self) -> Self {
         self.diagonal_of(self.ndim() - 2, self.ndim() - 1)
@@ -70,6 +77,9 @@ impl<T: Number> OffloadArray<T> {
                 )
             );
         }
+        if const { T::DTYPE.is_half() } {
+            return self.cast::<f32>().vecdot(other.cast::<f32>()).cast();
+        }
         let terms = self.conjugated() * other;
         terms.sum_axis(Axis(terms.ndim() - 1))
     }
@@ -88,6 +98,9 @@ impl<T: Number> OffloadArray<T> {
                     "their last axes must have length 3"
                 )
             );
+        }
+        if const { T::DTYPE.is_half() } {
+            return self.cast::<f32>().cross(other.cast::<f32>()).cast();
         }
         let ahead = |array: &Self, steps: isize| array.roll(Axis(array.ndim() - 1), -steps);
         ahead(self, 1) * ahead(&other, 2) - ahead(self, 2) * ahead(&other, 1)

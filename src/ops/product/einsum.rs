@@ -144,7 +144,16 @@ impl Network<'_> {
 /// [`Error::Argument`] if the subscripts are malformed or do not fit the shapes, or if there are more than 64 operands.
 #[track_caller]
 pub fn einsum<T: Number>(subscripts: &str, operands: &[impl AsRef<OffloadArray<T>>]) -> Result<OffloadArray<T>> {
-    let (_caller, name, arrays) = (Caller::pin(), "apply `einsum`", Vec::from_iter(operands.iter().map(AsRef::as_ref)));
+    let (_caller, arrays) = (Caller::pin(), Vec::from_iter(operands.iter().map(AsRef::as_ref)));
+    if const { T::DTYPE.is_half() } {
+        let wide = Vec::from_iter(arrays.iter().map(|array| array.cast::<f32>()));
+        return Ok(summed(subscripts, &Vec::from_iter(&wide))?.cast());
+    }
+    summed(subscripts, &arrays)
+}
+
+fn summed<T: Number>(subscripts: &str, arrays: &[&OffloadArray<T>]) -> Result<OffloadArray<T>> {
+    let name = "apply `einsum`";
     if arrays.len() > MAX_OPERANDS {
         return Err(Error::argument(
             name,

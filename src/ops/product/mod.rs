@@ -1,6 +1,7 @@
 //! Products of vectors, matrices and tensors.
 
 mod contraction;
+mod covariance;
 mod einsum;
 mod routine;
 mod subscripts;
@@ -12,7 +13,7 @@ use ndarray::Axis;
 
 pub use self::einsum::einsum;
 pub(super) use self::routine::Multiplier;
-use self::routine::SHALLOW;
+use self::routine::{NARROW, SHALLOW};
 use crate::array::{Number, OffloadArray, Operand};
 use crate::backend::{Matrices, Product};
 use crate::error::{Error, OrPanic, Result};
@@ -85,7 +86,9 @@ impl<T: Number> OffloadArray<T> {
         if self.ndim().min(other.ndim()) == 0 {
             return Err(refuse("both need an axis; `*` scales".into()));
         }
-        if let Some(product) = self.summed(other) {
+        if const { T::DTYPE.is_half() } && !self.suits_the_vendor(other) {
+            return Ok(self.cast::<f32>().multiplied(name, &other.cast())?.cast());
+        } else if let Some(product) = self.summed(other) {
             return Ok(product);
         }
         let left = if self.ndim() == 1 { self.insert_axis(Axis(0)) } else { self.clone() };
@@ -128,6 +131,17 @@ impl<T: Number> OffloadArray<T> {
             array.broadcast([&outer[..], &[height, width]].concat())?.reshape([outer.iter().product(), height, width])
         };
         batched(&left, [rows, depth])?.in_parts(&batched(&right, [depth, columns])?, multiplier)?.reshape(shape)
+    }
+
+    /// Whether a product of half floats goes to a library. Nothing else takes them as they are.
+    fn suits_the_vendor(&self, other: &Self) -> bool {
+        let (&[.., rows, depth], &[.., _, columns]) = (self.shape(), other.shape()) else { return false };
+        let (state, largest) = (self.handle.stream(), self.len().max(other.len()));
+        Multiplier::of(state.runtime(), state.timeline(), T::DTYPE) == Some(Multiplier::Vendor)
+            && rows.min(depth).min(columns) > NARROW
+            && self.len().min(other.len()) > 0
+            && i32::try_from(largest).is_ok()
+            && !self.is_small_product(rows.max(columns).saturating_mul(rows.min(columns) * depth))
     }
 
     /// Whether a product of matrices with so many terms in all is better off as a sum, which can be a step of a merged launch.

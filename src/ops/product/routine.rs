@@ -4,8 +4,8 @@ use num_complex::{Complex32, Complex64};
 
 use super::twin::{twin, work};
 use crate::backend::{Backend, Product};
-use crate::dtype::DType;
-use crate::error::Result;
+use crate::dtype::{DType, exact_types};
+use crate::error::{Error, Result};
 use crate::runtime::{Allocation, LaunchContext, MIN_ITEMS, MIN_LOCAL_BYTES, Runtime, Template, Timeline, Use};
 
 const PRODUCT: &str = include_str!("../../../device-kernels/product.h");
@@ -17,7 +17,7 @@ const TENSOR_SQUARE: usize = 16;
 const DEPTH: usize = 16;
 /// A product that is no deeper than this, and has no more rows or no more columns than `NARROW`, needs no tiles.
 pub(super) const SHALLOW: usize = 64;
-const NARROW: usize = 16;
+pub(super) const NARROW: usize = 16;
 /// Each work-item then takes so many elements of a column.
 const OWN_ROWS: usize = 4;
 
@@ -52,7 +52,8 @@ impl LaunchContext<'_> {
                 DType::F32 => twin::<f32>,
                 DType::F64 => twin::<f64>,
                 DType::Complex32 => twin::<Complex32>,
-                _ => twin::<Complex64>,
+                DType::Complex64 => twin::<Complex64>,
+                exact_types!() | DType::F16 | DType::Bf16 => unreachable!("the host multiplies no {dtype}"),
             };
             // SAFETY: the result and the operands lie in their buffers.
             return self.on_host(&name, work(&product), &uses, move |buffers| unsafe { twin(&product, buffers) });
@@ -67,7 +68,12 @@ impl LaunchContext<'_> {
                 unsafe { vendor.multiply(&product, [c, a, b].map(|buffer| buffer.memory.raw())) }
             });
         }
-        if is_small(rows.min(columns)) {
+        if dtype.is_half() {
+            Err(Error::argument(
+                "multiply half floats",
+                "a stride or the batch exceeds 2³¹ − 1; copy the operands first",
+            ))
+        } else if is_small(rows.min(columns)) {
             self.multiply_small(name, &product, &uses)
         } else {
             self.multiply_tiles(name, &product, &uses)

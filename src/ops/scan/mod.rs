@@ -28,6 +28,9 @@ impl<T: Number> OffloadArray<T> {
     /// ```
     #[track_caller]
     pub fn cumsum(&self, axis: Axis) -> Self {
+        if const { T::DTYPE.is_half() } {
+            return self.cast::<f32>().cumsum(axis).cast();
+        }
         self.scan("apply `cumsum` to", Reducer::Sum, axis)
     }
 
@@ -42,6 +45,7 @@ impl<T: Number> OffloadArray<T> {
         match T::DTYPE.real() {
             DType::F32 => self.balanced_cumprod::<f32>(axis),
             DType::F64 => self.balanced_cumprod::<f64>(axis),
+            _ if const { T::DTYPE.is_half() } => self.cast::<f32>().cumprod(axis).cast(),
             _ => self.scan(CUMPROD, Reducer::Product, axis),
         }
     }

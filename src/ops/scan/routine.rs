@@ -12,7 +12,7 @@ use num_traits::Num;
 use smallvec::SmallVec;
 
 use crate::backend::{Backend, cpu};
-use crate::dtype::DType;
+use crate::dtype::{DType, exact_types};
 use crate::error::Result;
 use crate::host::threads::{in_shares, tasks_for};
 use crate::ir::Reducer;
@@ -135,7 +135,8 @@ impl LaunchContext<'_> {
         Ok(carries)
     }
 
-    fn cleared(&self, words: usize) -> Result<Allocation> {
+    /// So many 64-bit words of zeros, on a device.
+    pub(in crate::ops) fn cleared(&self, words: usize) -> Result<Allocation> {
         let (buffer, items) = (self.buffer(words, DType::U64)?, self.items());
         let template = Template::new("clear".into(), items, words).include(CLEAR);
         // SAFETY: the buffer has so many words.
@@ -154,7 +155,8 @@ impl LaunchContext<'_> {
                 DType::F64 => twin::<f64>,
                 DType::Complex32 => twin::<Complex32>,
                 DType::Complex64 => twin::<Complex64>,
-                _ => cpu::with_bits!(dtype.size(), T => twin::<Wrapping<T>>),
+                DType::F16 | DType::Bf16 => unreachable!("half floats are scanned as `f32`"),
+                exact_types!() => cpu::with_bits!(dtype.size(), T => twin::<Wrapping<T>>),
             };
             // SAFETY: the buffers are those of this pass.
             return self

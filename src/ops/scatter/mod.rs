@@ -7,9 +7,10 @@ mod write;
 use ndarray::Axis;
 
 use self::frame::Frame;
-use self::write::{Scatter, Write, is_sparse};
+use self::write::{GREATEST, LEAST, Scatter, Write, is_sparse};
+use super::search::Side;
 use super::support::kernel;
-use crate::array::{Element, Indices, Integer, Number, OffloadArray, Operand, ViewMut};
+use crate::array::{Element, Indices, Integer, Number, OffloadArray, Operand, Real, ViewMut, offsets};
 use crate::error::OrPanic;
 use crate::handle::{Caller, Handle};
 use crate::kernel::Launch;
@@ -39,6 +40,18 @@ impl<T: Element> OffloadArray<T> {
         self.view_mut().put(axis, indices, values);
     }
 
+    /// Overwrites the elements that [`select_points`](Self::select_points) would give: NumPy's `a[i, j] = values`. Of equal points the
+    /// last wins.
+    #[track_caller]
+    pub fn put_points(&mut self, indices: &[impl Indices], values: impl Operand<T>) {
+        let _caller = Caller::pin();
+        let indices = self.checked_points("put into", indices);
+        let (numbers, mut rows) =
+            (offsets(&indices, &Layout::dense(&self.shape()[..indices.len()])), self.with_merged_axes(indices.len()));
+        rows.put(Axis(0), numbers, values);
+        self.overwrite(rows.reshape(self.shape()).or_panic());
+    }
+
     fn scatter_within(
         &mut self,
         (frame, slabs): (&Frame, Layout),
@@ -54,7 +67,7 @@ impl<T: Element> OffloadArray<T> {
         self.handle.start_gathers();
         let mut scatter = Scatter { target: frame.flatten(self.clone()), slabs, indices, values: values.contiguous() };
         write(&mut scatter);
-        *self = frame.restore(&scatter.target);
+        self.overwrite(frame.restore(&scatter.target));
     }
 }
 
@@ -64,6 +77,36 @@ impl<T: Number> OffloadArray<T> {
     #[track_caller]
     pub fn scatter_add(&mut self, axis: Axis, indices: impl Indices, values: impl Operand<T>) {
         self.view_mut().scatter_add(axis, indices, values);
+    }
+}
+
+impl<T: Real> OffloadArray<T> {
+    /// As [`scatter_add`](Self::scatter_add), with [`minimum`](Self::minimum): NumPy's `minimum.at`.
+    #[track_caller]
+    pub fn scatter_min(&mut self, axis: Axis, indices: impl Indices, values: impl Operand<T>) {
+        self.view_mut().scatter_min(axis, indices, values);
+    }
+
+    /// As [`scatter_add`](Self::scatter_add), with [`maximum`](Self::maximum): NumPy's `maximum.at`.
+    #[track_caller]
+    pub fn scatter_max(&mut self, axis: Axis, indices: impl Indices, values: impl Operand<T>) {
+        self.view_mut().scatter_max(axis, indices, values);
+    }
+}
+
+impl<T: Real> ViewMut<'_, T> {
+    /// [`OffloadArray::scatter_min`] into this part.
+    #[track_caller]
+    pub fn scatter_min(&mut self, axis: Axis, indices: impl Indices, values: impl Operand<T>) {
+        let operands = self.operands("take minima in", axis, indices, values);
+        self.fold(axis, operands, Scatter::fold::<LEAST>, Scatter::fold::<LEAST>);
+    }
+
+    /// [`OffloadArray::scatter_max`] into this part.
+    #[track_caller]
+    pub fn scatter_max(&mut self, axis: Axis, indices: impl Indices, values: impl Operand<T>) {
+        let operands = self.operands("take maxima in", axis, indices, values);
+        self.fold(axis, operands, Scatter::fold::<GREATEST>, Scatter::fold::<GREATEST>);
     }
 }
 
@@ -92,7 +135,7 @@ impl<T: Element> ViewMut<'_, T> {
         let _caller = Caller::pin();
         let (part, values) = (self.view(), self.parent.beside(values));
         part.handle.stream().check_device(name, values.handle.stream()).or_panic();
-        let indices = part.checked_indices(name, axis, indices);
+        let indices = part.checked_indices(name, axis, &indices);
         let selected = [&part.shape()[..axis.0], indices.shape(), &part.shape()[axis.0 + 1..]].concat();
         check_broadcast(name, &selected, values.shape()).or_panic();
         (indices, values.broadcast(selected).or_panic())
@@ -147,7 +190,32 @@ impl<T: Number> ViewMut<'_, T> {
     #[track_caller]
     pub fn scatter_add(&mut self, axis: Axis, indices: impl Indices, values: impl Operand<T>) {
         let operands = self.operands("add into", axis, indices, values);
-        self.scatter(axis, operands, Scatter::add);
+        self.fold(axis, operands, Scatter::add, Scatter::add);
+    }
+
+    /// Half floats are folded in a copy of `f32`, by `wide`. If the indices are few, that has only the elements that they name.
+    #[track_caller]
+    fn fold(
+        &mut self,
+        axis: Axis,
+        (indices, values): (OffloadArray<i64>, OffloadArray<T>),
+        own: Write<T>,
+        wide: Write<f32>,
+    ) {
+        let _caller = Caller::pin();
+        if const { !T::DTYPE.is_half() } {
+            self.scatter(axis, (indices, values), own);
+        } else if is_sparse(self.shape()[axis.0], indices.len()) {
+            let sorted = indices.flatten().sort(Axis(0));
+            let (places, mut named) =
+                (sorted.searchsorted(&indices, Side::Left), self.view().pick(axis.0, &sorted).cast::<f32>());
+            named.view_mut().scatter(axis, (places.clone(), values.cast()), wide);
+            self.scatter(axis, (indices, named.pick(axis.0, &places).cast()), Scatter::put);
+        } else {
+            let mut all = self.view().cast::<f32>();
+            all.view_mut().scatter(axis, (indices, values.cast()), wide);
+            self.assign(all.cast::<T>());
+        }
     }
 }
 
@@ -183,7 +251,7 @@ impl<T: Integer> OffloadArray<T> {
             totals.view_mut().scatter(Axis(0), operands, Scatter::add);
             return totals;
         }
-        let indices = totals.checked_indices("count", Axis(0), self);
+        let indices = totals.checked_indices("count", Axis(0), &self);
         let groups = self.len().div_ceil(SHARE);
         stream.defer(&count, move |most| Launch::grid([groups]).block([ITEMS.min(most)]), (&mut totals, &indices));
         totals

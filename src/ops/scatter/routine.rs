@@ -1,14 +1,16 @@
 //! Writes at indices as a plain loop, for the CPU device. Its few threads need none of a GPU's ways to keep order.
 
+use std::cmp::Ordering;
 use std::num::Wrapping;
 use std::ops::Add;
 use std::slice;
 
 use num_complex::Complex64;
+use num_traits::ToPrimitive;
 use smallvec::{SmallVec, smallvec};
 
 use crate::backend::cpu;
-use crate::dtype::DType;
+use crate::dtype::{DType, exact_types};
 use crate::error::Result;
 use crate::host::threads::{in_shares, tasks_for};
 use crate::layout::Layout;
@@ -19,6 +21,8 @@ pub(crate) enum Update {
     Put,
     /// Parts of `f32` are summed as `f64`, since a running sum would lose too many digits. They need fewer than 2³² indices.
     Add,
+    Min,
+    Max,
 }
 
 /// The target's slabs are `[outer, len, inner]`, and the values are `[outer, count, inner]`.
@@ -60,7 +64,10 @@ impl LaunchContext<'_> {
                 sums = Some(self.buffer(sizes.values() * dtype.size() / size_of::<f32>(), DType::F64)?);
                 if dtype.is_complex() { add_widely::<2> } else { add_widely::<1> }
             }
-            (Update::Add, _) => cpu::with_bits!(dtype.size(), T => add::<Wrapping<T>>),
+            (Update::Add, exact_types!()) => cpu::with_bits!(dtype.size(), T => add::<Wrapping<T>>),
+            (Update::Add, DType::F16 | DType::Bf16) => unreachable!("half floats are added as `f32`"),
+            (Update::Min, _) => cpu::with_real!(dtype, T => extreme::<T, true>),
+            (Update::Max, _) => cpu::with_real!(dtype, T => extreme::<T, false>),
         };
         let mut uses: SmallVec<[_; 4]> = smallvec![(target, true), (indices, false), (values, false)];
         uses.extend(sums.as_ref().map(|sums| (sums, true)));
@@ -143,6 +150,19 @@ unsafe fn put<T: Copy>(sizes: Sizes, buffers: &[usize]) {
 unsafe fn add<T: Copy + Add<Output = T>>(sizes: Sizes, buffers: &[usize]) {
     // SAFETY: the caller's promise is passed on.
     unsafe { each_slab(sizes, buffers, |slab| slab.update(T::add)) }
+}
+
+/// # Safety
+/// As for [`each_slab`].
+unsafe fn extreme<T: PartialOrd + ToPrimitive + Copy, const IS_LEAST: bool>(sizes: Sizes, buffers: &[usize]) {
+    // NaN wins, and −0 is below +0.
+    let holds = |old: T, new: T| match old.partial_cmp(&new) {
+        Some(Ordering::Equal) => old.to_f64().is_some_and(f64::is_sign_negative) == IS_LEAST,
+        Some(order) => order.is_lt() == IS_LEAST,
+        None => old.partial_cmp(&old).is_none(),
+    };
+    // SAFETY: the caller's promise is passed on.
+    unsafe { each_slab(sizes, buffers, |slab| slab.update(|old, new| if holds(old, new) { old } else { new })) }
 }
 
 /// Adds elements of so many `f32`, given as bits, through a row of `f64` for each index. Equal indices use the row of the

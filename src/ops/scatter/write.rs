@@ -8,6 +8,7 @@ use crate::array::{Element, Number, OffloadArray};
 use crate::backend::Backend;
 use crate::dtype::{DType, Scalar};
 use crate::error::OrPanic;
+use crate::ir::Op;
 use crate::kernel::Launch;
 use crate::kernel::portable::{Atomic, Buf, BufMut, Builder, Parameter, Portable, Val};
 use crate::layout::Layout;
@@ -25,6 +26,13 @@ const TABLE_BINS: usize = 256;
 const TABLE_TERMS: usize = 64;
 /// Where the axis has so many times more elements than indices, no step may pass over all of the target.
 const IN_PLACE: usize = 4;
+
+/// The folds that a scatter can make, by their numbers. A kernel's closure captures nothing, so it has one as a constant.
+const FOLDS: [Op; 3] = [Op::Add, Op::Minimum, Op::Maximum];
+const NAMES: [&str; 3] = ["scatter_add", "scatter_min", "scatter_max"];
+const SUM: usize = 0;
+pub(super) const LEAST: usize = 1;
+pub(super) const GREATEST: usize = 2;
 
 /// A target and its indices as vectors, and its values as `[outer, indices, inner]`.
 pub(super) struct Scatter<T> {
@@ -104,7 +112,12 @@ impl<T: Element> Scatter<T> {
     fn in_a_loop<W: Element>(&mut self, update: Update) {
         let (slabs, count) = (self.slabs.clone(), self.indices.len());
         let inputs = [self.target.cast::<W>().handle, self.indices.handle.clone(), self.values.cast::<W>().handle];
-        let name = if update == Update::Put { "put" } else { "scatter_add" };
+        let name = match update {
+            Update::Put => "put",
+            Update::Add => "scatter_add",
+            Update::Min => "scatter_min",
+            Update::Max => "scatter_max",
+        };
         let written = self.target.handle.stream().call_closure(
             (name, Overwrites { operands: 1, is_in_place: true }),
             inputs.map(|input| input.packed()).each_ref(),
@@ -170,20 +183,35 @@ impl<T: Number> Scatter<T> {
             DType::F32 if self.suits_a_wide_loop() => self.in_a_loop::<f64>(Update::Add),
             DType::Complex32 if self.suits_a_wide_loop() => self.in_a_loop::<Complex64>(Update::Add),
             _ if self.target.is_on_cpu() => self.in_a_loop::<T>(Update::Add),
-            DType::I32 => self.add_atomically::<i32>(),
-            DType::U32 => self.add_atomically::<u32>(),
-            DType::I64 if self.target.has_wide_atomics() => self.add_atomically::<i64>(),
-            DType::U64 if self.target.has_wide_atomics() => self.add_atomically::<u64>(),
+            DType::I32 => self.atomically::<i32, SUM>(),
+            DType::U32 => self.atomically::<u32, SUM>(),
+            DType::I64 if self.target.has_wide_atomics() => self.atomically::<i64, SUM>(),
+            DType::U64 if self.target.has_wide_atomics() => self.atomically::<u64, SUM>(),
             _ if self.slabs.shape[1] <= TABLE_BINS.min(self.indices.len()) => self.add_in_tables(),
-            _ => self.add_in_order(),
+            _ => self.in_order::<SUM>(),
         }
     }
 
-    /// `A` is `T`. Sums of integers do not depend on their order.
-    fn add_atomically<A: Atomic>(&mut self) {
-        let add = writer::<A, Buf<A>, Val<i64>>("scatter_add", |k, (target, values, indices, _), at| {
+    /// Takes minima or maxima, which do not depend on their order.
+    pub fn fold<const FOLD: usize>(&mut self) {
+        let has_atomics = self.target.has_wide_atomics();
+        match T::DTYPE {
+            _ if self.target.is_on_cpu() => self.in_a_loop::<T>(if FOLD == LEAST { Update::Min } else { Update::Max }),
+            DType::I32 => self.atomically::<i32, FOLD>(),
+            DType::U32 => self.atomically::<u32, FOLD>(),
+            DType::F32 => self.atomically::<f32, FOLD>(),
+            DType::I64 if has_atomics => self.atomically::<i64, FOLD>(),
+            DType::U64 if has_atomics => self.atomically::<u64, FOLD>(),
+            DType::F64 if has_atomics => self.atomically::<f64, FOLD>(),
+            _ => self.in_order::<FOLD>(),
+        }
+    }
+
+    /// `A` is `T`. The fold must not depend on the order of its terms.
+    fn atomically<A: Atomic, const FOLD: usize>(&mut self) {
+        let add = writer::<A, Buf<A>, Val<i64>>(NAMES[FOLD], |k, (target, values, indices, _), at| {
             let [outer, j, inner] = place(k, &values);
-            target.atomic_add(at([outer, indices.get(j), inner]), values.get(k.global_id(0)));
+            target.change(FOLDS[FOLD], at([outer, indices.get(j), inner]), values.get(k.global_id(0)));
         });
         let (stream, values) = (self.target.stream(), self.values.cast::<A>());
         let ([first, slab, row, column], mut target) = (self.walk(), self.target.cast::<A>());
@@ -220,21 +248,21 @@ impl<T: Number> Scatter<T> {
         self.target += tables.sum_axis(Axis(1)).flatten();
     }
 
-    /// Sorts the terms by index. Each level of a tree then adds those of a run into its first, and into each one that
+    /// Sorts the terms by index. Each level of a tree then folds those of a run into its first, and into each one that
     /// starts a block of the next level.
-    fn add_in_order(&mut self) {
-        let add = writer::<T, BufMut<T>, Val<i64>>("scatter_add", |k, (target, terms, indices, _), at| {
+    fn in_order<const FOLD: usize>(&mut self) {
+        let add = writer::<T, BufMut<T>, Val<i64>>(NAMES[FOLD], |k, (target, terms, indices, _), at| {
             let ([outer, j, inner], step) = (place(k, &terms), k.var(1_i64));
             let is_first = || j.equal(0) | indices.get((j - 1).maximum(0)).not_equal(indices.get(j));
             let add_level = || {
                 let (step, block) = (step.get(), step * BRANCHES);
                 k.when(is_first() | (j & (block - 1)).equal(0), || {
-                    let (index, mut sum) = (indices.get(j), k.var(terms.get(k.global_id(0))));
+                    let (index, sum) = (indices.get(j), k.var(terms.get(k.global_id(0))));
                     let end = ((j | (block - 1)) + 1).minimum(indices.len());
                     let next = k.var((j | (step - 1)) + 1);
                     let is_same = || next.get().less(end) & indices.get(next.get().minimum(end - 1)).equal(index);
                     k.while_loop(is_same, || {
-                        sum += terms.get((outer, next, inner));
+                        sum.set(sum.get().binary::<T>("scatter", FOLDS[FOLD], terms.get((outer, next, inner))));
                         next.set(next + step);
                     });
                     terms.set(k.global_id(0), sum);
@@ -250,7 +278,7 @@ impl<T: Number> Scatter<T> {
             );
             k.when(is_first(), || {
                 let at = at([outer, indices.get(j), inner]);
-                target.set(at, target.get(at) + terms.get(k.global_id(0)));
+                target.set(at, target.get(at).binary::<T>("scatter", FOLDS[FOLD], terms.get(k.global_id(0))));
             });
         });
         // A sort takes a pass for each byte of its keys.

@@ -1,10 +1,14 @@
-//! Finding places: of values in a sorted vector, and of the elements that are not zero.
+//! Finding places: of values in a sorted vector, and of the elements that are not zero. The other files build on those.
 
+mod intervals;
+mod packed;
 mod routine;
+mod sets;
 
 use ndarray::Axis;
 
 use self::routine::SHORT_MASK;
+pub use self::sets::Unique;
 use super::support::kernel;
 use crate::array::{Element, Integer, OffloadArray, Operand, Real};
 use crate::dtype::DType;
@@ -73,13 +77,7 @@ impl<T: Element> OffloadArray<T> {
     #[track_caller]
     pub fn nonzero(&self) -> Result<Vec<OffloadArray<i64>>> {
         let _caller = Caller::pin();
-        let numbers = self.cast::<bool>().true_numbers()?;
-        let step = |axis: usize| self.shape()[axis + 1..].iter().product::<usize>() as i64;
-        let on_axis = |axis: usize| match (axis, self.ndim()) {
-            (_, 1) => numbers.clone(),
-            _ => &numbers / step(axis) % self.shape()[axis] as i64,
-        };
-        Ok((0..self.ndim()).map(on_axis).collect())
+        Ok(self.cast::<bool>().true_numbers()?.unravelled(self.shape()))
     }
 
     /// The elements where `mask` is true, in C order: NumPy's `a[mask]`. It waits for their number.
@@ -96,16 +94,8 @@ impl<T: Element> OffloadArray<T> {
     pub fn filter(&self, mask: impl Operand<bool>) -> Result<Self> {
         let _caller = Caller::pin();
         let mask = OffloadArray::<bool>::operand(self.handle.stream(), mask)?;
-        self.handle.stream().check_device("filter", mask.handle.stream())?;
-        let Some(rest) = self.shape().strip_prefix(mask.shape()) else {
-            return Err(Error::mismatch(
-                "filter between",
-                self.shape(),
-                mask.shape(),
-                "the mask's must be the start of the array's",
-            ));
-        };
-        Ok(self.reshape([&[mask.len()], rest].concat())?.pick(0, &mask.true_numbers()?))
+        self.axes_after("filter", &mask)?;
+        Ok(self.with_merged_axes(mask.ndim()).pick(0, &mask.true_numbers()?))
     }
 }
 

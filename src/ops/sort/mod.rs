@@ -1,5 +1,6 @@
 //! Sorts along an axis.
 
+pub(super) mod keys;
 mod routine;
 
 use ndarray::Axis;

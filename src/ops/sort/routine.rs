@@ -4,15 +4,15 @@ use std::slice::{from_raw_parts, from_raw_parts_mut};
 
 use num_traits::{AsPrimitive, PrimInt};
 
+use super::keys::Keys;
 use crate::backend::cpu;
-use crate::dtype::{DType, Scalar};
+use crate::dtype::DType;
 use crate::error::Result;
 use crate::host::threads::{in_shares, tasks_for};
 use crate::ir::Reducer;
 use crate::ops::scan::routine::{Columns, GROUP_SCAN};
 use crate::runtime::{Allocation, LaunchContext, Template, Use};
 
-const KEYS: &str = include_str!("../../../device-kernels/keys.h");
 const SORT_SHORT: &str = include_str!("../../../device-kernels/sort_short.h");
 const SORT_TILE: &str = include_str!("../../../device-kernels/sort_tile.h");
 const SORT_COUNT: &str = include_str!("../../../device-kernels/sort_count.h");
@@ -107,13 +107,10 @@ impl LaunchContext<'_> {
             // SAFETY: the buffers are those of this pass.
             return self.on_host(&name, 16 * rows * len, uses, move |buffers| unsafe { twin(sort, pass, buffers) });
         }
-        let template = Template::new(name, self.items(), rows * len)
-            .define("KEY", format!("u{}", key.bits()))
-            .define("INFINITE", format!("{:#x}", sort.infinity()))
-            .flag("IS_SIGNED", key.is_signed_integer())
+        let template = Keys(key)
+            .defined(Template::new(name, self.items(), rows * len))
             .flag("POSITIONS", has_positions)
-            .define("PER_ITEM", tile / self.items())
-            .include(KEYS);
+            .define("PER_ITEM", tile / self.items());
         let (bits, tiled) =
             (len.next_power_of_two().ilog2() as usize, [("len", len), ("tiles", sort.tiles()), ("shift", shift)]);
         let (template, groups, fields) = match pass {
@@ -145,28 +142,6 @@ impl Sort {
     fn tiles(self) -> usize {
         self.len.div_ceil(self.tile)
     }
-
-    /// The bits of ∞, or 0 for an integer.
-    fn infinity(self) -> u64 {
-        if self.key.is_float() { Scalar::float(self.key, f64::INFINITY).words()[0] } else { 0 }
-    }
-
-    /// As `ordered` in `keys.h`.
-    fn order<K: PrimInt>(self) -> impl Fn(K) -> K {
-        let (sign, infinity) = (!(K::max_value() >> 1), K::from(self.infinity()).unwrap_or(K::zero()));
-        let flip = if self.key.is_signed_integer() { sign } else { K::zero() };
-        move |key| match key & !sign {
-            _ if infinity.is_zero() => key ^ flip,
-            magnitude if magnitude > infinity => K::max_value(),
-            magnitude => {
-                if key >= sign {
-                    sign - magnitude
-                } else {
-                    sign + magnitude
-                }
-            }
-        }
-    }
 }
 
 /// A pass as the device's kernel of the same name makes it.
@@ -183,8 +158,8 @@ where
     in_shares(sort.rows * tiles, tasks_for(16 * sort.rows * sort.len), &|numbers| {
         // These are copied, since what a closure borrows is loaded again after each write through a pointer.
         let Sort { len, tile, shift, has_positions, .. } = sort;
-        let (ordered, mut pairs) = (sort.order::<K>(), Vec::new());
-        let digit = |key: K| usize::from(AsPrimitive::<u8>::as_(ordered(key) >> shift));
+        let (order, mut pairs) = (Keys(sort.key).order::<K>(), Vec::new());
+        let digit = |key: K| usize::from(AsPrimitive::<u8>::as_(order.of(key) >> shift));
         for (row, place) in numbers.map(|number| (number / tiles, number % tiles)) {
             let (start, bin) = (row * len + place * tile, |digit: usize| (row * DIGITS + digit) * tiles + place);
             let (keys, counts) = (buffers[0] as *mut K, buffers[0] as *mut C);
@@ -194,7 +169,7 @@ where
                 match pass {
                     Pass::Short => {
                         pairs.clear();
-                        pairs.extend(input.iter().map(|&key| ordered(key)).zip(0_usize..));
+                        pairs.extend(input.iter().map(|&key| order.of(key)).zip(0_usize..));
                         pairs.sort_unstable();
                         if has_positions {
                             from_raw_parts_mut(counts.add(start), len)

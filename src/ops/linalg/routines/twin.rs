@@ -100,7 +100,8 @@ macro_rules! for_dtype {
             $crate::dtype::DType::F32 => $($function)::+::<f32>,
             $crate::dtype::DType::F64 => $($function)::+::<f64>,
             $crate::dtype::DType::Complex32 => $($function)::+::<num_complex::Complex32>,
-            _ => $($function)::+::<num_complex::Complex64>,
+            $crate::dtype::DType::Complex64 => $($function)::+::<num_complex::Complex64>,
+            other => unreachable!("linear algebra takes no {other}"),
         }
     };
 }
