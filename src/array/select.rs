@@ -57,10 +57,18 @@ impl<T: Element> OffloadArray<T> {
     #[track_caller]
     pub(crate) fn checked_indices(&self, name: &'static str, axis: Axis, indices: &impl Indices) -> OffloadArray<i64> {
         let (_caller, state) = (Caller::pin(), self.handle.stream());
+        let indices = self.indices_of(name, axis, indices);
+        OffloadArray::new(indices.handle.checked(state, self.shape()[axis.0], axis.0))
+    }
+
+    /// Indices for an axis, on this array's device. They may lie outside the axis.
+    #[track_caller]
+    fn indices_of(&self, name: &'static str, axis: Axis, indices: &impl Indices) -> OffloadArray<i64> {
+        let state = self.handle.stream();
         check_axis(name, self.shape(), axis.0).or_panic();
         let indices = indices.to_indices(state).or_panic();
         state.check_device(name, indices.stream()).or_panic();
-        OffloadArray::new(indices.checked(state, self.shape()[axis.0], axis.0))
+        OffloadArray::new(indices)
     }
 
     /// The elements at some [`Indices`] of an axis, whose place the indices' own axes take: NumPy's `take`.
@@ -82,10 +90,8 @@ impl<T: Element> OffloadArray<T> {
     /// As [`select`](Self::select), with `fill` for an index that is negative or beyond the axis. It broadcasts to the result.
     #[track_caller]
     pub fn select_or(&self, axis: Axis, indices: impl Indices, fill: impl Operand<T>) -> Self {
-        let (_caller, name, state) = (Caller::pin(), "select from", self.handle.stream());
-        check_axis(name, self.shape(), axis.0).or_panic();
-        let indices = OffloadArray::<i64>::new(indices.to_indices(state).or_panic());
-        state.check_device(name, indices.handle.stream()).or_panic();
+        let _caller = Caller::pin();
+        let indices = self.indices_of("select from", axis, &indices);
         let is_inside = indices.cast::<u64>().less(self.shape()[axis.0] as u64);
         let mut picked = self.pick(axis.0, &is_inside.if_else(indices, 0));
         picked.assign_where(!is_inside.along(axis.0, self.ndim()), fill);

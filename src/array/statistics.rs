@@ -25,11 +25,8 @@ impl<T: Floating> Over<'_, T> {
 
     #[track_caller]
     fn variance(self, ddof: T::Magnitude) -> OffloadArray<WidePart<T>> {
-        let (_caller, count, lost) = (Caller::pin(), self.folded_len() as f64, ddof.to_f64().unwrap_or(f64::NAN));
-        if !(0.0..=count).contains(&lost) {
-            let reason = format!("a ddof of {ddof} is not from 0 to {count}");
-            panic!("{}", Error::shape("take the variance of", self.array.shape(), reason));
-        }
+        let _caller = Caller::pin();
+        let lost = self.array.checked_ddof("take the variance of", self.folded_len() as f64, ddof);
         let (x, plain) = (self.array.cast::<Wide<T>>(), Self { skips_nan: false, ..self });
         let distances = self.masking(&x - self.of(&x).keepdims().mean(), zeroed());
         // The mean has been rounded, which the distances' own sum shows.
@@ -97,6 +94,16 @@ impl<T: Floating> OffloadArray<T> {
     #[track_caller]
     pub fn std_axis(&self, axis: Axis, ddof: T::Magnitude) -> OffloadArray<T::Magnitude> {
         self.over_for("take the variance of", axis).std(ddof)
+    }
+
+    /// The degrees of freedom that `count` observations lose. It panics unless `ddof` is from 0 to `count`.
+    #[track_caller]
+    pub(crate) fn checked_ddof(&self, name: &'static str, count: f64, ddof: T::Magnitude) -> f64 {
+        let lost = ddof.to_f64().unwrap_or(f64::NAN);
+        if !(0.0..=count).contains(&lost) {
+            panic!("{}", Error::shape(name, self.shape(), format!("a ddof of {ddof} is not from 0 to {count}")));
+        }
+        lost
     }
 
     pub(crate) fn squared(&self) -> OffloadArray<T::Magnitude> {

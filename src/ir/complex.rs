@@ -258,7 +258,6 @@ impl<'a> Complex<'a> {
     }
 }
 
-/// An operation with a complex operand or result, as real operations.
 /// A number other than 0, over its magnitude. It is first brought near 1, so that the magnitude neither overflows nor loses digits.
 pub(super) fn direction(term: Term<'_>) -> Term<'_> {
     let z = Complex::of(term);
@@ -268,6 +267,7 @@ pub(super) fn direction(term: Term<'_>) -> Term<'_> {
     (z.re / size).apply(Op::Complex, &[z.im / size], term.dtype)
 }
 
+/// An operation with a complex operand or result, as real operations.
 pub(super) fn expand<'a>(op: Op, terms: &[Term<'a>], dtype: DType) -> Term<'a> {
     let z = || Complex::of(terms[0]);
     let w = || Complex::of(terms[1]);

@@ -1,6 +1,6 @@
 //! Covariances and correlations.
 
-use num_traits::{One, ToPrimitive};
+use num_traits::One;
 
 use crate::array::{Float, Inexact, OffloadArray};
 use crate::error::{Error, OrPanic};
@@ -21,10 +21,7 @@ impl<T: Inexact> OffloadArray<T> {
     pub fn cov(&self, ddof: T::Magnitude) -> Self {
         let (_caller, name) = (Caller::pin(), "take the covariance of");
         let (distances, count) = self.distances_in_rows(name);
-        let lost = ddof.to_f64().unwrap_or(f64::NAN);
-        if !(0.0..=count).contains(&lost) {
-            panic!("{}", Error::shape(name, self.shape(), format!("a ddof of {ddof} is not from 0 to {count}")));
-        }
+        let lost = self.checked_ddof(name, count, ddof);
         distances.dot(distances.t().conjugated()).divided(&self.stream().full((), T::Part::of(count - lost)).or_panic())
     }
 
