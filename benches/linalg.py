@@ -11,7 +11,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from comparison.calls import measure, ours, parse_options
+from comparison.calls import measure, ours, parse_options, print_header, print_row
 
 TYPES = {"f32": "float32", "f64": "float64", "c128": "complex128"}
 # How many arrays a solver reads or writes, where a copy has two.
@@ -53,8 +53,7 @@ def main() -> None:
     options = parse_options(__doc__, "linalg", "cuda,cuda-own,opencl")
     xp, devices, command = importlib.import_module(options.peer), options.devices, options.command
     results = [ours([*command, *options.names], device, options.shrink) for device in devices]
-    print(f"| case | {options.peer}, µs | " + " | ".join(f"{device}, µs | speed-up" for device in devices) + " |")
-    print("|---|--:|" + "--:|--:|" * len(devices))
+    print_header(options)
     stacks: dict[str, list[list[float]]] = {}
     for name in results[0]:
         call, dtype, shape = name.split("_")
@@ -63,10 +62,9 @@ def main() -> None:
             theirs = copy * arrays / 2
         else:
             theirs = measure(xp, make_step(xp, call, TYPES[dtype], shrunk(shape, options.shrink)))
-        cells = " | ".join(f"{own[name]:.0f} | {theirs / own[name]:.2f}" for own in results)
-        print(f"| {name} | {theirs:.0f} | {cells} |", flush=True)
+        speed_ups = print_row(name, theirs, results)
         if shape.count("x") == 2:
-            stacks.setdefault(f"{dtype}_{shape}", []).append([theirs / own[name] for own in results])
+            stacks.setdefault(f"{dtype}_{shape}", []).append(speed_ups)
     for name, rows in stacks.items():
         means = " | ".join(f"| {statistics.geometric_mean(column):.2f}" for column in zip(*rows))
         print(f"| geometric mean of {name} | | {means} |")

@@ -1,10 +1,11 @@
-//! Times portable kernels beside the same kernels in hand-written CUDA or OpenCL C, and beside operators.
+//! Times portable kernels beside the same kernels in hand-written CUDA or OpenCL C, in operators, or as a plain loop on one thread.
 //! Prints `name microseconds` lines.
 //!
 //! `[OFFLOAD_DEVICE=NAME] [SHRINK=K] cargo bench --bench portable -- [--verbose] [NAME...]`
 
 mod common;
 
+use std::hint::black_box;
 use std::process::ExitCode;
 
 use offload_array::portable::{Buf, BufMut, Portable, Val};
@@ -58,7 +59,7 @@ fn by_hand(device: &Device, name: &str) -> Result<Option<Kernel>> {
 }
 
 fn report(settings: &Settings, stream: &Stream, name: &str, share: f64, step: impl FnMut() -> Result<()>) -> Outcome {
-    let timing = time_steps(stream, 20, step)?;
+    let timing = time_steps(stream, if settings.device.is_gpu() { 20 } else { 3 }, step)?;
     println!("{name} {:.2}", timing.microseconds * share);
     settings.print_counters(name, &timing);
     Ok(())
@@ -134,9 +135,85 @@ fn barrier(settings: &Settings, stream: &Stream) -> Outcome {
     Ok(())
 }
 
+/// Times a kernel that fills `found`, and a plain loop that gives each of its elements.
+fn beside_a_loop<T: Element>(
+    (settings, name): (&Settings, &str),
+    mut found: OffloadArray<T>,
+    kernel: impl Fn(Launch, &mut OffloadArray<T>) -> Result<()>,
+    element: impl Fn(usize) -> T,
+) -> Outcome {
+    let (stream, len, mut expected) = (found.stream(), found.len(), Vec::new());
+    report(settings, &stream, &format!("{name}_portable"), 1.0, || kernel(Launch::global([len]), &mut found))?;
+    report(settings, &stream, &format!("{name}_plain_loop"), 1.0, || {
+        expected = black_box((0..len).map(&element).collect());
+        Ok(())
+    })?;
+    check(&found, &stream.array(&expected)?)
+}
+
+/// Loops whose lengths differ from item to item: mildly, without order, and with a long tail.
+fn uneven(settings: &Settings, stream: &Stream) -> Outcome {
+    let n = (1 << 16) / settings.shrink.isqrt();
+    let collatz = Portable::new("collatz", |k, (trips,): (BufMut<i32>,)| {
+        let (x, mut count) = (k.var(k.global_id(0) + 1), k.var(0));
+        k.while_loop(
+            move || x.get().greater(1),
+            || {
+                k.when_else((x.get() & 1).equal(0), || x.set(x.get() >> 1), || x.set(x * 3 + 1));
+                count += 1;
+            },
+        );
+        trips.set(k.global_id(0), count);
+    })?;
+    let next = |&x: &usize| (x > 1).then(|| if x % 2 == 0 { x / 2 } else { 3 * x + 1 });
+    let trips = |i: usize| std::iter::successors(Some(i + 1), next).count() as i32 - 1;
+    beside_a_loop((settings, "collatz"), stream.zeros(n)?, |all, to| stream.run(&collatz, all, (to,)), trips)?;
+
+    let escape = Portable::new("escape", |k, (trips, c): (BufMut<i32>, Buf<Complex64>)| {
+        let (c, z, mut count) = (c.get(k.global_id(0)), k.var(Complex64::ZERO), k.var(0));
+        k.while_loop(
+            move || z.get().norm_sqr().less(4.0) & count.get().less(1000),
+            || {
+                z.set(z * z + c);
+                count += 1;
+            },
+        );
+        trips.set(k.global_id(0), count);
+    })?;
+    let mut random = stream.random(1);
+    let points = random.uniform(n, -2.0..2.0)?.to_complex(random.uniform(n, -2.0..2.0)?);
+    let c = points.to_vec()?;
+    let orbit = |i: usize| {
+        std::iter::successors(Some(Complex64::ZERO), {
+            let c = c[i];
+            move |z| Some(z * z + c)
+        })
+    };
+    let trips = |i: usize| orbit(i).take(1000).take_while(|z| z.norm_sqr() < 4.0).count() as i32;
+    beside_a_loop((settings, "escape"), stream.zeros(n)?, |all, to| stream.run(&escape, all, (to, &points)), trips)?;
+
+    let product = Portable::new("rows", |k, (y, starts, columns, x): (BufMut<f64>, Buf<i64>, Buf<i64>, Buf<f64>)| {
+        let (i, mut sum) = (k.global_id(0), k.var(0.0));
+        k.for_range(starts.get(i), starts.get(i + 1), |j| sum += x.get(columns.get(j)));
+        y.set(i, sum);
+    })?;
+    for (name, tail) in [("rows", 0.3), ("long_tail", 0.9)] {
+        let lens = (random.uniform(n + 1, 1e-4..1.0)?.pow(-tail) * 10.0).cast::<i64>();
+        let starts = lens.cumsum(Axis(0)) - &lens;
+        let (columns, x) = (random.integers(lens.sum().item()? as usize, 0..n as i64)?, random.normal(n, 0.0, 1.0)?);
+        let (firsts, places, terms) = (starts.to_vec()?, columns.to_vec()?, x.to_vec()?);
+        let row = |i: usize| &places[firsts[i] as usize..firsts[i + 1] as usize];
+        let sum = |i: usize| row(i).iter().fold(0.0, |sum, &j| sum + terms[j as usize]);
+        let kernel = |all, to: &mut _| stream.run(&product, all, (to, &starts, &columns, &x));
+        beside_a_loop((settings, name), stream.zeros(n)?, kernel, sum)?;
+    }
+    Ok(())
+}
+
 type Group = fn(&Settings, &Stream) -> Outcome;
 
-const GROUPS: &[(&str, Group)] = &[("triad", triad), ("transpose", transpose), ("barrier", barrier)];
+const GROUPS: &[(&str, Group)] =
+    &[("triad", triad), ("transpose", transpose), ("barrier", barrier), ("uneven", uneven)];
 
 fn main() -> ExitCode {
     common::run(|settings| {

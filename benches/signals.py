@@ -11,7 +11,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from comparison.calls import measure, ours, parse_options
+from comparison.calls import measure, ours, parse_options, print_header, print_row
 
 # These are not in the geometric mean.
 EXTRAS = {"half_triad"}
@@ -60,13 +60,10 @@ def main() -> None:
     xp = importlib.import_module(options.peer)
     results = [ours([*options.command, *options.names], device, options.shrink) for device in options.devices]
     cases, rows = make_cases(xp, max(256 // math.isqrt(options.shrink), 4) * 16), []
-    print(f"| case | {options.peer}, µs | " + " | ".join(f"{device}, µs | speed-up" for device in options.devices) + " |")
-    print("|---|--:|" + "--:|--:|" * len(results))
+    print_header(options)
     for name in results[0]:
-        theirs = min(measure(xp, step) for step in cases[name])
-        cells = " | ".join(f"{own[name]:.0f} | {theirs / own[name]:.2f}" for own in results)
-        print(f"| {name} | {theirs:.0f} | {cells} |", flush=True)
-        rows += [[theirs / own[name] for own in results]] * (name not in EXTRAS)
+        speed_ups = print_row(name, min(measure(xp, step) for step in cases[name]), results)
+        rows += [speed_ups] * (name not in EXTRAS)
     print("| geometric mean | | " + " | ".join(f"| {statistics.geometric_mean(own):.2f}" for own in zip(*rows)) + " |")
 
 

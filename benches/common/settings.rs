@@ -16,7 +16,8 @@ pub struct Settings {
     /// `SHRINK`: the number that element counts are divided by, roughly.
     pub shrink: usize,
     verbose: bool,
-    names: Vec<String>,
+    /// What chooses the cases.
+    pub names: Vec<String>,
 }
 
 impl Settings {

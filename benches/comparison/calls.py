@@ -41,6 +41,18 @@ def ours(command: list[str], device: str, shrink: int) -> dict[str, float]:
     return {name: float(value) for name, value in map(str.split, output.splitlines())}
 
 
+def print_header(options: argparse.Namespace) -> None:
+    print(f"| case | {options.peer}, µs | " + " | ".join(f"{own}, µs | speed-up" for own in options.devices) + " |")
+    print("|---|--:|" + "--:|--:|" * len(options.devices))
+
+
+def print_row(name: str, theirs: float, results: list[dict[str, float]]) -> list[float]:
+    """Gives each device's speed-up."""
+    cells = " | ".join(f"{own[name]:.0f} | {theirs / own[name]:.2f}" for own in results)
+    print(f"| {name} | {theirs:.0f} | {cells} |", flush=True)
+    return [theirs / own[name] for own in results]
+
+
 def parse_options(description: str, benchmark: str, devices: str) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("names", nargs="*", help="parts of the names of the cases to time")
