@@ -1,23 +1,30 @@
-// A batch of matrix products into results whose rows have no gaps. A group of SQUARE x SQUARE work-items takes a tile, and each of them
-// OWN x OWN of its elements. The next slices of the operands, DEPTH deep, are loaded while these are multiplied.
+// A batch of matrix products into results whose rows have no gaps. A group of DOWN x ACROSS work-items takes a tile, and each of them
+// OWN x OWN of its elements. Local memory has two slices of each operand, DEPTH deep: one is loaded while the other is multiplied.
 
 #define OWN (4 * BLOCKS)
-#define SIDE (SQUARE * OWN)
-#define LOADS (SIDE * DEPTH / ITEMS)
+#define TALL (DOWN * OWN)
+#define WIDE (ACROSS * OWN)
+#define A_LOADS (TALL * DEPTH / ITEMS)
+#define B_LOADS (WIDE * DEPTH / ITEMS)
 // Load k of a work-item: neighbours follow the axis along which the operand runs through memory.
-#define ACROSS(is_deep, k) ((is_deep) ? ((k) * ITEMS + item) / DEPTH : ((k) * ITEMS + item) % SIDE)
-#define ALONG_DEPTH(is_deep, k) ((is_deep) ? ((k) * ITEMS + item) % DEPTH : ((k) * ITEMS + item) / SIDE)
+#define ON_SIDE(is_deep, side, k) ((is_deep) ? (k) * (ITEMS / DEPTH) + item / DEPTH : ((k) * ITEMS + item) % (side))
+#define IN_DEPTH(is_deep, side, k) ((is_deep) ? item % DEPTH : ((k) * ITEMS + item) / (side))
+#define A_ROW(k) ON_SIDE(A_IS_DEEP, TALL, k)
+#define A_STEP(k) IN_DEPTH(A_IS_DEEP, TALL, k)
+#define B_COLUMN(k) ON_SIDE(B_IS_DEEP, WIDE, k)
+#define B_STEP(k) IN_DEPTH(B_IS_DEEP, WIDE, k)
 
-typedef T Slice[DEPTH][SIDE + 4];
+typedef T Lefts[DEPTH][TALL + 4];
+typedef T Rights[DEPTH][WIDE + 4];
 
 // ROW and COLUMN place a work-item's sums in the tile.
 #if TENSOR_CORES
 // A warp has a half of the rows and a quarter of the columns, and multiplies 16 x 4 by 4 x 8 in one instruction.
-#define ROW(k) (item / 128 * (SIDE / 2) + (k) * 8 + item % 32 / 4)
-#define FIRST_COLUMN(k) (item / 32 % 4 * (SIDE / 4) + (k) / 2 * 8)
+#define ROW(k) (item / 128 * (TALL / 2) + (k) * 8 + item % 32 / 4)
+#define FIRST_COLUMN(k) (item / 32 % 4 * (WIDE / 4) + (k) / 2 * 8)
 #define COLUMN(k) (FIRST_COLUMN(k) + item % 4 * 2 + (k) % 2)
 
-FUNCTION void multiply(T sums[OWN][OWN], LOCAL_POINTER Slice lefts, LOCAL_POINTER Slice rights, const u32 item) {
+FUNCTION void multiply(T sums[OWN][OWN], LOCAL_POINTER Lefts lefts, LOCAL_POINTER Rights rights, const u32 item) {
 #pragma unroll
     for (u32 step = 0; step < DEPTH; step += 4) {
         LOCAL_POINTER const T *left = lefts[step + item % 4], *right = rights[step + item % 4] + item % 32 / 4;
@@ -32,10 +39,10 @@ FUNCTION void multiply(T sums[OWN][OWN], LOCAL_POINTER Slice lefts, LOCAL_POINTE
 }
 #else
 // A work-item has BLOCKS x BLOCKS squares of 4 x 4.
-#define ROW(k) ((k) / 4 * (4 * SQUARE) + item / SQUARE * 4 + (k) % 4)
-#define COLUMN(k) ((k) / 4 * (4 * SQUARE) + item % SQUARE * 4 + (k) % 4)
+#define ROW(k) ((k) / 4 * (4 * DOWN) + item / ACROSS * 4 + (k) % 4)
+#define COLUMN(k) ((k) / 4 * (4 * ACROSS) + item % ACROSS * 4 + (k) % 4)
 
-FUNCTION void multiply(T sums[OWN][OWN], LOCAL_POINTER Slice lefts, LOCAL_POINTER Slice rights, const u32 item) {
+FUNCTION void multiply(T sums[OWN][OWN], LOCAL_POINTER Lefts lefts, LOCAL_POINTER Rights rights, const u32 item) {
 #pragma unroll
     for (u32 step = 0; step < DEPTH; step++) {
         T column[OWN], row[OWN];
@@ -50,45 +57,47 @@ FUNCTION void multiply(T sums[OWN][OWN], LOCAL_POINTER Slice lefts, LOCAL_POINTE
 #endif
 
 KERNEL(ITEMS) NAME(GLOBAL T *RESTRICT c, GLOBAL const T *RESTRICT a, GLOBAL const T *RESTRICT b, const Args args) {
-    LOCAL Slice lefts __attribute__((aligned(16)));
-    LOCAL Slice rights __attribute__((aligned(16)));
+    LOCAL Lefts lefts[2] __attribute__((aligned(16)));
+    LOCAL Rights rights[2] __attribute__((aligned(16)));
     const u32 item = ITEM;
     const count group = GROUP, rows = args.rows, columns = args.columns, depth = args.depth;
-    const count across = (columns + SIDE - 1) / SIDE, down = (rows + SIDE - 1) / SIDE;
-    const count left = group % across * SIDE, top = group / across % down * SIDE, matrix = group / across / down;
+    const count across = (columns + WIDE - 1) / WIDE, down = (rows + TALL - 1) / TALL;
+    const count left = group % across * WIDE, top = group / across % down * TALL, matrix = group / across / down;
 
     // Beyond the edges it reads the last row or column again, for results that are not stored.
-    count a_at[LOADS], b_at[LOADS];
+    count a_at[A_LOADS], b_at[B_LOADS];
 #pragma unroll
-    for (u32 k = 0; k < LOADS; k++) {
-        a_at[k] = args.a_offset + matrix * args.a_matrix + min(top + ACROSS(A_IS_DEEP, k), rows - 1) * args.a_row;
-        b_at[k] = args.b_offset + matrix * args.b_matrix + min(left + ACROSS(B_IS_DEEP, k), columns - 1) * args.b_column;
-        a_at[k] += ALONG_DEPTH(A_IS_DEEP, k) * args.a_column;
-        b_at[k] += ALONG_DEPTH(B_IS_DEEP, k) * args.b_row;
+    for (u32 k = 0; k < A_LOADS; k++) {
+        a_at[k] = args.a_offset + matrix * args.a_matrix + min(top + A_ROW(k), rows - 1) * args.a_row + A_STEP(k) * args.a_column;
     }
-    T sums[OWN][OWN], next_a[LOADS], next_b[LOADS];
+#pragma unroll
+    for (u32 k = 0; k < B_LOADS; k++) {
+        b_at[k] = args.b_offset + matrix * args.b_matrix + min(left + B_COLUMN(k), columns - 1) * args.b_column + B_STEP(k) * args.b_row;
+    }
+    T sums[OWN][OWN], next_a[A_LOADS], next_b[B_LOADS];
 #pragma unroll
     for (u32 k = 0; k < OWN * OWN; k++) sums[k / OWN][k % OWN] = real(0);
 
-#define FETCH(first)                                                                       \
-    _Pragma("unroll") for (u32 k = 0; k < LOADS; k++) {                                    \
-        next_a[k] = (first) + ALONG_DEPTH(A_IS_DEEP, k) < depth ? LEFT(a[a_at[k]]) : real(0);  \
-        next_b[k] = (first) + ALONG_DEPTH(B_IS_DEEP, k) < depth ? RIGHT(b[b_at[k]]) : real(0); \
-        a_at[k] += DEPTH * (count)args.a_column;                                           \
-        b_at[k] += DEPTH * (count)args.b_row;                                              \
+#define FETCH(first)                                                        \
+    _Pragma("unroll") for (u32 k = 0; k < A_LOADS; k++) {                   \
+        next_a[k] = (first) + A_STEP(k) < depth ? LEFT(a[a_at[k]]) : real(0);  \
+        a_at[k] += DEPTH * (count)args.a_column;                            \
+    }                                                                       \
+    _Pragma("unroll") for (u32 k = 0; k < B_LOADS; k++) {                   \
+        next_b[k] = (first) + B_STEP(k) < depth ? RIGHT(b[b_at[k]]) : real(0); \
+        b_at[k] += DEPTH * (count)args.b_row;                               \
     }
 
     FETCH(0)
-    for (count first = 0; first < depth; first += DEPTH) {
+    u32 slice = 0;
+    for (count first = 0; first < depth; first += DEPTH, slice ^= 1) {
 #pragma unroll
-        for (u32 k = 0; k < LOADS; k++) {
-            lefts[ALONG_DEPTH(A_IS_DEEP, k)][ACROSS(A_IS_DEEP, k)] = next_a[k];
-            rights[ALONG_DEPTH(B_IS_DEEP, k)][ACROSS(B_IS_DEEP, k)] = next_b[k];
-        }
-        BARRIER;
+        for (u32 k = 0; k < A_LOADS; k++) lefts[slice][A_STEP(k)][A_ROW(k)] = next_a[k];
+#pragma unroll
+        for (u32 k = 0; k < B_LOADS; k++) rights[slice][B_STEP(k)][B_COLUMN(k)] = next_b[k];
         FETCH(first + DEPTH)
-        multiply(sums, lefts, rights, item);
         BARRIER;
+        multiply(sums, lefts[slice], rights[slice], item);
     }
 #pragma unroll
     for (u32 k = 0; k < OWN * OWN; k++) {

@@ -5,7 +5,9 @@ CROWDED_KERNEL(ITEMS, 6) NAME(GLOBAL T *RESTRICT output, GLOBAL const T *RESTRIC
     const u32 item = ITEM;
     const count tiles = args.chunks;
 #if BOARD
-    const count group = draw_tile((u64 *)side, input, args.len, tiles);
+    LOCAL T runs[LEVELS][32] __attribute__((aligned(16)));
+    LOCAL u32 ticket;
+    const count group = draw_tile((GLOBAL u64 *)side, input, args.len, tiles, &ticket);
 #else
     const count group = GROUP;
 #endif
@@ -33,7 +35,7 @@ CROWDED_KERNEL(ITEMS, 6) NAME(GLOBAL T *RESTRICT output, GLOBAL const T *RESTRIC
 #else
 #if BOARD
     if (item / 32 < LEVELS) {
-        const T carry = look_back((u64 *)side + 1 + row * 2 * tiles * WORDS, tiles, place, TOTAL(slots));
+        const T carry = look_back((GLOBAL u64 *)side + 1 + row * 2 * tiles * WORDS, tiles, place, TOTAL(slots), runs[item / 32]);
         if (item % 32 == 0) carries[item / 32] = carry;
     }
     BARRIER;

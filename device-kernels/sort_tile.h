@@ -27,11 +27,11 @@ FUNCTION void load_keys(KEY *keys, GLOBAL const KEY *tile, u32 len, u32 first, u
 #define DIGIT_START(digit) \
     (row * args.len + ((digit) * tiles + place > 0 ? ends[(row * 256 + (digit)) * tiles + place - 1] : 0))
 
-// With POSITIONS, each key's position in its row moves along with it. `origin` is where the key lay in the tile.
+// With POSITIONS, a PAYLOAD moves along with each key. It may start as the key's position in its row. `origin` is where the key lay in the tile.
 #if POSITIONS
-#define MOVED_BUFFERS KEY_BUFFERS, GLOBAL count *RESTRICT new_positions, GLOBAL const count *RESTRICT positions
+#define MOVED_BUFFERS KEY_BUFFERS, GLOBAL PAYLOAD *RESTRICT new_payload, GLOBAL const PAYLOAD *RESTRICT payload
 #define MOVE_POSITION(target, origin) \
-    new_positions[target] = args.shift == 0 ? place * TILE + (origin) : positions[start + (origin)]
+    new_payload[target] = args.is_numbered ? (PAYLOAD)(place * TILE + (origin)) : payload[start + (origin)]
 #else
 #define MOVED_BUFFERS KEY_BUFFERS
 #define MOVE_POSITION(target, origin) (void)0

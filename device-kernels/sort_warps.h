@@ -24,7 +24,7 @@ CROWDED_KERNEL(ITEMS, 3) NAME(MOVED_BUFFERS, const Args args) {
 #pragma unroll
     for (u32 k = 0; k < PER_ITEM; k++) {
         const u32 digit = DIGIT(keys[k], shift);
-        const u32 alike = lanes_alike(digit);
+        const u32 alike = lanes_alike(digit, 8);
         WARP_BARRIER;
         const u32 rank = counters[warp][digit] + count_ones(alike & ((1u << lane) - 1));
         WARP_BARRIER;

@@ -8,14 +8,30 @@ FUNCTION u32 count_ones(u32 bits) {
     return ones;
 }
 
-// A bit for each lane whose byte equals this one's. With `match.any`, a sort takes a third longer.
-FUNCTION u32 lanes_alike(u32 byte) {
+// A bit for each lane that gives true.
+FUNCTION u32 lanes_where(bool holds) {
+    u32 lanes;
+    PTX("{ .reg .pred p; setp.ne.u32 p, %1, 0; vote.sync.ballot.b32 %0, p, 0xffffffff; }" : "=r"(lanes) : "r"((u32)holds));
+    return lanes;
+}
+
+// The first of the lanes that have a bit, or 32 if there is none.
+FUNCTION u32 lowest_lane(u32 lanes) { return count_ones(~lanes & (lanes - 1)); }
+
+// The lane counts modulo 32.
+FUNCTION u32 word_of_lane(u32 own, u32 lane) {
+    PTX("shfl.sync.idx.b32 %0, %0, %1, 31, 0xffffffff;" : "+r"(own) : "r"(lane));
+    return own;
+}
+
+// A bit for each lane whose number, of so many bits, equals this one's. With `match.any`, a sort takes a third longer.
+FUNCTION u32 lanes_alike(u32 number, const u32 bits) {
     u32 alike = ~0u;
 #pragma unroll
-    for (u32 bit = 1; bit < 256; bit *= 2) {
+    for (u32 bit = 1; bit < 1u << bits; bit *= 2) {
         u32 same;
         PTX("{ .reg .pred p; setp.ne.u32 p, %1, 0; vote.sync.ballot.b32 %0, p, 0xffffffff; @!p not.b32 %0, %0; }"
-            : "=r"(same) : "r"(byte & bit));
+            : "=r"(same) : "r"(number & bit));
         alike &= same;
     }
     return alike;

@@ -105,6 +105,11 @@ impl fmt::Display for Specs {
 }
 
 impl Specs {
+    /// Whether it is one of NVIDIA's GPUs from Volta on. Kernels may then use `warp.h`, and wait for groups that are running.
+    pub fn has_warps(&self) -> bool {
+        self.ptx.is_some_and(|architecture| architecture >= 70)
+    }
+
     pub fn supports(&self, dtype: DType) -> bool {
         dtype.real() != DType::F64 || self.has_f64
     }

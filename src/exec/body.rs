@@ -178,8 +178,7 @@ impl<'a> Builder<'a> {
         let mut compiled = None;
         Compiled::renew(&mut compiled, work, (self.runtime, self.merger))?;
         let Compiled { lowering, runner, .. } = compiled.expect("it has been compiled");
-        let is_step =
-            Merging::on_host(&self.runtime.specs).is_some_and(|own| kernel.is_map() || lowering.points() <= own.points);
+        let is_step = Merging::on_host(&self.runtime.specs).is_some();
         let mut lowered = lowering.lowered;
         let mut prologue = Prologue::default();
         let launch = match runner {

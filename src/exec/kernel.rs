@@ -208,13 +208,13 @@ impl Site<'_> {
     /// must never run twice, and a driver may have run one that it returns an error for. Then the outputs that
     /// read such an input have failed.
     ///
-    /// Among sweeps on the CPU device, any kernel without a reduction joins the batch, where they can share a pass.
+    /// A large kernel on the CPU device that `may_share` a pass over memory joins the batch, where it meets the others.
     pub fn launch(
         &mut self,
         kernel: &Fused,
         bindings: &Bindings,
         known: &mut Option<Compiled>,
-        is_among_sweeps: bool,
+        may_share: bool,
     ) -> Result<(), Stop> {
         let runtime = self.stream(kernel).runtime();
         let Compiled { lowering, runner, .. } = Compiled::renew(known, (kernel, bindings), (runtime, self.merger))?;
@@ -224,7 +224,7 @@ impl Site<'_> {
             .for_each(|(word, bits)| *word = bits);
         let results = match runner {
             Runner::Merged(kind) => self.add_step(kernel, *kind, &lowering.lowered.words)?,
-            Runner::Alone(..) if is_among_sweeps && kernel.is_map() => {
+            Runner::Alone(..) if may_share => {
                 let kind = self.merger.kinds.find(&lowering.lowered.kernel, runtime)?;
                 self.add_step(kernel, kind, &lowering.lowered.words)?
             }

@@ -11,7 +11,7 @@ use super::started::Started;
 use crate::backend::Backend;
 use crate::error::{Error, Result};
 use crate::graph::{Graph, NodeId, Stamp, State, StreamRef, ViewId};
-use crate::plan::{Goal, Lowering, Merging, Program, Step};
+use crate::plan::{Fused, Goal, Lowering, Merging, Program, Step};
 use crate::runtime::{Allocation, Held, LaunchContext, Routine, Runtime};
 
 /// Why a program has not run to its end.
@@ -51,8 +51,12 @@ impl Executable {
     pub fn run(&mut self, runtime: &Runtime, mut site: Site<'_>) -> Result<(), Box<Setback>> {
         let Program { steps, bindings, .. } = &self.program;
         let (values, specs) = (bindings.values(), &runtime.specs);
-        let has_sweeps =
-            steps.len() > 2 && Merging::on_host(specs).is_some_and(|own| self.program.has_sweeps(3, own.points));
+        let small = (steps.len() > 1).then(|| Merging::on_host(specs)).flatten().map(|own| own.points);
+        let has_sweeps = small.is_some_and(|small| self.program.has_sweeps(3, small));
+        let may_share = |number: usize, kernel: &Fused| match kernel.is_map() {
+            true => has_sweeps,
+            false => small.is_some_and(|small| self.program.reduces_with_a_neighbour(number, small)),
+        };
         // The results of the next kernels, which a pass has stood for.
         let mut shared = VecDeque::new();
         for (number, (step, compiled)) in steps.iter().zip(&mut self.compiled).enumerate() {
@@ -67,14 +71,15 @@ impl Executable {
                         site.take_shared(kernel, results);
                         Ok(())
                     }
-                    None => site.launch(kernel, bindings, compiled, has_sweeps),
+                    None => site.launch(kernel, bindings, compiled, may_share(number, kernel)),
                 },
                 Step::Copy { goal, view, source, moved, ref kernel } => {
                     let (view, recipe) = (survey.views[view.index()], graph.recipe(survey.node(goal.node)));
                     let origin = (&graph.stream_of(survey.node(goal.node)).clone(), recipe.caller);
                     let holder = graph.add_copy(origin, graph[view].node, &values[source]);
                     survey.nodes.push(graph[holder].node);
-                    let (copied, graph) = (site.launch(kernel, bindings, compiled, has_sweeps), &mut *site.graph);
+                    let (copied, graph) =
+                        (site.launch(kernel, bindings, compiled, may_share(number, kernel)), &mut *site.graph);
                     if copied.is_ok() {
                         graph.move_view(view, graph[holder].node, Some(values[moved].clone()));
                     }

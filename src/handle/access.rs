@@ -122,6 +122,14 @@ impl Handle {
         if is_packed { self.clone() } else { self.copied(&c_order(self.shape().len())) }
     }
 
+    /// Whether its elements lie in memory already, in C order from offset 0.
+    pub(crate) fn is_stored_densely(&self) -> bool {
+        self.with(|Scheduler { graph, .. }| {
+            let view = &graph[self.id()];
+            view.layout.is_contiguous() && view.layout.offset == 0 && graph[view.node].allocation().is_some()
+        })
+    }
+
     /// Itself, or a deferred copy if storing it would store far more than its own elements.
     #[track_caller]
     pub(crate) fn detached(&self) -> Self {

@@ -14,6 +14,8 @@ use crate::kernel::portable::{Builder, Parameters, Portable};
 use crate::layout::{AxisOrder, Layout, checked_len};
 use crate::runtime::{Allocation, LaunchContext, Overwrites};
 
+pub(super) const WARP: &str = include_str!("../../device-kernels/warp.h");
+
 /// The kernel of a closure that captures nothing. It is traced once.
 pub(super) fn kernel<P: Parameters + 'static, F: FnOnce(Builder, P) + 'static>(name: &str, body: F) -> Portable<P> {
     static KERNELS: Mutex<BTreeMap<TypeId, Box<dyn Any + Send>>> = Mutex::new(BTreeMap::new());

@@ -73,7 +73,7 @@ impl Division {
 impl Merging {
     /// `None` if every kernel has a launch of its own.
     pub fn of(specs: &Specs) -> Option<Self> {
-        let can_wait = specs.ptx.is_some_and(|architecture| architecture >= 70);
+        let can_wait = specs.has_warps();
         let wanted = if can_wait {
             NVIDIA_ITEMS
         } else if specs.is_gpu {

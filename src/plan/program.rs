@@ -245,6 +245,16 @@ impl Program {
         self.steps.iter().filter_map(Step::kernel).filter(is_sweep).nth(count - 1).is_some()
     }
 
+    /// Whether a step and one next to it are reductions of more than so many points that read one array, as `Ax` and `Aᵀy` do.
+    pub fn reduces_with_a_neighbour(&self, step: usize, points: usize) -> bool {
+        let is_large = |kernel: &&Fused| !kernel.is_map() && self.bindings.values()[kernel.points].len() > points;
+        let reduction = |step: usize| self.steps.get(step).and_then(Step::kernel).filter(is_large);
+        reduction(step).is_some_and(|own| {
+            let neighbours = [step.wrapping_sub(1), step + 1].into_iter().filter_map(reduction);
+            neighbours.flat_map(Fused::inputs).any(|input| own.inputs().any(|own| own == input))
+        })
+    }
+
     /// Checks that a program which has been bound is the one that planning gives.
     #[cfg(test)]
     pub fn assert_equals(&self, planned: &Self) {

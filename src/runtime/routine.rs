@@ -133,6 +133,13 @@ impl<'a> LaunchContext<'a> {
         (self.allocate)(len.saturating_mul(dtype.size()).min(isize::MAX as usize))
     }
 
+    /// Runs work that overwrites no operand. If that is all that has been queued, the routine may still be tried again.
+    pub fn without_harm<R>(&self, work: impl FnOnce() -> Result<R>) -> Result<R> {
+        let (had_queued, outcome) = (self.has_queued.get(), work());
+        self.has_queued.set(had_queued);
+        outcome
+    }
+
     /// As [`Runtime::table`].
     pub fn table<K: PartialEq + Send + 'static>(
         &self,

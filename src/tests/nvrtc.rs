@@ -152,6 +152,11 @@ fn nvrtc_compiles_the_routines_and_every_header() -> Result<()> {
         [a.cumsum(Axis(0)), a.cumprod(Axis(1)), a.dot(a.t()), a.roll(Axis(1), 1) + &a]
             .iter()
             .try_for_each(OffloadArray::eval)?;
+        for bins in [1000, 100_000] {
+            let mut sums = stream.empty::<T>(bins)?;
+            sums.scatter_add(Axis(0), stream.empty::<u32>(5000)?, a.row(0));
+            sums.eval()?;
+        }
         a.select(Axis(1), stream.random(1).integers::<u8>(99, ..9)?).eval()
     }
     fn sorts<T: Real>(stream: &Stream) -> Result<()> {

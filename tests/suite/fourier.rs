@@ -56,7 +56,7 @@ fn transforms<F: Float + Sample>(stream: &Stream, shape: &[usize], axis: usize) 
 #[test]
 fn any_length_is_transformed() {
     each_device(|stream| {
-        let special = [2, 60, 19, 1001, 1, 2048, 4096, 51, 1009, 2310, 2187, 512, 6006];
+        let special = [2, 60, 19, 1001, 1, 2048, 4096, 51, 1009, 2310, 2187, 512, 6006, 1000, 64];
         for len in special.into_iter().chain(3..130).take(cases(stream, [999, 24, 4]) as usize) {
             transforms::<f64>(stream, &[if len < 1100 { 3 } else { 1 }, len], 1)?;
         }

@@ -5,7 +5,9 @@ use offload_array::prelude::*;
 use offload_array::{Error, Number, Side};
 
 use crate::samples::{Random, Sample, assert_bits, assert_holds, fractions, noise, upload};
-use crate::support::{Outcome, assert_panics, assert_refused, cost_of, each_device, each_device_alone, lacks};
+use crate::support::{
+    MIB, Outcome, assert_panics, assert_refused, bytes_in_use, cost_of, each_device, each_device_alone, lacks,
+};
 
 #[test]
 fn the_indices_axes_take_the_place_of_the_selected_one() {
@@ -127,6 +129,60 @@ fn put_keeps_the_last_and_scatter_add_adds_all() {
     });
 }
 
+/// A GPU chooses between tables of several sizes, and sorts that move the values or only their order.
+#[test]
+fn many_terms_reach_targets_of_any_size() {
+    each_device(|stream| {
+        for (shape, axis, count) in [
+            (&[300][..], 0, 513),
+            (&[4096], 0, 70_001),
+            (&[20_000], 0, 50_000),
+            (&[40_000], 0, 50_000),
+            (&[2, 1000, 4], 1, 4100),
+            (&[1000, 5], 0, 4100),
+            (&[70_000], 0, 4097),
+        ] {
+            scatters::<f32>(stream, shape, axis, count)?;
+        }
+        scatters::<f32>(stream, &[(1 << 22) + 1], 0, (1 << 19) + 3)?;
+        for scatters in [scatters::<u16>, scatters::<i64>, scatters::<Complex32>, scatters::<Complex64>] {
+            scatters(stream, &[3000], 0, 9000).and_then(|()| scatters(stream, &[4_000_000], 0, 2500))?;
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_scattered_sum_keeps_negative_zeros_infinities_and_nans_to_their_bins() {
+    each_device(|stream| {
+        let terms = [-0.0, 0.0, f32::INFINITY, f32::NAN, 1.0];
+        let (indices, values): (Vec<usize>, Vec<f32>) = (0..5000).map(|k| (k % 5, terms[k % 5])).unzip();
+        for bins in [6, 100_000] {
+            let mut sums = stream.full(bins, -0.0_f32)?;
+            sums.scatter_add(Axis(0), &indices, &values);
+            assert_bits(&sums.slice(s![..6]), &[-0.0, 0.0, f32::INFINITY, f32::NAN, 1000.0, -0.0]);
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn narrow_integers_scatter_their_extremes() {
+    each_device(|stream| {
+        let (indices, values) = (noise(&[5000], 1) * 7 % 300, (noise(&[5000], 2) * 37).mapv(|own| own as i8));
+        let (mut least, mut greatest) = ([3_i8; 300], [3_i8; 300]);
+        for (&index, &value) in indices.iter().zip(&values) {
+            let at = index as usize;
+            (least[at], greatest[at]) = (least[at].min(value), greatest[at].max(value));
+        }
+        let (mut low, mut high) = (stream.full(300, 3_i8)?, stream.full(300, 3_i8)?);
+        low.scatter_min(Axis(0), &indices, &values);
+        high.scatter_max(Axis(0), &indices, &values);
+        assert_eq!((low.to_vec()?, high.to_vec()?), (least.to_vec(), greatest.to_vec()));
+        Ok(())
+    });
+}
+
 #[test]
 fn a_scattered_sum_repeats_bit_for_bit_and_stays_accurate() {
     each_device(|stream| {
@@ -217,6 +273,48 @@ fn masks_of_any_length_keep_all_none_or_some() {
                 assert_eq!(own.filter((&own * &own % 7).less(most))?.to_vec()?, expected, "{most} of {len}");
             }
         }
+        Ok(())
+    });
+}
+
+fn filters<T: Sample>(stream: &Stream, mask: &[bool]) -> Outcome {
+    if !lacks::<T>(stream) {
+        let host = noise(&[mask.len()], 6);
+        let kept = Array1::from_iter(host.iter().zip(mask).filter(|own| *own.1).map(|own| *own.0));
+        assert_holds(&upload::<T>(stream, &host)?.filter(mask)?, &kept);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_long_mask_may_be_sparse_dense_or_in_runs() {
+    each_device(|stream| {
+        let mut random = Random(7);
+        for (len, run, thousandths) in
+            [(40_960, 1, 0), (50_001, 1, 1), (36_865, 1, 500), (70_003, 150, 600), (36_863, 1, 1000)]
+        {
+            let runs = std::iter::repeat_with(|| random.below(1000) < thousandths);
+            let mask = Vec::from_iter(runs.flat_map(|own| std::iter::repeat_n(own, run)).take(len));
+            let numbers = Vec::from_iter((0..len as i64).filter(|&at| mask[at as usize]));
+            assert_eq!(stream.array(&mask)?.nonzero()?[0].to_vec()?, numbers);
+            [filters::<u8>, filters::<f32>, filters::<Complex64>]
+                .iter()
+                .try_for_each(|filters| filters(stream, &mask))?;
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_sparse_filter_takes_little_memory() {
+    each_device_alone(|stream| {
+        let values = stream.arange(0, 1 << 22, 1)?;
+        let mask = (&values % 1000).equal(0);
+        values.eval().and_then(|()| mask.eval())?;
+        let before = bytes_in_use(stream)?;
+        stream.device().reset_peak_bytes();
+        assert_eq!((values.filter(&mask)?.get([4194])?, mask.nonzero()?[0].get([7])?), (4_194_000, 7000));
+        assert!(stream.device().stats().peak_bytes < (before + MIB / 4) as u64);
         Ok(())
     });
 }

@@ -9,7 +9,7 @@ use offload_array::{Float, Number, Real};
 use crate::samples::{
     Random, Sample, Wide, assert_bits, assert_holds, assert_near, assert_same, fractions, noise, upload,
 };
-use crate::support::{Outcome, assert_panics, cases, each_device, flushes_subnormals, lacks};
+use crate::support::{Outcome, assert_panics, cases, each_device, each_of, flushes_subnormals, lacks};
 
 /// Each way that an axis is cut, at and around its limits.
 const SCANS: [(&[usize], usize); 12] = [
@@ -125,19 +125,23 @@ fn sorts<T: Sample + Real>(stream: &Stream, cases: &[(&[usize], usize)]) -> Outc
     if lacks::<T>(stream) {
         return Ok(());
     }
-    for &(shape, axis) in cases {
-        let host = keys::<T>(shape);
-        let (mut sorted, mut order) = (host.clone(), ArrayD::<i64>::zeros(shape));
-        for (mut keys, mut order) in sorted.lanes_mut(Axis(axis)).into_iter().zip(order.lanes_mut(Axis(axis))) {
-            let mut pairs: Vec<(T, i64)> = keys.iter().copied().zip(0..).collect();
-            let is_nan = |key: &T| key.partial_cmp(key).is_none();
-            pairs.sort_by(|(a, _), (b, _)| is_nan(a).cmp(&is_nan(b)).then(a.partial_cmp(b).unwrap_or(Ordering::Equal)));
-            pairs.into_iter().enumerate().for_each(|(at, pair)| (keys[at], order[at]) = pair);
-        }
-        let a = stream.array(&host)?;
-        assert_same(&a.sort(Axis(axis)), &sorted);
-        assert_same(&a.argsort(Axis(axis)), &order);
+    cases.iter().try_for_each(|&(shape, axis)| sorts_as_a_loop(stream, &keys::<T>(shape), axis))
+}
+
+fn sorts_as_a_loop<T: Sample + Real>(stream: &Stream, host: &ArrayD<T>, axis: usize) -> Outcome {
+    let (mut sorted, mut order) = (host.clone(), ArrayD::<i64>::zeros(host.shape()));
+    for (mut keys, mut order) in sorted.lanes_mut(Axis(axis)).into_iter().zip(order.lanes_mut(Axis(axis))) {
+        let mut pairs: Vec<(T, i64)> = keys.iter().copied().zip(0..).collect();
+        let is_nan = |key: &T| key.partial_cmp(key).is_none();
+        pairs.sort_by(|(a, _), (b, _)| is_nan(a).cmp(&is_nan(b)).then(a.partial_cmp(b).unwrap_or(Ordering::Equal)));
+        pairs.into_iter().enumerate().for_each(|(at, pair)| (keys[at], order[at]) = pair);
     }
+    let a = stream.array(host)?;
+    assert_same(&a.sort(Axis(axis)), &sorted);
+    assert_same(&a.argsort(Axis(axis)), &order);
+    // `assert_same` takes any NaN for any other, so their signs are compared apart.
+    let is_negative = |key: &T| key.to_f64().is_some_and(f64::is_sign_negative);
+    assert!(a.sort(Axis(axis)).to_vec()?.iter().map(is_negative).eq(sorted.iter().map(is_negative)));
     Ok(())
 }
 
@@ -156,6 +160,21 @@ const SORTS: [(&[usize], usize); 9] = [
 #[test]
 fn sorts_are_stable_with_nan_last() {
     each_device(|stream| sorts::<f32>(stream, &SORTS));
+}
+
+#[test]
+fn the_host_sorts_any_length_of_each_width() {
+    each_of(Backend::Cpu, |stream| {
+        let lengths = [[9, 2], [40, 17], [30, 100], [3, 2048], [9, 20_000], [1, 65_536], [1, 65_537]];
+        let widths = [sorts::<u8>, sorts::<i16>, sorts::<u32>, sorts::<f32>, sorts::<u64>, sorts::<i64>, sorts::<f64>];
+        let shapes = lengths.each_ref().map(|shape| (&shape[..], 1));
+        widths.iter().try_for_each(|sorts| sorts(stream, &shapes))?;
+        // A few wide apart leave no room for the bits in which the others differ.
+        let clustered = noise(&[50_000], 3).mapv(|own| (own % 3 - 1) * (i64::MAX - 1000) + own / 3);
+        sorts_as_a_loop(stream, &clustered, 0)?;
+        sorts_as_a_loop(stream, &clustered.mapv(|own| f64::from_bits((own as u64) >> 2)), 0)?;
+        sorts_as_a_loop(stream, &ArrayD::from_shape_fn(vec![40_000], |at| (at[0] as f32 - 9e3).abs()), 0)
+    });
 }
 
 #[test]

@@ -1,11 +1,13 @@
 //! Products of vectors and matrices, against loops over whole numbers, which every order of adding gets right.
 
-use ndarray::{Array2, Array3, ArrayD, ArrayRef2, ArrayView1, ArrayView2, Ix2, array};
+use ndarray::{Array1, Array2, Array3, ArrayD, ArrayRef2, ArrayView1, ArrayView2, Ix2, array};
 use offload_array::Number;
 use offload_array::prelude::*;
 
 use crate::samples::{Sample, assert_holds, assert_same, noise, upload};
-use crate::support::{Outcome, assert_panics, cost_of, each_device, each_device_alone, each_of, in_f64, lacks};
+use crate::support::{
+    Outcome, assert_panics, cases, cost_of, cpu_alone, each_device, each_device_alone, each_of, in_f64, lacks, merges,
+};
 
 fn matrix<T: Sample>(rows: usize, columns: usize, seed: u64) -> Array2<T> {
     let small = |seed| noise(&[rows, columns], seed).into_dimensionality::<Ix2>().unwrap() % 7 - 3;
@@ -43,6 +45,90 @@ fn matrix_products_agree_with_ndarray() {
     for products in [products::<f64>, products::<Complex32>, products::<Complex64>, products::<i32>, products::<i64>] {
         each_device(|stream| products(stream, &SIZES[..1]));
     }
+}
+
+#[test]
+fn flat_and_narrow_products_agree_with_ndarray() {
+    const FLAT: [[usize; 3]; 8] = [
+        [8, 300, 700],
+        [5, 70, 1999],
+        [16, 9001, 16],
+        [30, 3000, 9],
+        [29, 900, 31],
+        [4, 4, 4],
+        [70_000, 3, 3],
+        [1030, 8, 79],
+    ];
+    each_device(|stream| products::<f32>(stream, &FLAT[..cases(stream, [8, 8, 4]) as usize]));
+    each_device(|stream| products::<f64>(stream, &FLAT[..cases(stream, [8, 8, 0]) as usize]));
+    each_device(|stream| products::<Complex64>(stream, &FLAT[..cases(stream, [3, 3, 1]) as usize]));
+}
+
+#[test]
+fn a_matrix_times_its_own_transpose_fills_both_halves() {
+    each_device(|stream| {
+        for [rows, columns] in [[9000, 70], [200, 333]] {
+            let host = matrix::<f32>(rows, columns, 3);
+            let a = stream.array(&host)?;
+            assert_equal(&a.t().dot(&a), &host.t().dot(&host));
+            let (top, next) = (s![..150, ..], s![1..151, ..]);
+            assert_equal(&a.slice(top).dot(a.slice(top).t()), &host.slice(top).dot(&host.slice(top).t()));
+            assert_equal(&a.slice(top).dot(a.slice(next).t()), &host.slice(top).dot(&host.slice(next).t()));
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_batch_may_share_one_matrix() {
+    each_device(|stream| {
+        let (tall, shared) = (matrix::<f32>(420, 40, 1), matrix::<f32>(40, 37, 2));
+        let (a, b, expected) = (stream.array(&tall)?, stream.array(&shared)?, tall.dot(&shared));
+        for shape in [[20, 21, 1], [20, 3, 7]] {
+            let batch = a.reshape([&shape[..], &[40]].concat())?;
+            assert_eq!(batch.matmul(&b).shape(), [&shape[..], &[37]].concat());
+            assert_equal(&batch.matmul(&b).reshape([420, 37])?, &expected);
+            let turned = batch.permuted_axes([1, 0, 2, 3]).matmul(&b).permuted_axes([1, 0, 2, 3]);
+            assert_equal(&turned.reshape([420, 37])?, &expected);
+        }
+        let columns = b.t().matmul(a.reshape([20, 21, 40, 1])?);
+        assert_eq!(columns.shape(), [20, 21, 37, 1]);
+        assert_equal(&columns.reshape([420, 37])?, &expected);
+        Ok(())
+    });
+}
+
+#[test]
+fn the_host_multiplies_both_ways_in_one_launch() {
+    cpu_alone(|stream| {
+        for [rows, columns] in [[701, 701], [40_003, 9], [3001, 130], [67, 9000]] {
+            let (host, vectors) = (matrix::<f64>(rows, columns, 1), matrix::<f64>(2, rows.max(columns), 2));
+            let [x, y]: [ArrayView1<f64>; 2] = [vectors.slice(s![0, ..columns]), vectors.slice(s![1, ..rows])];
+            let (a, u, v) = (stream.array(&host)?, stream.array(&x)?, stream.array(&y)?);
+            let (along, down, mut found) = (host.dot(&x), y.dot(&host), Vec::new());
+            type Pair<'a> = (&'a dyn Fn() -> Vec<OffloadArray<f64>>, Vec<Array1<f64>>);
+            let pairs: [Pair<'_>; 5] = [
+                (&|| vec![a.dot(&u), v.dot(&a)], vec![along.clone(), down.clone()]),
+                (&|| vec![&u + v.dot(&a), a.dot(&u) * &v], vec![&x + &down, &along * &y]),
+                (&|| vec![a.t().dot(a.dot(&u))], vec![along.dot(&host)]),
+                // In these two, the second needs all of the first's result before it starts.
+                (&|| vec![a.dot(&u).reverse().dot(&a)], vec![along.slice(s![..;-1]).dot(&host)]),
+                (&|| vec![a.dot(v.dot(&a))], vec![host.dot(&down)]),
+            ];
+            for (work, expected) in pairs {
+                let cost = cost_of(stream, || {
+                    found = work();
+                    Ok(())
+                })?;
+                assert!(cost.launches == 1 || !merges(), "{cost:?} for {rows} rows");
+                found
+                    .iter()
+                    .zip(expected)
+                    .for_each(|(found, expected)| assert_eq!(found.to_vec().unwrap(), expected.to_vec()));
+            }
+        }
+        Ok(())
+    });
 }
 
 #[test]

@@ -1,11 +1,16 @@
 //! Reductions of a whole array and along each axis.
 
-use ndarray::{Array1, array};
+use ndarray::{Array1, ArrayD, array};
+use offload_array::Real;
 use offload_array::prelude::*;
 
 use crate::patterns::{self, extremes_of, sum_of};
-use crate::samples::{assert_bits, assert_holds, assert_near, assert_same, counts, fractions, upload};
-use crate::support::{assert_panics, cost_of, each_device, each_device_alone, flushes_subnormals, lacks};
+use crate::samples::{
+    Random, Sample, Wide, assert_bits, assert_holds, assert_near, assert_same, counts, fractions, upload,
+};
+use crate::support::{
+    Outcome, assert_panics, cost_of, each_device, each_device_alone, each_of, flushes_subnormals, lacks,
+};
 
 const LENGTHS: [usize; 14] = [1, 2, 3, 31, 32, 33, 255, 256, 257, 1025, 4096, 4097, 65_537, 400_003];
 
@@ -53,6 +58,40 @@ fn rows_and_columns_of_awkward_matrices_give_their_extremes() {
         }
         Ok(())
     });
+}
+
+/// The CPU device has loops of its own for each width.
+#[test]
+fn the_host_locates_the_first_extreme_of_any_type_and_view() {
+    fn check<T: Sample + Real>(stream: &Stream) -> Outcome {
+        let first = |lane: &mut dyn Iterator<Item = &T>, sign: f64| {
+            let keys = lane.map(|own| own.to_f64().filter(|own| !own.is_nan()).map_or(f64::INFINITY, |own| sign * own));
+            (0..).zip(keys).fold((0, f64::NEG_INFINITY), |best, own| if own.1 > best.1 { own } else { best }).0
+        };
+        let mut random = Random(5);
+        for columns in [3, 15, 16, 17, 31, 32, 63, 64, 65, 200, 17_000, 40_000] {
+            let (rare, zeros) = ([f64::NAN, 120.0, 120.0, -120.0, -120.0], [0.0, -0.0, 1.0, -1.0]);
+            let host = ArrayD::from_shape_simple_fn(vec![9, columns], || {
+                let own = if random.below(columns) < 2 { random.pick(&rare) } else { random.pick(&zeros) };
+                T::narrow(Wide::Parts(own, 0.0))
+            });
+            let a = stream.array(&host)?;
+            for cut in [s![.., ..], s![..;-1, ..;-1], s![.., 1..]] {
+                for (a, host) in [(a.slice(cut), host.slice(cut)), (a.slice(cut).t(), host.slice(cut).reversed_axes())]
+                {
+                    let whole = [1.0, -1.0].map(|sign| first(&mut host.iter(), sign));
+                    assert_eq!([a.argmax().item()?, a.argmin().item()?], whole);
+                    for axis in [Axis(0), Axis(1)] {
+                        assert_same(&a.argmax_axis(axis), &host.map_axis(axis, |lane| first(&mut lane.iter(), 1.0)));
+                        assert_same(&a.argmin_axis(axis), &host.map_axis(axis, |lane| first(&mut lane.iter(), -1.0)));
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+    let types = [check::<u8>, check::<i8>, check::<i16>, check::<u32>, check::<f32>, check::<i64>, check::<f64>];
+    each_of(Backend::Cpu, |stream| types.iter().try_for_each(|check| check(stream)));
 }
 
 #[test]

@@ -92,6 +92,11 @@ impl<'a> Blocks<'a> {
         self.words[self.kernel.axis_words(axis).len] as usize
     }
 
+    /// A whole block's length along an axis.
+    pub fn extent(&self, axis: usize) -> usize {
+        self.extents[axis]
+    }
+
     /// The number of blocks along some axes.
     pub fn count(&self, axes: Range<usize>) -> usize {
         let along = |len: usize, extent: usize| if len == extent { 1 } else { len.div_ceil(extent) };

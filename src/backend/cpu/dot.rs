@@ -6,13 +6,16 @@ use num_traits::Float;
 use super::block::Walk;
 use super::fold::Along;
 use super::program::Pass;
-use super::simd::{vectorised, with_short};
+use super::simd::{settled, vectorised, with_short};
 use crate::dtype::DType;
 use crate::host::memory::prefetch;
 use crate::ir::{Expr, Guard, Kernel, Op, Reducer, Value};
 
 /// Down a column, so many terms are added one after another.
 pub(super) const DEPTH: usize = 8;
+/// Rows of so many terms are read `ABREAST` at a time. One core gets half as much again from memory that way.
+pub(super) const LONG_ROW: usize = 128;
+const ABREAST: usize = 4;
 /// Independent sums, so that a loop vectorises: as many as there are terms for.
 const MANY: usize = 32;
 const FEW: usize = 8;
@@ -44,12 +47,19 @@ impl Dot {
         (pass.only_folds() && matches!(dtype, DType::F32 | DType::F64)).then_some(Self { accesses, dtype })
     }
 
-    /// Writes some partial sums of a block's terms, and tells how those map to outputs.
+    /// Writes some partial sums of a block's terms, and tells how those map to outputs. `has_rows` is whether the launch has several.
     ///
     /// # Safety
     /// Both walks must stay in their buffers. The output must hold a sum for each row, or if columns are summed, a row of sums
     /// for each [`DEPTH`] rows.
-    pub unsafe fn run(self, factors: [Factor<u8>; 2], size: [usize; 2], along: Along, output: *mut u8) -> Along {
+    pub unsafe fn run(
+        self,
+        factors: [Factor<u8>; 2],
+        size: [usize; 2],
+        has_rows: bool,
+        along: Along,
+        output: *mut u8,
+    ) -> Along {
         let [rows, columns] = size;
         let is_across = matches!(along, Along::Columns { .. });
         vectorised(
@@ -57,8 +67,8 @@ impl Dot {
             // SAFETY: the caller vouches for all three.
             || unsafe {
                 match self.dtype {
-                    DType::F32 => block::<f32>(factors, size, is_across, output.cast()),
-                    _ => block::<f64>(factors, size, is_across, output.cast()),
+                    DType::F32 => block::<f32>(factors, size, [is_across, has_rows], output.cast()),
+                    _ => block::<f64>(factors, size, [is_across, has_rows], output.cast()),
                 }
             },
         );
@@ -72,7 +82,12 @@ impl Dot {
 /// # Safety
 /// As for [`Dot::run`].
 #[inline(always)]
-unsafe fn block<T: Float>(factors: [Factor<u8>; 2], size: [usize; 2], is_across: bool, output: *mut T) {
+unsafe fn block<T: Float>(
+    factors: [Factor<u8>; 2],
+    size: [usize; 2],
+    [is_across, has_rows]: [bool; 2],
+    output: *mut T,
+) {
     let [mut a, mut b] = factors.map(|(buffer, walk)| (buffer.cast::<T>(), walk));
     if a.1.column == 1 {
         std::mem::swap(&mut a, &mut b);
@@ -85,6 +100,10 @@ unsafe fn block<T: Float>(factors: [Factor<u8>; 2], size: [usize; 2], is_across:
             (true, 0, 1) => sum_columns([with(a, 0), with(b, 1)], size, output),
             (true, 1, 1) => sum_columns([with(a, 1), with(b, 1)], size, output),
             (true, ..) => sum_columns([a, b], size, output),
+            (false, 1, 1) if has_rows && columns >= LONG_ROW && size_of::<T>() == 4 => {
+                sum_abreast::<T, 16>([a, b], size, output)
+            }
+            (false, 1, 1) if has_rows && columns >= LONG_ROW => sum_abreast::<T, 8>([a, b], size, output),
             (false, 1, 1) => with_short!(columns => sum_rows([with(a, 1), with(b, 1)], [rows, columns], output)),
             (false, -1, 1) => sum_rows([with(a, -1), with(b, 1)], size, output),
             (false, ..) => sum_rows([a, b], size, output),
@@ -148,7 +167,34 @@ unsafe fn sum_rows<T: Float>(factors: [Factor<T>; 2], [rows, columns]: [usize; 2
                 add_terms(&mut one, factors, [row, column], AHEAD);
             }
             let rest = if few_end > many_end { total(few) + one[0] } else { one[0] };
-            output.add(row).write(if many_end > 0 { total(many) + rest } else { rest });
+            output.add(row).write(if many_end > 0 { total(settled(many)) + rest } else { rest });
+        }
+    }
+}
+
+/// Sums rows without gaps, with `N` sums for each. After the last row it takes that again, so that all rows round alike.
+///
+/// # Safety
+/// As for [`Dot::run`].
+#[inline(always)]
+unsafe fn sum_abreast<T: Float, const N: usize>(factors: [Factor<T>; 2], [rows, columns]: [usize; 2], output: *mut T) {
+    let (factors, end) = (factors.map(|(buffer, walk)| (buffer, Walk { column: 1, ..walk })), columns - columns % N);
+    for first in (0..rows).step_by(ABREAST) {
+        let mut sums = [[T::neg_zero(); N]; ABREAST];
+        // SAFETY: the terms are the block's, and the caller vouches for the output.
+        unsafe {
+            for column in (0..end).step_by(N) {
+                for (k, sums) in sums.iter_mut().enumerate() {
+                    add_terms(sums, factors, [(first + k).min(rows - 1), column], 0);
+                }
+            }
+            for (row, sums) in (first..rows).zip(settled(sums)) {
+                let mut rest = [T::neg_zero()];
+                for column in end..columns {
+                    add_terms(&mut rest, factors, [row, column], 0);
+                }
+                output.add(row).write(total(sums) + rest[0]);
+            }
         }
     }
 }

@@ -8,9 +8,9 @@ use parking_lot::Mutex;
 use smallvec::{SmallVec, smallvec};
 
 use super::Task;
-use super::block::Blocks;
-use super::dot::{DEPTH, Dot};
-use super::fold::{Folder, folder};
+use super::block::{Blocks, Walk};
+use super::dot::{DEPTH, Dot, LONG_ROW};
+use super::fold::{Folder, Positions, folder};
 use super::loops::{GROUP, Source};
 use super::program::{Action, BlockProgram, Pass};
 use super::scratch::Scratch;
@@ -43,7 +43,47 @@ pub(super) enum Traffic {
     Cached,
 }
 
+pub(super) type Folders = SmallVec<[Box<dyn Folder>; 2]>;
+
+/// What one task has folded of a block of outputs.
+#[derive(Default)]
+pub(super) struct Partial(Mutex<Folders>);
+
+impl Partial {
+    pub fn leave(&self, mut folders: Folders) {
+        folders.iter_mut().for_each(|folder| folder.seal());
+        *self.0.lock() = folders;
+    }
+}
+
 impl BlockProgram {
+    #[inline(always)]
+    pub(super) fn blocks<'a>(&'a self, words: &'a [u64]) -> Blocks<'a> {
+        // A sum of products takes several rows at once, and needs registers only for its sums.
+        let is_deep = || {
+            self.kernel.nest == Nest::Columns
+                || words[self.kernel.axis_words(self.kernel.rank - 1).len] as usize >= LONG_ROW
+        };
+        let depth = if self.dot.is_some() && is_deep() { DEPTH } else { 1 };
+        Blocks::new(&self.kernel, words, self.capacity, depth)
+    }
+
+    /// How many parts the points of each block of outputs are cut into. Below 2 they are not cut.
+    pub(super) fn parts(&self, words: &[u64], blocks: &Blocks<'_>) -> usize {
+        let (outputs, points) = (blocks.count(0..self.kernel.kept), blocks.count(self.kernel.kept..self.kernel.rank));
+        let worthwhile = (words[header::REDUCED] as usize / PART_TERMS).max(FEW_PARTS);
+        (tasks_for(self.work(words)).min(ENOUGH_TASKS) / outputs).min(points).min(worthwhile)
+    }
+
+    #[inline(always)]
+    pub(super) fn folders(&self) -> Folders {
+        let mut folders = SmallVec::new();
+        if !self.reductions.is_empty() {
+            folders.extend(self.kernel.reductions().map(|(_, reducer, dtype)| folder(reducer, dtype)));
+        }
+        folders
+    }
+
     /// What an access touches. The buffer is the kernel's own.
     fn touch(&self, blocks: &Blocks<'_>, access: usize, size: usize) -> Option<Touch> {
         let ((first, stride), (least, greatest), size) = (blocks.span(access), blocks.reach(access), size as isize);
@@ -106,35 +146,24 @@ impl Task for BlockProgram {
     }
 
     unsafe fn run(&self, buffers: &[usize], words: &[u64]) {
-        let depth = if self.dot.is_some() && self.kernel.nest == Nest::Columns { DEPTH } else { 1 };
-        let (kernel, blocks) = (&self.kernel, Blocks::new(&self.kernel, words, self.capacity, depth));
+        let (kernel, blocks) = (&self.kernel, self.blocks(words));
         let (outputs, points) = (blocks.count(0..kernel.kept), blocks.count(kernel.kept..kernel.rank));
         let tasks = tasks_for(self.work(words));
         if tasks == 1 {
             return Evaluator::new(self, buffers, words, blocks, Traffic::Whole).complete(0..outputs, points);
         }
         let evaluator = || Evaluator::new(self, buffers, words, blocks.clone(), Traffic::Whole);
-        let worthwhile = (words[header::REDUCED] as usize / PART_TERMS).max(FEW_PARTS);
-        let parts = (tasks.min(ENOUGH_TASKS) / outputs).min(points).min(worthwhile);
+        let parts = self.parts(words, &blocks);
         if parts < 2 || self.point_passes.len() != 1 {
             return in_shares(outputs, tasks, &|outputs| evaluator().complete(outputs, points));
         }
-        let pass = &self.point_passes[0];
-        let partials: Vec<_> = (0..outputs * parts).map(|_| Mutex::new(SmallVec::new())).collect();
+        let partials = Vec::from_iter((0..outputs * parts).map(|_| Partial::default()));
         parallel(partials.len(), &|task| {
             let mut evaluator = evaluator();
-            evaluator.visit(pass, task / parts, share(points, task % parts, parts));
-            evaluator.folders.iter_mut().for_each(|folder| folder.seal());
-            *partials[task].lock() = std::mem::take(&mut evaluator.folders);
+            evaluator.visit(&self.point_passes[0], task / parts, share(points, task % parts, parts));
+            partials[task].leave(std::mem::take(&mut evaluator.folders));
         });
-        let mut evaluator = evaluator();
-        for (output, partials) in partials.chunks(parts).enumerate() {
-            for partial in partials {
-                evaluator.folders.iter_mut().zip(partial.lock().drain(..)).for_each(|(whole, part)| whole.merge(part));
-            }
-            evaluator.finish_folds(pass);
-            evaluator.store_outputs(output);
-        }
+        evaluator().merge(&partials, parts);
     }
 }
 
@@ -147,7 +176,7 @@ pub(super) struct Evaluator<'a> {
     /// The registers, then each reduction's results, then the constants.
     scratch: Scratch,
     pub sources: SmallVec<[Source; 16]>,
-    pub folders: SmallVec<[Box<dyn Folder>; 2]>,
+    pub folders: Folders,
     /// Whether each output's points lie in a row of one block. They are then folded straight into the results.
     pub is_direct: bool,
     reaches: OnceCell<SmallVec<[(isize, isize); 8]>>,
@@ -167,7 +196,7 @@ impl Drop for Evaluator<'_> {
 
 impl<'a> Evaluator<'a> {
     #[inline(always)]
-    fn new(
+    pub fn new(
         program: &'a BlockProgram,
         buffers: &'a [usize],
         words: &'a [u64],
@@ -177,10 +206,7 @@ impl<'a> Evaluator<'a> {
         let (kernel, registers) = (&program.kernel, program.registers + program.reductions.len());
         let scratch = Scratch::new(registers * program.register_bytes + program.constants.len() * CONSTANT_BYTES);
         let sources = smallvec![Source { start: scratch.start, mask: 0 }; kernel.insts.len()];
-        let mut folders = SmallVec::new();
-        if !program.reductions.is_empty() {
-            folders.extend(kernel.reductions().map(|(_, reducer, dtype)| folder(reducer, dtype)));
-        }
+        let folders = program.folders();
         let is_direct =
             kernel.nest == Nest::Rows && kernel.rank == kernel.kept + 1 && blocks.count(kernel.kept..kernel.rank) == 1;
         let (reaches, streams) = (OnceCell::new(), SmallVec::new());
@@ -263,7 +289,7 @@ impl<'a> Evaluator<'a> {
     }
 
     /// Runs all passes for some blocks of outputs, each of which has so many blocks of points.
-    fn complete(&mut self, outputs: Range<usize>, points: usize) {
+    pub fn complete(&mut self, outputs: Range<usize>, points: usize) {
         for output in outputs {
             for pass in &self.program.point_passes {
                 self.visit(pass, output, 0..points);
@@ -274,7 +300,7 @@ impl<'a> Evaluator<'a> {
     }
 
     /// Runs a pass over some of the blocks of points of one block of outputs.
-    fn visit(&mut self, pass: &Pass, output: usize, points: Range<usize>) {
+    pub fn visit(&mut self, pass: &Pass, output: usize, points: Range<usize>) {
         let kernel = &self.program.kernel;
         self.blocks.seek(0..kernel.kept, output);
         for block in points {
@@ -286,15 +312,28 @@ impl<'a> Evaluator<'a> {
         }
     }
 
+    /// Ends a reduction of one pass, each of whose blocks of outputs has been folded in so many parts.
+    pub fn merge(&mut self, partials: &[Partial], parts: usize) {
+        for (output, partials) in partials.chunks(parts).enumerate() {
+            for partial in partials {
+                self.folders.iter_mut().zip(partial.0.lock().drain(..)).for_each(|(whole, part)| whole.merge(part));
+            }
+            self.finish_folds(&self.program.point_passes[0]);
+            self.store_outputs(output);
+        }
+    }
+
     fn fold_products(&mut self, dot: Dot) {
         let factors = dot.accesses.map(|access| (self.buffer(access).cast_const(), self.blocks.walk(access)));
         let sums = Source { start: self.register(0), mask: usize::MAX };
         // SAFETY: the loads have no guard, and a block is no larger than its sums' register allows.
         unsafe {
             let output = if self.is_direct { self.results(0) } else { self.register(0) };
-            let along = dot.run(factors, [self.blocks.rows, self.blocks.columns], self.blocks.reduction().0, output);
+            let has_rows = self.words[header::KEPT] > 1;
+            let along =
+                dot.run(factors, [self.blocks.rows, self.blocks.columns], has_rows, self.blocks.reduction().0, output);
             if !self.is_direct {
-                self.folders[0].add(sums, sums, along, false);
+                self.folders[0].add(sums, Positions { walk: Walk::dense(1), columns: 1 }, along, false);
             }
         }
     }

@@ -5,8 +5,10 @@ use std::any::Any;
 use num_complex::{Complex32, Complex64};
 use smallvec::SmallVec;
 
+use super::block::Walk;
+use super::locate::locator;
 use super::loops::{Source, with_bits, with_real};
-use super::simd::{vectorised, with_short};
+use super::simd::{settled, vectorised, with_short};
 use crate::dtype::{DType, exact_types};
 use crate::host::memory::prefetch;
 use crate::ir::Reducer;
@@ -31,17 +33,23 @@ pub(super) enum Along {
     Columns { rows: usize, columns: usize },
 }
 
+/// How a reducer that locates numbers the points of a block, whose rows have so many columns.
+#[derive(Clone, Copy)]
+pub(super) struct Positions {
+    pub walk: Walk,
+    pub columns: usize,
+}
+
 /// Folds blocks into one row of outputs.
 pub(super) trait Folder: Any + Send {
     /// # Safety
-    /// Both sources must hold the block, with `i64` positions if the reducer locates. With `is_lasting`, the values
-    /// must stay as they are until the folder is sealed or finished.
-    unsafe fn add(&mut self, values: Source, positions: Source, block: Along, is_lasting: bool);
+    /// The values must hold the block. With `is_lasting`, they must stay as they are until the folder is sealed or finished.
+    unsafe fn add(&mut self, values: Source, positions: Positions, block: Along, is_lasting: bool);
     /// Adds a block with one output a row, which is the only one, and finishes.
     ///
     /// # Safety
     /// As for both.
-    unsafe fn fold_rows(&mut self, values: Source, positions: Source, size: [usize; 2], output: *mut u8);
+    unsafe fn fold_rows(&mut self, values: Source, positions: Positions, size: [usize; 2], output: *mut u8);
     /// Folds what it has seen into one row, and lets go of all else.
     fn seal(&mut self);
     /// Takes in the blocks that a sealed folder of the same kind has seen, as if they came next.
@@ -53,51 +61,9 @@ pub(super) trait Folder: Any + Send {
     unsafe fn finish(&mut self, output: *mut u8);
 }
 
-/// A partial result: a value, or a value and its position.
-trait Partial: Copy + Send + 'static {
-    /// The block as partial results, in `buffer` unless it can be borrowed.
-    unsafe fn view(values: Source, positions: Source, len: usize, buffer: &mut Vec<Self>) -> &[Self];
-    unsafe fn write(self, output: *mut u8, index: usize);
-}
-
-#[derive(Clone, Copy)]
-#[repr(transparent)]
-struct Plain<T>(T);
-
-#[derive(Clone, Copy)]
-struct Located<T>(T, i64);
-
-impl<T: Copy + Send + 'static> Partial for Plain<T> {
-    unsafe fn view(values: Source, _: Source, len: usize, buffer: &mut Vec<Self>) -> &[Self] {
-        if values.mask != 0 {
-            // SAFETY: the source holds `len` aligned elements, and `Plain` is transparent.
-            return unsafe { std::slice::from_raw_parts(values.start.cast(), len) };
-        }
-        buffer.clear();
-        // SAFETY: the source holds one element.
-        buffer.resize(len, unsafe { values.element(0) });
-        buffer
-    }
-
-    unsafe fn write(self, output: *mut u8, index: usize) {
-        // SAFETY: the caller of `finish` vouches for the room.
-        unsafe { output.cast::<T>().add(index).write(self.0) };
-    }
-}
-
-impl<T: Copy + Send + 'static> Partial for Located<T> {
-    unsafe fn view(values: Source, positions: Source, len: usize, buffer: &mut Vec<Self>) -> &[Self] {
-        buffer.clear();
-        // SAFETY: both sources hold `len` elements.
-        buffer.extend((0..len).map(|index| unsafe { Self(values.element(index), positions.element(index)) }));
-        buffer
-    }
-
-    unsafe fn write(self, output: *mut u8, index: usize) {
-        // SAFETY: the caller of `finish` vouches for the room.
-        unsafe { output.cast::<i64>().add(index).write(self.1) };
-    }
-}
+/// What a reduction folds.
+trait Partial: Copy + Send + 'static {}
+impl<T: Copy + Send + 'static> Partial for T {}
 
 struct Tree<P, F> {
     fold: F,
@@ -142,7 +108,7 @@ fn fold_streams<P: Copy, const N: usize>(target: &mut [P], rows: [&[P]; N], fold
 }
 
 #[inline(always)]
-fn prefetch_beyond<P>(group: &[P; STRIPES]) {
+pub(super) fn prefetch_beyond<P, const N: usize>(group: &[P; N]) {
     for line in 0..size_of_val(group).div_ceil(64) {
         prefetch(group.as_ptr().cast::<u8>().wrapping_add(AHEAD + 64 * line));
     }
@@ -169,6 +135,7 @@ fn fold_row<P: Copy>(row: &[P], fold: impl Fn(P, P) -> P + Copy) -> P {
         prefetch_beyond(group);
         fold_into(&mut stripes, group, fold);
     }
+    let mut stripes = settled(stripes);
     fold_into(&mut stripes, rest, fold);
     halve(&mut stripes, 1, fold);
     stripes[0]
@@ -180,7 +147,7 @@ fn fold_row<P: Copy>(row: &[P], fold: impl Fn(P, P) -> P + Copy) -> P {
 unsafe fn write_rows<P: Partial>(input: &[P], columns: usize, fold: impl Fn(P, P) -> P + Copy, output: *mut u8) {
     for (index, row) in input.chunks_exact(columns).enumerate() {
         // SAFETY: the caller vouches for the room.
-        unsafe { fold_row(row, fold).write(output, index) };
+        unsafe { output.cast::<P>().add(index).write(fold_row(row, fold)) };
     }
 }
 
@@ -243,10 +210,10 @@ impl<P: Partial, F: Fn(P, P) -> P + Copy> Tree<P, F> {
 }
 
 impl<P: Partial, F: Fn(P, P) -> P + Copy + Send + 'static> Folder for Tree<P, F> {
-    unsafe fn add(&mut self, values: Source, positions: Source, block: Along, is_lasting: bool) {
+    unsafe fn add(&mut self, values: Source, _: Positions, block: Along, is_lasting: bool) {
         let (Along::Rows { rows, columns } | Along::Columns { rows, columns }) = block;
-        // SAFETY: the caller vouches for the sources.
-        let input = unsafe { P::view(values, positions, rows * columns, &mut self.input) };
+        // SAFETY: the caller vouches for the values.
+        let input = unsafe { values.elements(rows * columns, &mut self.input) };
         let is_borrowed = input.as_ptr().cast() == values.start;
         if is_lasting && is_borrowed && matches!(block, Along::Columns { rows: 1, .. }) && !self.current.is_empty() {
             self.waiting.push((values.start as usize, columns));
@@ -286,9 +253,9 @@ impl<P: Partial, F: Fn(P, P) -> P + Copy + Send + 'static> Folder for Tree<P, F>
         self.advance();
     }
 
-    unsafe fn fold_rows(&mut self, values: Source, positions: Source, [rows, columns]: [usize; 2], output: *mut u8) {
-        // SAFETY: the caller vouches for the sources.
-        let (input, fold) = (unsafe { P::view(values, positions, rows * columns, &mut self.input) }, self.fold);
+    unsafe fn fold_rows(&mut self, values: Source, _: Positions, [rows, columns]: [usize; 2], output: *mut u8) {
+        // SAFETY: the caller vouches for the values.
+        let (input, fold) = (unsafe { values.elements(rows * columns, &mut self.input) }, self.fold);
         vectorised(
             #[inline(always)]
             || match size_of::<P>() {
@@ -317,7 +284,8 @@ impl<P: Partial, F: Fn(P, P) -> P + Copy + Send + 'static> Folder for Tree<P, F>
         self.collapse();
         self.run = 0;
         // SAFETY: the caller vouches for the room.
-        self.current.drain(..).enumerate().for_each(|(index, partial)| unsafe { partial.write(output, index) });
+        unsafe { output.cast::<P>().copy_from_nonoverlapping(self.current.as_ptr(), self.current.len()) };
+        self.current.clear();
     }
 }
 
@@ -333,30 +301,20 @@ fn tree<P: Partial>(fold: impl Fn(P, P) -> P + Copy + Send + 'static) -> Box<dyn
     })
 }
 
-fn plain<T: Copy + Send + 'static>(fold: impl Fn(T, T) -> T + Copy + Send + 'static) -> Box<dyn Folder> {
-    tree(move |a: Plain<T>, b: Plain<T>| Plain(fold(a.0, b.0)))
-}
-
 fn arithmetic<T: num_traits::Num + Copy + Send + 'static>(reducer: Reducer) -> Box<dyn Folder> {
-    if reducer == Reducer::Sum { plain(|a: T, b| a + b) } else { plain(|a: T, b| a * b) }
+    if reducer == Reducer::Sum { tree(|a: T, b| a + b) } else { tree(|a: T, b| a * b) }
 }
 
 /// `holds(a, b)` is whether `a` is at least as extreme as `b`. A NaN is more extreme than any number.
-fn extreme<T: PartialOrd + Copy + Send + 'static>(
-    locates: bool,
-    holds: impl Fn(&T, &T) -> bool + Copy + Send + 'static,
-) -> Box<dyn Folder> {
-    let holds = move |a: T, b: T| holds(&a, &b) | a.partial_cmp(&a).is_none();
-    if !locates {
-        return plain(move |a, b| if holds(a, b) { a } else { b });
-    }
-    tree(move |a: Located<T>, b: Located<T>| if holds(a.0, b.0) & (!holds(b.0, a.0) | (a.1 < b.1)) { a } else { b })
+fn extreme<T: PartialOrd + Partial>(holds: impl Fn(&T, &T) -> bool + Copy + Send + 'static) -> Box<dyn Folder> {
+    tree(move |a: T, b: T| if holds(&a, &b) | a.partial_cmp(&a).is_none() { a } else { b })
 }
 
 pub(super) fn folder(reducer: Reducer, dtype: DType) -> Box<dyn Folder> {
     match (reducer, dtype) {
-        (Reducer::Min | Reducer::ArgMin, _) => with_real!(dtype, T => extreme(reducer.locates(), T::le)),
-        (Reducer::Max | Reducer::ArgMax, _) => with_real!(dtype, T => extreme(reducer.locates(), T::ge)),
+        (Reducer::ArgMin | Reducer::ArgMax, _) => locator(reducer, dtype),
+        (Reducer::Min, _) => with_real!(dtype, T => extreme(T::le)),
+        (Reducer::Max, _) => with_real!(dtype, T => extreme(T::ge)),
         (_, DType::F32) => arithmetic::<f32>(reducer),
         (_, DType::F64) => arithmetic::<f64>(reducer),
         (_, DType::Complex32) => arithmetic::<Complex32>(reducer),

@@ -29,6 +29,21 @@ impl Source {
         // SAFETY: the caller vouches for it.
         unsafe { self.start.cast::<T>().add(index & self.mask).read() }
     }
+
+    /// Its elements in a row: where they lie, or copies of a single value in `buffer`.
+    ///
+    /// # Safety
+    /// It must hold so many of `T`, aligned.
+    pub unsafe fn elements<T: Copy>(self, len: usize, buffer: &mut Vec<T>) -> &[T] {
+        if self.mask != 0 {
+            // SAFETY: the caller vouches for it.
+            return unsafe { std::slice::from_raw_parts(self.start.cast(), len) };
+        }
+        buffer.clear();
+        // SAFETY: as above.
+        buffer.resize(len, unsafe { self.element(0) });
+        buffer
+    }
 }
 
 /// Fills one group of a register with the element at `from`.

@@ -1,10 +1,12 @@
 //! The CPU back end: evaluates the IR a block at a time, on a private pool of threads.
 
 mod block;
+mod both_ways;
 mod chain;
 mod dot;
 mod evaluate;
 mod fold;
+mod locate;
 mod lockstep;
 mod loops;
 mod maths;

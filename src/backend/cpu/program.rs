@@ -14,6 +14,8 @@ const CACHE_BYTES: usize = 16 << 10;
 const CAPACITIES: (usize, usize) = (256, 2048);
 /// The same where a block takes pieces of rows that lie far apart, which memory delivers faster the longer they are.
 const CROSSING_CAPACITIES: (usize, usize) = (1024, 4096);
+/// That of a search for an extreme. Its columns must fit an `i16`.
+const LOCATING_CAPACITY: usize = 1 << 14;
 /// Registers are this much further apart than they need be, so that they do not all start in one set of the cache.
 const SKEW: usize = 320;
 
@@ -155,7 +157,15 @@ impl BlockProgram {
         let is_crossing = matches!(kernel.nest, Nest::Tiles | Nest::Columns) && point_bytes <= 3 * size_of::<f64>();
         let (bytes, (fewest, most)) =
             if is_crossing { (6 * CACHE_BYTES, CROSSING_CAPACITIES) } else { (CACHE_BYTES, CAPACITIES) };
-        let capacity = (1 << (bytes / point_bytes).max(1).ilog2()).clamp(fewest, most);
+        let mut capacity = (1 << (bytes / point_bytes).max(1).ilog2()).clamp(fewest, most);
+        // Finding the extreme of stored elements takes less time than setting up a block of the usual size.
+        if kernel.nest == Nest::Rows
+            && kernel.reductions().all(|own| own.1.locates())
+            && sizes[0] == [0]
+            && sizes.len() == 2
+        {
+            capacity = LOCATING_CAPACITY;
+        }
         let register_bytes = capacity * kernel.insts.iter().map(|inst| inst.dtype.size()).max().unwrap_or(1) + SKEW;
         let is_stored = |buffer| kernel.stores.iter().any(|store| buffer_of(&kernel, store.value) == Some(buffer));
         let can_borrow =
@@ -201,7 +211,8 @@ impl Pass {
 
     /// Fills in the steps, and returns the size of the widest element that each of their registers is likely to hold.
     fn schedule(&mut self, kernel: &Kernel, reductions: &[Value], is_constant: impl Fn(Value) -> bool) -> Vec<usize> {
-        let folded = self.folds.iter().flat_map(|&k| kernel.insts[reductions[k]].expr.operands());
+        // A fold that locates works out its positions itself.
+        let folded = self.folds.iter().map(|&k| &kernel.insts[reductions[k]].expr.operands()[0]);
         let results: Vec<Value> = folded.copied().chain(self.stores.iter().flat_map(Store::operands)).collect();
         let users = Self::users(kernel, &[&results[..], &self.checks].concat());
         let (end, varies) = (kernel.insts.len(), varying(kernel));

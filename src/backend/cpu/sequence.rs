@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use super::both_ways::{self, BothWays};
 use super::evaluate::Traffic;
 use super::sweeps::{Footprint, Pass, SWEEP_POINTS};
 use super::{CpuFunction, Task};
@@ -75,6 +76,14 @@ impl Sequence {
         task.as_fused()?.footprint(buffers, words)
     }
 
+    fn both_ways(&self, steps: &[Step]) -> Option<BothWays<'_>> {
+        let fused = |step: &Step| {
+            let (task, buffers, words) = self.parts(step);
+            task.as_fused().map(|program| both_ways::Step { program, buffers, words })
+        };
+        BothWays::of(fused(steps.first()?)?, fused(steps.get(1)?)?)
+    }
+
     /// # Safety
     /// As for [`Task::run`]. The pass is that of these steps.
     unsafe fn run_pass(&self, pass: &Pass, steps: &[Step], addresses: &[usize]) {
@@ -129,6 +138,15 @@ impl Task for Sequence {
                 }
                 // The last may be what has ended it, and start one of its own.
                 tried = tried.saturating_sub(1);
+            }
+            if words[header::REDUCED] > 1
+                && words[header::KEPT].saturating_mul(words[header::REDUCED]) >= SWEEP_POINTS
+                && let Some(pair) = self.both_ways(steps)
+            {
+                // SAFETY: the caller vouches for each step's arguments.
+                unsafe { pair.run(addresses) };
+                (steps, tried) = (&steps[2..], 0);
+                continue;
             }
             own.clear();
             own.extend(buffers.iter().map(|&buffer| addresses[buffer]));

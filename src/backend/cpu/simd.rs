@@ -18,6 +18,13 @@ pub(crate) fn vectorised(work: impl FnMut()) {
     pulp::Arch::new().dispatch(Inlined(work));
 }
 
+/// Stands between a loop on some stripes and their folding into one. The compiler would else cut the loop's vectors down to the
+/// last steps of that fold, which are two elements wide.
+#[inline(always)]
+pub(super) fn settled<T>(stripes: T) -> T {
+    std::hint::black_box(stripes)
+}
+
 /// Expands `$body` with `$len` shadowed by a constant if it is from 2 to 7. A loop of so few turns is then unrolled.
 macro_rules! with_short {
     ($len:ident => $body:expr) => { with_short!(@ $len, $body, 2 3 4 5 6 7) };

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use super::block::{Walk, copy};
 use super::evaluate::{Evaluator, MAX_STREAMS};
+use super::fold::Positions;
 use super::loops::{GROUP, Source, splat, with_bits};
 use super::memory::stream_copies;
 use super::program::{Action, Pass, Step};
@@ -53,10 +54,14 @@ impl Evaluator<'_> {
         }
         for &reduction in &pass.folds {
             let operands = self.program.kernel.insts[self.program.reductions[reduction]].expr.operands();
-            let [values, positions] = [0, operands.len() - 1].map(|k| self.sources[operands[k]]);
+            let walk = operands.get(1).map_or(UNIFORM, |&own| match self.program.kernel.insts[own].expr {
+                Expr::Offset(access) => self.blocks.walk(access),
+                _ => unreachable!("positions are the offsets of an access"),
+            });
+            let (values, positions) = (self.sources[operands[0]], Positions { walk, columns: self.blocks.columns });
             let is_lasting = self.is_in_an_input(operands[0]);
             let (size, results) = ([self.blocks.rows, self.blocks.columns], self.results(reduction));
-            // SAFETY: both were just computed for this block, and nothing writes an input during the launch. The results have
+            // SAFETY: the values were just computed for this block, and nothing writes an input during the launch. The results have
             // room for a block.
             unsafe {
                 match self.is_direct {
@@ -228,8 +233,19 @@ impl Evaluator<'_> {
             let given = std::slice::from_raw_parts(indices.start.cast::<u64>(), count);
             (len.element::<u64>(0), given, std::slice::from_raw_parts_mut(register.cast::<u64>(), count))
         };
-        checked.copy_from_slice(given);
-        if given.iter().fold(false, |any, &index| any | (index >= len)) {
+        let mut strays = 0;
+        vectorised(
+            #[inline(always)]
+            || {
+                // The highest bit is set if an index is negative or too large.
+                let (last, mut any) = (len.wrapping_sub(1), 0);
+                for (checked, &index) in checked.iter_mut().zip(given) {
+                    (*checked, any) = (index, any | index | last.wrapping_sub(index));
+                }
+                strays = any;
+            },
+        );
+        if strays >> 63 != 0 {
             let stray = checked.iter_mut().filter(|index| **index >= len).map(std::mem::take).last();
             let records = self.buffers[self.buffers.len() - 1] as *mut Fault;
             // SAFETY: the record is this launch's own, and only the thread that claims its site writes the rest.

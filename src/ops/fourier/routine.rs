@@ -16,10 +16,12 @@ use crate::runtime::{Allocation, Counted, LaunchContext, Runtime, Template, Time
 const FOURIER: &str = include_str!("../../../device-kernels/fourier.h");
 
 /// The radices that our kernel's stages can have, in the order that they are tried.
-const RADICES: [usize; 7] = [13, 11, 7, 5, 3, 4, 2];
+const RADICES: [usize; 8] = [13, 11, 7, 5, 3, 8, 4, 2];
 const TILE_BYTES: usize = 32 << 10;
 /// Short rows fill only so many points, which spares registers.
-const ROW_TILE: usize = 1024;
+const ROW_TILE: usize = 2048;
+/// The first and the last stage of a whole row go to memory themselves, if neighbouring work-items then take so many bytes in a row.
+const DIRECT_BYTES: usize = 64;
 /// Where there are several passes, a group takes at least so many neighbouring transforms.
 const MIN_WIDTH: usize = 8;
 /// `rustfft` has butterflies for the primes up to this one.
@@ -44,7 +46,8 @@ fn stages(mut len: usize) -> Option<Vec<usize>> {
 /// As few and as equal factors of a length as there can be, with none above `most`.
 fn passes(len: usize, most: usize) -> Vec<usize> {
     let stages = stages(len).expect("the transform has been accepted");
-    let primes = || stages.iter().flat_map(|&radix| if radix == 4 { vec![2, 2] } else { vec![radix] });
+    let primes =
+        || stages.iter().flat_map(|&radix| if radix % 2 == 0 { vec![2; radix.ilog2() as usize] } else { vec![radix] });
     let shared = |count: usize| {
         let mut passes = vec![1; count];
         primes().for_each(|prime| *passes.iter_mut().min().expect("there is a pass") *= prime);
@@ -117,6 +120,9 @@ impl LaunchContext<'_> {
                 .scan(1, |done, own| Some((own, std::mem::replace(done, *done * own))));
             let stages: Vec<(usize, usize)> = stages.collect();
             let calls = stages.iter().map(|(own, done)| format!("STAGE({own}, {done}) "));
+            let is_direct = |stage: Option<&(usize, usize)>| {
+                radix == len && stage.is_some_and(|(own, _)| radix / own * dtype.size() >= DIRECT_BYTES)
+            };
             let template = Template::new(format!("{name}_{radix}"), self.items(), batch * len)
                 .of_element(dtype)
                 .define("RADIX", radix)
@@ -124,6 +130,8 @@ impl LaunchContext<'_> {
                 .define("STAGES", calls.collect::<String>())
                 .flag("IS_FIRST", done == 1)
                 .flag("IS_WHOLE", radix == len)
+                .flag("READS_DIRECTLY", is_direct(stages.first()))
+                .flag("WRITES_DIRECTLY", is_direct(stages.last()))
                 .include(FOURIER);
             let roots = self.table(((dtype, radix), 2 * radix * dtype.size()), || {
                 let twiddles = stages

@@ -2,6 +2,7 @@
 
 mod contraction;
 mod covariance;
+mod direct;
 mod einsum;
 mod routine;
 mod subscripts;
@@ -22,11 +23,15 @@ use crate::layout::{Layout, broadcast_shapes, checked_len};
 use crate::plan::Merging;
 use crate::runtime::{Held, Overwrites};
 
-/// With fewer rows or columns than this, a fused sum does a deep product better than our tiled kernel.
+/// With fewer rows or columns than this, a fused sum does a deep product better than our tiled kernel. If the other side is
+/// `LONG`, that holds only below `THINNEST`.
 const THIN: usize = 12;
-/// A result of fewer elements leaves most of a device idle, so a long product is cut into parts of this depth or more.
-const SMALL_RESULT: usize = 1 << 18;
-const PART_DEPTH: usize = 1024;
+const THINNEST: usize = 4;
+const LONG: usize = 64;
+/// A small result leaves most of a device idle, so a deep product is cut into parts. These are the most elements of all their results,
+/// the most parts, and the least depth of one: on the host, and on a GPU.
+const HOST_PARTS: [usize; 3] = [1 << 19, 512, 1024];
+const DEVICE_PARTS: [usize; 3] = [1 << 20, 2048, 128];
 
 /// A layout of three axes in the terms of BLAS, if it has a row or a column without gaps.
 pub(super) fn matrices(layout: &Layout) -> Option<Matrices> {
@@ -86,7 +91,9 @@ impl<T: Number> OffloadArray<T> {
         if self.ndim().min(other.ndim()) == 0 {
             return Err(refuse("both need an axis; `*` scales".into()));
         }
-        if const { T::DTYPE.is_half() } && !self.suits_the_vendor(other) {
+        if let Some(product) = self.without_a_batch(name, other) {
+            return product;
+        } else if const { T::DTYPE.is_half() } && !self.suits_the_vendor(other) {
             return Ok(self.cast::<f32>().multiplied(name, &other.cast())?.cast());
         } else if let Some(product) = self.summed(other) {
             return Ok(product);
@@ -111,8 +118,8 @@ impl<T: Number> OffloadArray<T> {
         let is_tiled = thinnest > 1 && depth > 1 && !outer.contains(&0) && !is_small;
         let multiplier =
             is_tiled.then(|| Multiplier::of(&state.engine().runtime, state.timeline(), T::DTYPE)).flatten();
-        let Some(multiplier) =
-            multiplier.filter(|&own| own != Multiplier::Tiles || thinnest >= THIN || depth <= SHALLOW)
+        let is_thin = thinnest < if rows.max(columns) < LONG { THIN } else { THINNEST };
+        let Some(multiplier) = multiplier.filter(|&own| own != Multiplier::Tiles || !is_thin || depth <= SHALLOW)
         else {
             // The terms have one more axis, for which those of length 1 make room.
             let long: Vec<usize> = outer.iter().copied().filter(|&len| len != 1).collect();
@@ -131,6 +138,29 @@ impl<T: Number> OffloadArray<T> {
             array.broadcast([&outer[..], &[height, width]].concat())?.reshape([outer.iter().product(), height, width])
         };
         batched(&left, [rows, depth])?.in_parts(&batched(&right, [depth, columns])?, multiplier)?.reshape(shape)
+    }
+
+    /// A batch that shares one matrix, as a single product. The rows of its left operands, or its right ones if each is a column,
+    /// make one tall matrix.
+    #[track_caller]
+    fn without_a_batch(&self, name: &'static str, other: &Self) -> Option<Result<Self>> {
+        let (tall, shared, shape) = match (self.shape(), other.shape()) {
+            _ if self.is_empty() || other.is_empty() => return None,
+            ([outer @ .., rows, depth], [other_depth, columns]) if !outer.is_empty() && depth == other_depth => {
+                (self, other.clone(), [outer, &[*rows, *columns]].concat())
+            }
+            ([rows, depth], [outer @ .., other_depth, 1]) if !outer.is_empty() && depth == other_depth => {
+                (other, self.t(), [outer, &[*rows, 1]].concat())
+            }
+            _ => return None,
+        };
+        let flat = [tall.len() / shared.nrows(), shared.nrows()];
+        let is_worth_a_copy = shape[shape.len() - 2] < THIN || shape[shape.len() - 1] == 1;
+        let suits = tall.handle.layout().reshaped(&flat).is_some() || is_worth_a_copy && shared.ncols() >= THIN;
+        (suits && std::ptr::eq(self.handle.stream().timeline(), tall.handle.stream().timeline())).then(|| {
+            checked_len("multiply to", &shape, T::DTYPE)?;
+            tall.reshape(flat)?.multiplied(name, &shared)?.reshape(shape)
+        })
     }
 
     /// Whether a product of half floats goes to a library. Nothing else takes them as they are.
@@ -172,7 +202,8 @@ impl<T: Number> OffloadArray<T> {
     /// Both have three axes.
     fn in_parts(&self, right: &Self, multiplier: Multiplier) -> Result<Self> {
         let (&[batch, rows, depth], columns) = (self.shape().try_into().expect("it has three axes"), right.shape()[2]);
-        let parts = (2 * SMALL_RESULT / (rows * columns).max(1 << 10)).min(depth / PART_DEPTH);
+        let [results, most, least_depth] = if multiplier == Multiplier::Host { HOST_PARTS } else { DEVICE_PARTS };
+        let parts = (results / (rows * columns)).min(most).min(depth / least_depth);
         if batch > 1 || parts < 4 || multiplier == Multiplier::Vendor {
             return Ok(self.tiled(right, multiplier));
         }

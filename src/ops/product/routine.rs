@@ -2,7 +2,7 @@
 
 use num_complex::{Complex32, Complex64};
 
-use super::twin::{twin, work};
+use super::twin::{real_twin, twin, work};
 use crate::backend::{Backend, Product};
 use crate::dtype::{DType, exact_types};
 use crate::error::{Error, Result};
@@ -11,13 +11,15 @@ use crate::runtime::{Allocation, LaunchContext, MIN_ITEMS, MIN_LOCAL_BYTES, Runt
 const PRODUCT: &str = include_str!("../../../device-kernels/product.h");
 const SMALL_PRODUCT: &str = include_str!("../../../device-kernels/product_small.h");
 
-/// Our kernel's group is a square of work-items, of this side where it uses tensor cores.
+/// Our kernel's group is a rectangle of work-items. It is a square of this side where it uses tensor cores.
 const TENSOR_SQUARE: usize = 16;
 /// The depth of the operands' slices in its smaller tile, if local memory allows.
 const DEPTH: usize = 16;
 /// A product that is no deeper than this, and has no more rows or no more columns than `NARROW`, needs no tiles.
 pub(super) const SHALLOW: usize = 64;
 pub(super) const NARROW: usize = 16;
+/// Up to this depth and width, that beats cuBLAS however long the other side is.
+const TINY: usize = 8;
 /// Each work-item then takes so many elements of a column.
 const OWN_ROWS: usize = 4;
 
@@ -49,8 +51,8 @@ impl LaunchContext<'_> {
         let (name, uses) = (format!("product_{dtype}").to_lowercase(), [(c, true), (a, false), (b, false)]);
         if multiplier == Multiplier::Host {
             let twin = match dtype {
-                DType::F32 => twin::<f32>,
-                DType::F64 => twin::<f64>,
+                DType::F32 => real_twin::<f32>,
+                DType::F64 => real_twin::<f64>,
                 DType::Complex32 => twin::<Complex32>,
                 DType::Complex64 => twin::<Complex64>,
                 exact_types!() | DType::F16 | DType::Bf16 => unreachable!("the host multiplies no {dtype}"),
@@ -61,7 +63,8 @@ impl LaunchContext<'_> {
         let strides = [left, right, result].into_iter().flat_map(|own| own.strides.into_iter().skip(1));
         let fits = [batch, rows, columns, depth].into_iter().chain(strides).all(|size| i32::try_from(size).is_ok());
         let is_small = |side: usize| depth <= SHALLOW && side <= NARROW;
-        if multiplier == Multiplier::Vendor && fits && !is_small(rows.max(columns)) {
+        let is_tiny = depth.max(rows.min(columns)) <= TINY;
+        if multiplier == Multiplier::Vendor && fits && !is_small(rows.max(columns)) && !is_tiny {
             return self.queue("cublas_gemm", None, &uses, |queue| {
                 let vendor = queue.vendor().expect("it has offered its products");
                 // SAFETY: as above.
@@ -90,15 +93,19 @@ impl LaunchContext<'_> {
 
     fn multiply_tiles(&self, name: String, product: &Product, uses: &[Use<'_>]) -> Result<()> {
         let &Product { dtype, batch, rows, columns, operands: [left, right], .. } = product;
-        let tiles = |side: usize| batch * rows.div_ceil(side) * columns.div_ceil(side);
+        let tiles = |[tall, wide]: [usize; 2]| batch * rows.div_ceil(tall) * columns.div_ceil(wide);
         let square = 1 << (self.items().ilog2() / 2);
-        let has_tensor_cores = dtype == DType::F64 && self.has_ptx(90) && square == TENSOR_SQUARE;
-        let is_large = rows.min(columns) > 4 * square && tiles(8 * square) >= self.runtime.specs.compute_units;
+        // A short side gets fewer work-items, but a group keeps at least a warp.
+        let down = rows.div_ceil(4).next_power_of_two().max(4).min(square);
+        let across = columns.div_ceil(4).next_power_of_two().max(4).max(MIN_ITEMS / down).min(square);
+        let has_tensor_cores = dtype == DType::F64 && self.has_ptx(90) && down.min(across) == TENSOR_SQUARE;
+        let is_large = rows.min(columns) > 4 * square && tiles([8 * square; 2]) >= self.runtime.specs.compute_units;
         let blocks = if is_large && (dtype.size() <= 4 || has_tensor_cores) { 2 } else { 1 };
-        let side = 4 * square * blocks;
-        let deepest = 1 << (self.local_bytes() / (2 * (side + 4) * dtype.size())).ilog2();
-        let template = template(name, square * square, product, uses)
-            .define("SQUARE", square)
+        let tile = [down, across].map(|items| 4 * items * blocks);
+        let deepest = 1 << (self.local_bytes() / (2 * (tile[0] + tile[1] + 8) * dtype.size())).ilog2();
+        let template = template(name, down * across, product, uses)
+            .define("DOWN", down)
+            .define("ACROSS", across)
             .define("BLOCKS", blocks)
             .define("DEPTH", (DEPTH / blocks).min(deepest))
             .flag("TENSOR_CORES", has_tensor_cores)
@@ -106,7 +113,7 @@ impl LaunchContext<'_> {
             .flag("B_IS_DEEP", right.strides[2] != 1)
             .include(PRODUCT);
         // SAFETY: the result and the operands lie in their buffers.
-        unsafe { self.launch(template, tiles(side), (uses, None), &fields(product)) }
+        unsafe { self.launch(template, tiles(tile), (uses, None), &fields(product)) }
     }
 }
 

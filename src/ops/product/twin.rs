@@ -1,9 +1,11 @@
-//! Matrix products on the host: by the `gemm` crate, a tile to a task, or for tiny matrices by plain loops.
+//! Matrix products on the host: by the `gemm` crate, a tile to a task, or for small and flat matrices by loops of our own.
 
 use std::ops::Range;
 
 use num_complex::ComplexFloat;
+use num_traits::Float;
 
+use super::direct::Direct;
 use crate::backend::cpu::with_short;
 use crate::backend::{Matrices, Product};
 use crate::host::threads::{in_shares, tasks_for};
@@ -14,8 +16,15 @@ const HOST_SIDES: (usize, usize) = (96, 768);
 /// A small result that is worth several tasks gets up to so many tiles, with sides of at least so much.
 const FEW_HOST_TILES: usize = 16;
 const NARROW_SIDE: usize = 32;
+/// A symmetric result has at least so many tiles each way, if they are not too narrow.
+const SYMMETRIC_TILES: usize = 6;
 /// Up to this width and depth, a call of `gemm` costs more than its product.
 const TINY: usize = 6;
+/// Up to so many rows, or columns and depth, copying the right operand does not pay.
+const FLAT: usize = 16;
+const NARROW: usize = 8;
+/// A long side of such a product is cut into pieces of this length.
+const PIECE: usize = 512;
 
 /// Roughly how many additions the host's product is worth.
 pub(super) fn work(product: &Product) -> usize {
@@ -39,24 +48,68 @@ fn host_tile(product: &Product) -> [usize; 2] {
     tile
 }
 
+/// As [`twin`], for real floats.
+pub(super) unsafe fn real_twin<T: ComplexFloat + Float + 'static>(product: &Product, buffers: &[usize]) {
+    let &Product { batch, rows, columns, depth, operands: [left, right], result, subtracts, .. } = product;
+    let is_flat = rows <= FLAT || columns.max(depth) <= NARROW;
+    if !is_flat || right.strides[2] != 1 || depth == 0 || rows.max(columns).max(depth) < 4 {
+        // SAFETY: the caller's promise is passed on.
+        return unsafe { twin::<T>(product, buffers) };
+    }
+    let (down, across) = (rows.div_ceil(PIECE), columns.div_ceil(PIECE / 2));
+    // Pieces of whole matrices follow one another in a single call.
+    let run = |matrices: Range<usize>, top: usize, start: usize| {
+        let ([c, a, b], first) = ([result, left, right].map(|own| own.strides), matrices.start);
+        let direct = Direct {
+            sizes: [matrices.len(), PIECE.min(rows - top), (PIECE / 2).min(columns - start), depth],
+            result: (corner::<T>(buffers[0], result, [first, top, start]), [c[0], c[1]]),
+            left: (corner(buffers[1], left, [first, top, 0]), a),
+            right: (corner(buffers[2], right, [first, 0, start]), [b[0], b[1]]),
+            subtracts,
+        };
+        // SAFETY: the pieces lie in all three, and no other thread has them.
+        unsafe { direct.run() };
+    };
+    in_shares(batch * down * across, tasks_for(2 * work(product)), &|numbers| match down * across {
+        1 => run(numbers, 0, 0),
+        each => numbers
+            .for_each(|own| run(own / each..own / each + 1, own / across % down * PIECE, own % across * (PIECE / 2))),
+    });
+}
+
+/// The address of an element: of a matrix, a row and a column.
+fn corner<T>(buffer: usize, Matrices { offset, strides }: Matrices, [matrix, row, column]: [usize; 3]) -> *mut T {
+    (buffer as *mut T).wrapping_add(offset + matrix * strides[0] + row * strides[1] + column * strides[2])
+}
+
 /// # Safety
 /// The buffers must be the product's result and operands.
 pub(super) unsafe fn twin<T: ComplexFloat + 'static>(product: &Product, buffers: &[usize]) {
     let &Product { batch, rows, columns, depth, operands: [left, right], conjugates, result, subtracts, .. } = product;
-    let corner = |buffer: usize, Matrices { offset, strides }, [matrix, row, column]: [usize; 3]| {
-        (buffers[buffer] as *mut T).wrapping_add(offset + matrix * strides[0] + row * strides[1] + column * strides[2])
-    };
+    let corner = |buffer: usize, own: Matrices, place: [usize; 3]| corner::<T>(buffers[buffer], own, place);
     if columns <= TINY && depth <= TINY {
         return in_shares(batch * rows, tasks_for(4 * work(product)), &|numbers| {
             // SAFETY: the caller vouches for the buffers, and no other thread has these rows.
             with_short!(depth => unsafe { tiny_rows(product, depth, numbers, corner) })
         });
     }
-    let [tall, wide] = host_tile(product);
+    // Of `AᵀA`, the tiles below the diagonal are copies of those above.
+    let [of_matrix, of_row, of_column] = left.strides;
+    let is_symmetric = (buffers[1], left.offset, [of_matrix, of_column, of_row])
+        == (buffers[2], right.offset, right.strides)
+        && (rows, conjugates, subtracts) == (columns, [false; 2], false)
+        && rows > 2 * NARROW_SIDE;
+    let [tall, wide] = match host_tile(product) {
+        [side, _] if is_symmetric => [side.min(rows.div_ceil(SYMMETRIC_TILES).next_multiple_of(NARROW_SIDE)); 2],
+        tile => tile,
+    };
     let (down, across) = (rows.div_ceil(tall), columns.div_ceil(wide));
     in_shares(batch * down * across, tasks_for(work(product)), &|numbers| {
         for number in numbers {
             let (matrix, top, start) = (number / across / down, number / across % down * tall, number % across * wide);
+            if is_symmetric && start < top {
+                continue;
+            }
             let [[_, a_row, a_column], [_, b_row, b_column], [_, c_row, _]] =
                 [left, right, result].map(|own| own.strides.map(|stride| stride as isize));
             let c = corner(0, result, [matrix, top, start]);
@@ -71,6 +124,11 @@ pub(super) unsafe fn twin<T: ComplexFloat + 'static>(product: &Product, buffers:
                     of_result, of_product, false, conjugates[0], conjugates[1], alone,
                 );
             };
+            for column in 0..if is_symmetric && start > top { width } else { 0 } {
+                let mirrored = corner(0, result, [matrix, start + column, top]);
+                // SAFETY: both tiles lie in the result, and the second has been left to this task.
+                (0..height).for_each(|row| unsafe { *mirrored.add(row) = *c.offset(row as isize * c_row).add(column) });
+            }
         }
     });
 }

@@ -16,9 +16,10 @@ use crate::dtype::{DType, exact_types};
 use crate::error::Result;
 use crate::host::threads::{in_shares, tasks_for};
 use crate::ir::Reducer;
+use crate::ops::support::WARP;
 use crate::runtime::{Allocation, LaunchContext, Template, Use};
 
-pub(crate) const GROUP_SCAN: &str = include_str!("../../../device-kernels/group_scan.h");
+const GROUP_SCAN: &str = include_str!("../../../device-kernels/group_scan.h");
 const SCAN_ROWS: &str = include_str!("../../../device-kernels/scan_rows.h");
 const SCAN_COLUMNS: &str = include_str!("../../../device-kernels/scan_columns.h");
 const SCAN_CARRIES: &str = include_str!("../../../device-kernels/scan_carries.h");
@@ -84,6 +85,13 @@ impl Scan {
     }
 }
 
+impl Template {
+    /// Includes `group_scan.h` for sums of `T`, which this defines as `u32`.
+    pub(in crate::ops) fn with_group_sums(self) -> Self {
+        self.define("T", "u32").define("IDENTITY", 0).define("combine(a, b)", "((a) + (b))").include(GROUP_SCAN)
+    }
+}
+
 impl LaunchContext<'_> {
     /// The inclusive scan of the middle axis, under `Sum` or `Product`.
     pub fn scan(&self, reducer: Reducer, dtype: DType, shape: Columns, input: &Allocation) -> Result<Allocation> {
@@ -101,10 +109,11 @@ impl LaunchContext<'_> {
             (team * share, Some(team))
         };
         let (scan, output) = (Scan { reducer, dtype, shape, chunk, team }, self.buffer(outer * len * inner, dtype)?);
+        let specs = &self.runtime.specs;
         let has_a_warp_a_level = team.is_some_and(|team| scan.levels(BOARD_RUN).count() * BOARD_RUN <= team);
         if scan.chunks() == 1 {
             self.scan_pass(scan, Pass::Whole, [(&output, true), (input, false), (input, false)])?;
-        } else if has_a_warp_a_level && self.runtime.specs.backend == Backend::Cuda {
+        } else if has_a_warp_a_level && (specs.backend == Backend::Cuda || specs.has_warps()) {
             let board = self.cleared(1 + 2 * outer * scan.chunks() * dtype.size().div_ceil(4))?;
             self.scan_pass(scan, Pass::Board, [(&output, true), (input, false), (&board, true)])?;
         } else {
@@ -173,8 +182,12 @@ impl LaunchContext<'_> {
             .define("LEVELS", levels)
             .flag("TOTALS", pass == Pass::Totals)
             .flag("RUNS_OF_TOTALS", matches!(pass, Pass::Runs(_)))
-            .flag("BOARD", pass == Pass::Board)
-            .include(if pass == Pass::Board { SCAN_BOARD } else { SCAN_CARRIES });
+            .flag("BOARD", pass == Pass::Board);
+        let template = if pass == Pass::Board {
+            template.include(WARP).include(SCAN_BOARD)
+        } else {
+            template.include(SCAN_CARRIES)
+        };
         let chunks = scan.chunks();
         let (template, groups) = match team {
             Some(team) => {

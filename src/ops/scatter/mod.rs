@@ -2,6 +2,7 @@
 
 mod frame;
 mod routine;
+mod twin;
 mod write;
 
 use ndarray::Axis;
@@ -224,7 +225,7 @@ impl<T: Integer> OffloadArray<T> {
     /// For weights, use [`scatter_add`](Self::scatter_add).
     #[track_caller]
     pub fn bincount(&self, bins: usize) -> OffloadArray<i64> {
-        if self.has_wide_atomics() || u32::try_from(self.len()).is_err() {
+        if self.has_wide_atomics() && !self.is_on_cpu() || u32::try_from(self.len()).is_err() {
             self.count_in::<i64>(bins)
         } else {
             self.count_in::<u32>(bins).cast()

@@ -5,25 +5,16 @@ use std::num::Wrapping;
 use std::ops::Add;
 use std::slice;
 
-use num_complex::Complex64;
+use num_complex::{Complex32, Complex64};
 use num_traits::ToPrimitive;
 use smallvec::{SmallVec, smallvec};
 
+use super::routine::{Update, Writing};
 use crate::backend::cpu;
 use crate::dtype::{DType, exact_types};
 use crate::error::Result;
 use crate::host::threads::{in_shares, tasks_for};
-use crate::layout::Layout;
 use crate::runtime::{Allocation, LaunchContext};
-
-#[derive(Clone, Copy, PartialEq, Debug)]
-pub(crate) enum Update {
-    Put,
-    /// Parts of `f32` are summed as `f64`, since a running sum would lose too many digits. They need fewer than 2³² indices.
-    Add,
-    Min,
-    Max,
-}
 
 /// The target's slabs are `[outer, len, inner]`, and the values are `[outer, count, inner]`.
 #[derive(Clone, Copy)]
@@ -33,6 +24,7 @@ struct Sizes {
     count: usize,
     offset: usize,
     strides: [isize; 3],
+    has_narrow_indices: bool,
 }
 
 impl Sizes {
@@ -46,18 +38,25 @@ impl Sizes {
 }
 
 impl LaunchContext<'_> {
-    /// Updates the target's `slabs`, which repeat no element, at `count` indices of their middle axis, in order. The
-    /// indices are `i64` in range, and the values `[outer, count, inner]`. Both are dense.
-    pub fn scatter(
-        &self,
-        (update, dtype): (Update, DType),
-        (slabs, count): (&Layout, usize),
-        [target, indices, values]: [&Allocation; 3],
-    ) -> Result<()> {
+    /// Takes the indices in order. They are `u32` or `u64`.
+    ///
+    /// A running sum in `f32` would lose too many digits. So a target of `f64` may take values of `f32`, and else each index
+    /// gets a sum of `f64` on the side, for which there must be fewer than 2³² of them.
+    pub(super) fn scatter_in_a_loop(&self, own: &Writing, [target, indices, values]: [&Allocation; 3]) -> Result<()> {
+        let (&Writing { update, dtype, value, index, count, .. }, slabs) = (own, &own.slabs);
         let (outer, inner, strides) = (slabs.shape[0], slabs.shape[2], [0, 1, 2].map(|axis| slabs.strides[axis]));
-        let (sizes, mut sums) = (Sizes { outer, inner, count, offset: slabs.offset, strides }, None);
+        let sizes =
+            Sizes { outer, inner, count, offset: slabs.offset, strides, has_narrow_indices: index == DType::U32 };
+        let mut sums = None;
         let twin = match (update, dtype) {
             (Update::Put, _) => cpu::with_bits!(dtype.size(), T => put::<T>),
+            (Update::Add, _) if value != dtype => {
+                if dtype.is_complex() {
+                    add_narrow_complex
+                } else {
+                    add_narrow
+                }
+            }
             (Update::Add, DType::F64) => add::<f64>,
             (Update::Add, DType::Complex64) => add::<Complex64>,
             (Update::Add, DType::F32 | DType::Complex32) => {
@@ -71,33 +70,47 @@ impl LaunchContext<'_> {
         };
         let mut uses: SmallVec<[_; 4]> = smallvec![(target, true), (indices, false), (values, false)];
         uses.extend(sums.as_ref().map(|sums| (sums, true)));
-        let name = format!("scatter_{update:?}_{dtype}").to_lowercase();
         // SAFETY: these are the buffers, in that order.
-        self.on_host(&name, sizes.work(), &uses, move |buffers| unsafe { twin(sizes, buffers) })
+        self.on_host(&own.kernel_name(), sizes.work(), &uses, move |buffers| unsafe { twin(sizes, buffers) })
     }
 }
 
+#[derive(Clone, Copy)]
+enum Indices<'a> {
+    Narrow(&'a [u32]),
+    Wide(&'a [u64]),
+}
+
 /// One index of the outer axis. Its indices are in range, and no other thread has its part of the target.
-struct Slab<'a, T> {
+struct Slab<'a, T, V = T> {
     number: usize,
     target: *mut T,
     /// Of an index, and of the inner axis.
     strides: [isize; 2],
-    indices: &'a [i64],
-    values: &'a [T],
+    indices: Indices<'a>,
+    values: &'a [V],
     inner: usize,
 }
 
-impl<T: Copy> Slab<'_, T> {
+impl<T: Copy, V: Copy> Slab<'_, T, V> {
+    /// Where the elements at the `j`th index start.
+    fn place(&self, j: usize) -> *mut T {
+        let index = match self.indices {
+            Indices::Narrow(indices) => indices[j] as isize,
+            Indices::Wide(indices) => indices[j] as isize,
+        };
+        self.target.wrapping_offset(index * self.strides[0])
+    }
+
     /// The first element at the `j`th index.
     fn first(&mut self, j: usize) -> &mut T {
         // SAFETY: the index is in range, and the slab is borrowed for as long as the element.
-        unsafe { &mut *self.target.offset(self.indices[j] as isize * self.strides[0]) }
+        unsafe { &mut *self.place(j) }
     }
 
     /// Visits the elements at the `j`th index, each with one of `others`.
     fn zip<U>(&mut self, j: usize, others: impl IntoIterator<Item = U>, visit: impl Fn(&mut T, U)) {
-        let first = self.target.wrapping_offset(self.indices[j] as isize * self.strides[0]);
+        let first = self.place(j);
         let others = (0..self.inner as isize).zip(others);
         // SAFETY: the index is in range, and so many elements follow it. The first loop can use SIMD.
         unsafe {
@@ -108,29 +121,35 @@ impl<T: Copy> Slab<'_, T> {
         }
     }
 
-    fn update(mut self, update: impl Fn(T, T) -> T) {
-        let update = |old: &mut T, &value: &T| *old = update(*old, value);
-        for (j, row) in self.values.chunks_exact(self.inner).enumerate() {
-            match row {
-                [value] => update(self.first(j), value),
-                _ => self.zip(j, row, update),
+    fn update(mut self, update: impl Fn(T, V) -> T) {
+        let update = |old: &mut T, &value: &V| *old = update(*old, value);
+        if let (Indices::Narrow(indices), 1) = (self.indices, self.inner) {
+            let (target, stride) = (self.target, self.strides[0]);
+            for (&index, value) in indices.iter().zip(self.values) {
+                // SAFETY: the index is in range.
+                update(unsafe { &mut *target.offset(index as isize * stride) }, value);
             }
+        } else {
+            self.values.chunks_exact(self.inner).enumerate().for_each(|(j, row)| self.zip(j, row, update));
         }
     }
 }
 
 /// # Safety
-/// The buffers must start with those of [`LaunchContext::scatter`], with elements of type `T`.
-unsafe fn each_slab<T>(sizes: Sizes, buffers: &[usize], task: impl Fn(Slab<'_, T>) + Sync) {
-    let Sizes { outer, inner, count, offset, strides: [slab, strides @ ..] } = sizes;
+/// The buffers must start with those of [`LaunchContext::scatter_in_a_loop`], with a target of `T` and values of `V`.
+unsafe fn each_slab<T, V>(sizes: Sizes, buffers: &[usize], task: impl Fn(Slab<'_, T, V>) + Sync) {
+    let Sizes { outer, inner, count, offset, strides: [slab, strides @ ..], has_narrow_indices } = sizes;
     in_shares(outer, tasks_for(sizes.work()), &|numbers| {
         for number in numbers {
             // SAFETY: the slab lies in each buffer, and no other thread has it. The target is none of the inputs.
             let (target, indices, values) = unsafe {
                 (
                     (buffers[0] as *mut T).offset(offset as isize + number as isize * slab),
-                    slice::from_raw_parts(buffers[1] as *const i64, count),
-                    slice::from_raw_parts((buffers[2] as *const T).add(number * count * inner), count * inner),
+                    match has_narrow_indices {
+                        true => Indices::Narrow(slice::from_raw_parts(buffers[1] as _, count)),
+                        false => Indices::Wide(slice::from_raw_parts(buffers[1] as _, count)),
+                    },
+                    slice::from_raw_parts((buffers[2] as *const V).add(number * count * inner), count * inner),
                 )
             };
             task(Slab { number, target, strides, indices, values, inner });
@@ -142,7 +161,7 @@ unsafe fn each_slab<T>(sizes: Sizes, buffers: &[usize], task: impl Fn(Slab<'_, T
 /// As for [`each_slab`].
 unsafe fn put<T: Copy>(sizes: Sizes, buffers: &[usize]) {
     // SAFETY: the caller's promise is passed on.
-    unsafe { each_slab::<T>(sizes, buffers, |slab| slab.update(|_, value| value)) }
+    unsafe { each_slab::<T, T>(sizes, buffers, |slab| slab.update(|_, value| value)) }
 }
 
 /// # Safety
@@ -150,6 +169,21 @@ unsafe fn put<T: Copy>(sizes: Sizes, buffers: &[usize]) {
 unsafe fn add<T: Copy + Add<Output = T>>(sizes: Sizes, buffers: &[usize]) {
     // SAFETY: the caller's promise is passed on.
     unsafe { each_slab(sizes, buffers, |slab| slab.update(T::add)) }
+}
+
+/// # Safety
+/// As for [`each_slab`].
+unsafe fn add_narrow(sizes: Sizes, buffers: &[usize]) {
+    // SAFETY: the caller's promise is passed on.
+    unsafe { each_slab::<f64, f32>(sizes, buffers, |slab| slab.update(|sum, value| sum + f64::from(value))) }
+}
+
+/// # Safety
+/// As for [`each_slab`].
+unsafe fn add_narrow_complex(sizes: Sizes, buffers: &[usize]) {
+    let add = |sum: Complex64, value: Complex32| sum + Complex64::new(value.re.into(), value.im.into());
+    // SAFETY: the caller's promise is passed on.
+    unsafe { each_slab(sizes, buffers, |slab| slab.update(add)) }
 }
 
 /// # Safety

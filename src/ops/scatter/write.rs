@@ -1,26 +1,30 @@
 //! The ways to write at indices, and which suits a device and a size. Each gives the same result in every run.
 
+use std::sync::Arc;
+
 use ndarray::Axis;
 use num_complex::Complex64;
 
-use super::routine::Update;
+use super::routine::{Update, Writing};
 use crate::array::{Element, Number, OffloadArray};
 use crate::backend::Backend;
 use crate::dtype::{DType, Scalar};
 use crate::error::OrPanic;
+use crate::handle::Handle;
 use crate::ir::Op;
 use crate::kernel::Launch;
 use crate::kernel::portable::{Atomic, Buf, BufMut, Builder, Parameter, Portable, Val};
 use crate::layout::Layout;
 use crate::ops::support::kernel;
-use crate::runtime::Overwrites;
+use crate::runtime::{LaunchContext, Overwrites};
 
-/// Terms of one element are added in a tree with so many branches.
-const BRANCHES: i64 = 32;
 /// So many indices can each be compared with all the others.
 const FEW_INDICES: usize = 32;
 /// An axis with so many times more elements than indices is not worth a table of winners.
 const SPARSE: usize = 1024;
+/// A table of more winners outgrows a GPU's cache, so from so many indices on a sort is quicker.
+const CACHED_WINNERS: usize = 1 << 22;
+const MANY_INDICES: usize = 1 << 19;
 /// Sums into so few bins are made in tables, each of which takes at least `TABLE_TERMS` indices, and four for each bin.
 const TABLE_BINS: usize = 256;
 const TABLE_TERMS: usize = 64;
@@ -29,7 +33,7 @@ const IN_PLACE: usize = 4;
 
 /// The folds that a scatter can make, by their numbers. A kernel's closure captures nothing, so it has one as a constant.
 const FOLDS: [Op; 3] = [Op::Add, Op::Minimum, Op::Maximum];
-const NAMES: [&str; 3] = ["scatter_add", "scatter_min", "scatter_max"];
+const UPDATES: [Update; 3] = [Update::Add, Update::Min, Update::Max];
 const SUM: usize = 0;
 pub(super) const LEAST: usize = 1;
 pub(super) const GREATEST: usize = 2;
@@ -62,14 +66,14 @@ fn place<T: Element>(k: Builder, values: &Buf<T>) -> [Val<i64>; 3] {
 
 /// The parameters of a kernel that writes the target: that, the values, the indices, one of its own, and the offset and
 /// the strides of the slabs.
-type Writing<T, Values, Own> = (BufMut<T>, Values, Buf<i64>, Own, Val<i64>, Val<i64>, Val<i64>, Val<i64>);
+type WriterParameters<T, Values, Own> = (BufMut<T>, Values, Buf<i64>, Own, Val<i64>, Val<i64>, Val<i64>, Val<i64>);
 
 /// A kernel that writes the target. `body` gets the offset of `[outer, index, inner]` as a function.
 fn writer<T: Element, Values: Parameter + 'static, Own: Parameter + 'static>(
     name: &'static str,
     body: impl FnOnce(Builder, (BufMut<T>, Values, Buf<i64>, Own), &dyn Fn([Val<i64>; 3]) -> Val<i64>) + 'static,
-) -> Portable<Writing<T, Values, Own>> {
-    kernel(name, |k, (target, values, indices, own, first, slab, row, column): Writing<T, Values, Own>| {
+) -> Portable<WriterParameters<T, Values, Own>> {
+    kernel(name, |k, (target, values, indices, own, first, slab, row, column): WriterParameters<T, Values, Own>| {
         body(k, (target, values, indices, own), &|[outer, index, inner]| {
             first + outer * slab + index * row + inner * column
         })
@@ -88,12 +92,14 @@ impl<T: Element> OffloadArray<T> {
 
 impl<T: Element> Scatter<T> {
     pub fn put(&mut self) {
-        match self.indices.len() {
-            _ if self.target.is_on_cpu() => self.in_a_loop::<T>(Update::Put),
-            count if count <= FEW_INDICES || count < self.slabs.shape[1] / SPARSE => self.put_last(),
-            count if i32::try_from(count).is_ok() => self.put_winners::<i32>(),
-            _ if self.target.has_wide_atomics() => self.put_winners::<i64>(),
-            _ => self.put_last(),
+        let (count, len, is_vector) =
+            (self.indices.len(), self.slabs.shape[1], self.values.len() == self.indices.len());
+        let is_large = len > CACHED_WINNERS && count >= MANY_INDICES && is_vector;
+        match count {
+            _ if self.target.is_on_cpu() => self.by_routine::<T>(Update::Put),
+            ..=FEW_INDICES => self.put_last(),
+            _ if count < len / SPARSE || is_large || i32::try_from(count).is_err() => self.by_routine::<T>(Update::Put),
+            _ => self.put_winners(),
         }
     }
 
@@ -108,70 +114,65 @@ impl<T: Element> Scatter<T> {
         [*offset as i64, strides[0] as i64, strides[1] as i64, strides[2] as i64]
     }
 
-    /// The loop works in `W`.
-    fn in_a_loop<W: Element>(&mut self, update: Update) {
-        let (slabs, count) = (self.slabs.clone(), self.indices.len());
-        let inputs = [self.target.cast::<W>().handle, self.indices.handle.clone(), self.values.cast::<W>().handle];
-        let name = match update {
-            Update::Put => "put",
-            Update::Add => "scatter_add",
-            Update::Min => "scatter_min",
-            Update::Max => "scatter_max",
+    /// The work for a routine whose target is of `dtype`, and its indices, in as few bytes as it takes them.
+    fn writing(&self, update: Update, dtype: DType) -> (Writing, Handle) {
+        let indices = match self.slabs.shape[1] as u64 {
+            ..=0x1_0000 if !self.target.is_on_cpu() => self.indices.cast::<u16>().handle,
+            ..=0x1_0000_0000 => self.indices.cast::<u32>().handle,
+            _ => self.indices.cast::<u64>().handle,
         };
+        let (slabs, count, index) = (self.slabs.clone(), self.indices.len(), indices.dtype());
+        (Writing { update, dtype, value: T::DTYPE, index, slabs, count }, indices.packed())
+    }
+
+    /// The target is of `W` meanwhile.
+    fn by_routine<W: Element>(&mut self, update: Update) {
+        let (writing, indices) = self.writing(update, W::DTYPE);
         let written = self.target.handle.stream().call_closure(
-            (name, Overwrites { operands: 1, is_in_place: true }),
-            inputs.map(|input| input.packed()).each_ref(),
+            (update.name(), Overwrites { operands: 1, is_in_place: true }),
+            [&self.target.cast::<W>().handle.packed(), &indices, &self.values.handle.packed()],
             (Layout::dense(self.target.shape()), W::DTYPE),
             move |context, held| {
-                let buffers = held.each_ref().map(|held| &*held.allocation);
-                context.scatter((update, W::DTYPE), (&slabs, count), buffers).map(|()| held[0].allocation.clone())
+                let write =
+                    if context.is_host() { LaunchContext::scatter_in_a_loop } else { LaunchContext::scatter_sorted };
+                write(context, &writing, held.each_ref().map(|held| &*held.allocation))
+                    .map(|()| held[0].allocation.clone())
             },
         );
         self.target = OffloadArray::<W>::new(written).cast();
     }
 
-    /// Each index looks for a later one that equals it. Where there are many, a sort makes that its neighbour.
+    /// Each index looks for a later one that equals it.
     fn put_last(&mut self) {
-        let write = writer::<T, Buf<T>, Val<i64>>("put_last", |k, (target, values, indices, reach), at| {
+        let write = writer::<T, Buf<T>, Val<i64>>("put_last", |k, (target, values, indices, _), at| {
             let ([outer, j, inner], is_last) = (place(k, &values), k.var(true));
             let index = indices.get(j);
-            k.for_range(j + 1, (j + reach).minimum(indices.len()), |later| {
-                is_last.set(is_last.get() & indices.get(later).not_equal(index));
-            });
+            k.for_range(j + 1, indices.len(), |later| is_last.set(is_last.get() & indices.get(later).not_equal(index)));
             k.when(is_last.get(), || target.set(at([outer, index, inner]), values.get(k.global_id(0))));
         });
-        let (mut values, mut indices, mut reach) = (self.values.clone(), self.indices.clone(), FEW_INDICES as i64);
-        if indices.len() > FEW_INDICES {
-            let order = indices.argsort(Axis(0));
-            (values, indices, reach) = (values.pick(1, &order), indices.pick(0, &order), 2);
-        }
-        let ([first, slab, row, column], launch) = (self.walk(), items(values.len()));
-        self.target.stream().defer(
-            &write,
-            launch,
-            (&mut self.target, &values, &indices, reach, first, slab, row, column),
-        );
+        let ([first, slab, row, column], Self { target, indices, values, .. }) = (self.walk(), self);
+        target.stream().defer(&write, items(values.len()), (target, &*values, &*indices, 0, first, slab, row, column));
     }
 
-    /// `J` holds the number of any index.
-    fn put_winners<J: Atomic>(&mut self) {
-        let elect = kernel("put_elect", |k, (winners, indices): (BufMut<J>, Buf<i64>)| {
+    /// A table gets the number of the last index that names each place.
+    fn put_winners(&mut self) {
+        let elect = kernel("put_elect", |k, (winners, indices): (BufMut<i32>, Buf<i64>)| {
             let j = k.global_id(0);
             // They hold anything at first. This costs what is written, which filling all of them would not.
-            winners.atomic_min(indices.get(j), J::zero());
+            winners.atomic_min(indices.get(j), 0);
             k.global_barrier();
-            winners.atomic_max(indices.get(j), j.cast::<J>());
+            winners.atomic_max(indices.get(j), j.cast::<i32>());
         });
-        let write = writer::<T, Buf<T>, Buf<J>>("put", |k, (target, values, indices, winners), at| {
+        let write = writer::<T, Buf<T>, Buf<i32>>("put", |k, (target, values, indices, winners), at| {
             let [outer, j, inner] = place(k, &values);
             let index = indices.get(j);
-            k.when(winners.get(index).equal(j.cast::<J>()), || {
+            k.when(winners.get(index).equal(j.cast::<i32>()), || {
                 target.set(at([outer, index, inner]), values.get(k.global_id(0)))
             });
         });
         let ([first, slab, row, column], Self { target, slabs, indices, values }) = (self.walk(), self);
         let (stream, len) = (target.stream(), slabs.shape[1]);
-        let mut winners = target.blank::<J>(&[len]);
+        let mut winners = target.blank::<i32>(&[len]);
         stream.defer(&elect, items(indices.len()), (&mut winners, &*indices));
         stream.defer(&write, items(values.len()), (target, &*values, &*indices, &winners, first, slab, row, column));
     }
@@ -180,15 +181,16 @@ impl<T: Element> Scatter<T> {
 impl<T: Number> Scatter<T> {
     pub fn add(&mut self) {
         match T::DTYPE {
-            DType::F32 if self.suits_a_wide_loop() => self.in_a_loop::<f64>(Update::Add),
-            DType::Complex32 if self.suits_a_wide_loop() => self.in_a_loop::<Complex64>(Update::Add),
-            _ if self.target.is_on_cpu() => self.in_a_loop::<T>(Update::Add),
+            DType::F32 if self.suits_a_wide_loop() => self.by_routine::<f64>(Update::Add),
+            DType::Complex32 if self.suits_a_wide_loop() => self.by_routine::<Complex64>(Update::Add),
+            _ if self.target.is_on_cpu() => self.by_routine::<T>(Update::Add),
+            _ if self.add_in_warps() => (),
             DType::I32 => self.atomically::<i32, SUM>(),
             DType::U32 => self.atomically::<u32, SUM>(),
             DType::I64 if self.target.has_wide_atomics() => self.atomically::<i64, SUM>(),
             DType::U64 if self.target.has_wide_atomics() => self.atomically::<u64, SUM>(),
             _ if self.slabs.shape[1] <= TABLE_BINS.min(self.indices.len()) => self.add_in_tables(),
-            _ => self.in_order::<SUM>(),
+            _ => self.by_routine::<T>(Update::Add),
         }
     }
 
@@ -196,20 +198,20 @@ impl<T: Number> Scatter<T> {
     pub fn fold<const FOLD: usize>(&mut self) {
         let has_atomics = self.target.has_wide_atomics();
         match T::DTYPE {
-            _ if self.target.is_on_cpu() => self.in_a_loop::<T>(if FOLD == LEAST { Update::Min } else { Update::Max }),
+            _ if self.target.is_on_cpu() => self.by_routine::<T>(UPDATES[FOLD]),
             DType::I32 => self.atomically::<i32, FOLD>(),
             DType::U32 => self.atomically::<u32, FOLD>(),
             DType::F32 => self.atomically::<f32, FOLD>(),
             DType::I64 if has_atomics => self.atomically::<i64, FOLD>(),
             DType::U64 if has_atomics => self.atomically::<u64, FOLD>(),
             DType::F64 if has_atomics => self.atomically::<f64, FOLD>(),
-            _ => self.in_order::<FOLD>(),
+            _ => self.by_routine::<T>(UPDATES[FOLD]),
         }
     }
 
     /// `A` is `T`. The fold must not depend on the order of its terms.
     fn atomically<A: Atomic, const FOLD: usize>(&mut self) {
-        let add = writer::<A, Buf<A>, Val<i64>>(NAMES[FOLD], |k, (target, values, indices, _), at| {
+        let add = writer::<A, Buf<A>, Val<i64>>(UPDATES[FOLD].name(), |k, (target, values, indices, _), at| {
             let [outer, j, inner] = place(k, &values);
             target.change(FOLDS[FOLD], at([outer, indices.get(j), inner]), values.get(k.global_id(0)));
         });
@@ -248,48 +250,20 @@ impl<T: Number> Scatter<T> {
         self.target += tables.sum_axis(Axis(1)).flatten();
     }
 
-    /// Sorts the terms by index. Each level of a tree then folds those of a run into its first, and into each one that
-    /// starts a block of the next level.
-    fn in_order<const FOLD: usize>(&mut self) {
-        let add = writer::<T, BufMut<T>, Val<i64>>(NAMES[FOLD], |k, (target, terms, indices, _), at| {
-            let ([outer, j, inner], step) = (place(k, &terms), k.var(1_i64));
-            let is_first = || j.equal(0) | indices.get((j - 1).maximum(0)).not_equal(indices.get(j));
-            let add_level = || {
-                let (step, block) = (step.get(), step * BRANCHES);
-                k.when(is_first() | (j & (block - 1)).equal(0), || {
-                    let (index, sum) = (indices.get(j), k.var(terms.get(k.global_id(0))));
-                    let end = ((j | (block - 1)) + 1).minimum(indices.len());
-                    let next = k.var((j | (step - 1)) + 1);
-                    let is_same = || next.get().less(end) & indices.get(next.get().minimum(end - 1)).equal(index);
-                    k.while_loop(is_same, || {
-                        sum.set(sum.get().binary::<T>("scatter", FOLDS[FOLD], terms.get((outer, next, inner))));
-                        next.set(next + step);
-                    });
-                    terms.set(k.global_id(0), sum);
-                });
-            };
-            k.while_loop(
-                || step.get().less(indices.len()),
-                || {
-                    add_level();
-                    k.global_barrier();
-                    step.set(step * BRANCHES);
-                },
-            );
-            k.when(is_first(), || {
-                let at = at([outer, indices.get(j), inner]);
-                target.set(at, target.get(at).binary::<T>("scatter", FOLDS[FOLD], terms.get(k.global_id(0))));
-            });
-        });
-        // A sort takes a pass for each byte of its keys.
-        let order = match self.slabs.shape[1] as u64 {
-            ..=0x1_0000 => self.indices.cast::<u16>().argsort(Axis(0)),
-            0x1_0001..=0x1_0000_0000 => self.indices.cast::<u32>().argsort(Axis(0)),
-            _ => self.indices.argsort(Axis(0)),
-        };
-        let (stream, mut terms, indices) =
-            (self.target.stream(), self.values.pick(1, &order), self.indices.pick(0, &order));
-        let ([first, slab, row, column], launch) = (self.walk(), items(terms.len()));
-        stream.defer(&add, launch, (&mut self.target, &mut terms, &indices, 0, first, slab, row, column));
+    /// The same with a table in local memory for each warp, if the device has those and the bins fit. Tells whether they do.
+    fn add_in_warps(&mut self) -> bool {
+        let ((writing, indices), state) = (self.writing(Update::Add, T::DTYPE), self.target.handle.stream());
+        let Some(run) = writing.table_run().filter(|_| state.runtime().specs.has_warps()) else { return false };
+        let shape = [self.slabs.shape[0], writing.count.div_ceil(run), self.slabs.shape[1], self.slabs.shape[2]];
+        let tables = state.call_closure(
+            (Update::Add.name(), Overwrites::default()),
+            [&indices, &self.values.handle.packed()],
+            (Layout::dense(&shape), T::DTYPE),
+            move |context, held| {
+                context.add_in_warps(&writing, run, held.each_ref().map(|held| &*held.allocation)).map(Arc::new)
+            },
+        );
+        self.target += OffloadArray::<T>::new(tables).sum_axis(Axis(1)).flatten();
+        true
     }
 }

@@ -5,18 +5,18 @@ mod packed;
 mod routine;
 mod sets;
 
-use ndarray::Axis;
+use std::sync::Arc;
 
-use self::routine::SHORT_MASK;
+use self::routine::{SHARE, SHORT_MASK};
 pub use self::sets::Unique;
 use super::support::kernel;
-use crate::array::{Element, Integer, OffloadArray, Operand, Real};
+use crate::array::{Element, OffloadArray, Operand, Real};
 use crate::dtype::DType;
 use crate::error::{Error, OrPanic, Result};
-use crate::handle::Caller;
+use crate::handle::{Caller, Handle};
 use crate::kernel::Launch;
 use crate::kernel::portable::{Buf, BufMut, Val};
-use crate::layout::checked_len;
+use crate::layout::{Layout, checked_len};
 use crate::runtime::{Allocation, LaunchContext, Overwrites};
 
 /// Which end of a run of equal elements [`OffloadArray::searchsorted`] gives.
@@ -95,6 +95,17 @@ impl<T: Element> OffloadArray<T> {
         let _caller = Caller::pin();
         let mask = OffloadArray::<bool>::operand(self.handle.stream(), mask)?;
         self.axes_after("filter", &mask)?;
+        // A gather computes a deferred array only where it is needed, and a short one is cheap.
+        if mask.ndim() == self.ndim() && mask.len() > SHORT_MASK && self.handle.is_stored_densely() {
+            let ([mask, ends], count) = mask.counted()?;
+            let (len, routine, result) =
+                (self.len(), ("filter", Overwrites::default()), (Layout::dense(&[count]), T::DTYPE));
+            let inputs = [&self.handle, &mask, &ends];
+            return Ok(Self::new(self.handle.stream().call_closure(routine, inputs, result, move |context, held| {
+                let [values, mask, ends] = held.each_ref().map(|held| &*held.allocation);
+                context.compact([len, count], [mask, ends], Some((T::DTYPE, values))).map(Arc::new)
+            })));
+        }
         Ok(self.with_merged_axes(mask.ndim()).pick(0, &mask.true_numbers()?))
     }
 }
@@ -102,34 +113,36 @@ impl<T: Element> OffloadArray<T> {
 impl OffloadArray<bool> {
     /// The numbers, in C order, of the true elements.
     fn true_numbers(&self) -> Result<OffloadArray<i64>> {
-        checked_len("number the elements of", self.shape(), DType::I64)?;
-        match self.len() {
-            1..=SHORT_MASK => self.compacted(),
-            len if u32::try_from(len).is_ok() => self.counted_in::<u32>(),
-            _ => self.counted_in::<u64>(),
-        }
-    }
-
-    fn compacted(&self) -> Result<OffloadArray<i64>> {
         let (len, routine) = (self.len(), ("nonzero", Overwrites::default()));
-        let compact = move |context: &LaunchContext<'_>, mask: &Allocation| context.compact(len, mask);
-        let numbers =
-            OffloadArray::<u32>::new(self.flatten().routine(routine, &[0], (&[len + 1], DType::U32), compact));
-        let count = numbers.span(0, len, len + 1).to_vec()?[0];
-        Ok(numbers.span(0, 0, count as usize).cast())
+        checked_len("number the elements of", self.shape(), DType::I64)?;
+        if (1..=SHORT_MASK).contains(&len) {
+            let compact = move |context: &LaunchContext<'_>, mask: &Allocation| context.compact_short(len, mask);
+            let numbers =
+                OffloadArray::<u32>::new(self.flatten().routine(routine, &[0], (&[len + 1], DType::U32), compact));
+            let count = numbers.span(0, len, len + 1).to_vec()?[0];
+            return Ok(numbers.span(0, 0, count as usize).cast());
+        }
+        let (inputs, count) = self.counted()?;
+        let result = (Layout::dense(&[count]), DType::I64);
+        let numbers = OffloadArray::new(self.handle.stream().call_closure(
+            routine,
+            inputs.each_ref(),
+            result,
+            move |context, held| {
+                context.compact([len, count], held.each_ref().map(|held| &*held.allocation), None).map(Arc::new)
+            },
+        ));
+        // The mask is larger than many results, so it is let go at once.
+        numbers.eval().map(|()| numbers)
     }
 
-    fn counted_in<C: Integer>(&self) -> Result<OffloadArray<i64>> {
-        let compact = kernel("nonzero", |k, (numbers, counts): (BufMut<i64>, Buf<C>)| {
-            let i = k.global_id(0);
-            let before = i.greater(0).if_else(counts.get((i - 1).maximum(0)), C::zero());
-            k.when(counts.get(i).greater(before), || numbers.set(before.cast::<i64>(), i));
-        });
-        let (stream, counts) = (self.stream(), self.flatten().cast::<C>().cumsum(Axis(0)));
-        let last = counts.span(0, self.len().saturating_sub(1), self.len()).to_vec()?;
-        let (mut numbers, len) = (self.blank(&[last.first().and_then(C::to_usize).unwrap_or(0)]), self.len());
-        stream.defer(&compact, move |_| Launch::global([len]), (&mut numbers, &counts));
-        // The counts are larger than most results, so they are let go at once.
-        numbers.eval().map(|()| numbers)
+    /// The dense mask and its running counts, as [`LaunchContext::compact`] takes them, and the number of true elements. It waits.
+    fn counted(&self) -> Result<([Handle; 2], usize)> {
+        let (len, mask) = (self.len(), Self::new(self.flatten().handle.packed()));
+        let (shares, routine) = (len.div_ceil(SHARE), ("count_true", Overwrites::default()));
+        let count = move |context: &LaunchContext<'_>, mask: &Allocation| context.count_true(len, mask);
+        let ends = OffloadArray::<u64>::new(mask.routine(routine, &[0], (&[shares], DType::U64), count));
+        let last = ends.span(0, shares.saturating_sub(1), shares).to_vec()?;
+        Ok(([mask.handle, ends.handle], last.first().map_or(0, |&count| count as usize)))
     }
 }

@@ -7,7 +7,6 @@ use super::twin;
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::layout::{AxisOrder, Layout, MAX_AXES};
-use crate::ops::scan::routine::GROUP_SCAN;
 use crate::ops::sort::keys::Keys;
 use crate::runtime::{Allocation, Held, LaunchContext, MIN_ITEMS, Template};
 
@@ -113,11 +112,8 @@ impl LaunchContext<'_> {
         let template = template
             .define("WITHIN(n)", format!("({})", offset_text(&row, starts.rank())))
             .flag("IS_SHARED", is_shared)
-            .define("T", "u32")
-            .define("IDENTITY", 0)
-            .define("combine(a, b)", "((a) + (b))");
-        let (template, uses) =
-            (template.include(GROUP_SCAN).include(LONG), [uses[0], uses[1], uses[2], (&tallies, true)]);
+            .with_group_sums();
+        let (template, uses) = (template.include(LONG), [uses[0], uses[1], uses[2], (&tallies, true)]);
         fields.extend([("len", len), ("share", share), ("rank", rank.unwrap_or(0))]);
         for counted in 0..=if is_shared { key.size() } else { 0 } {
             let parts = if counted < key.size() { parts } else { 1 };

@@ -47,6 +47,12 @@ impl<K: PrimInt> Order<K> {
         }
     }
 
+    /// Whether other keys have the same order, but for +0.
+    #[inline(always)]
+    pub fn is_lost(self, key: K) -> bool {
+        !self.infinity.is_zero() & ((key == self.sign) | (key & !self.sign > self.infinity))
+    }
+
     /// A zero is positive.
     #[inline(always)]
     pub fn key(self, order: K) -> K {

@@ -1,5 +1,6 @@
 //! Sorts along an axis.
 
+mod host;
 pub(super) mod keys;
 mod routine;
 

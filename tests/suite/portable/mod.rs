@@ -9,3 +9,4 @@ mod misuse;
 mod random;
 mod splitting;
 mod syntax;
+mod uneven;

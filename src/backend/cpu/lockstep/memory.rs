@@ -72,10 +72,17 @@ impl Runner<'_> {
     #[inline(always)]
     fn for_each_place<T>(&mut self, element: Element, mut each: impl FnMut(usize, *mut T)) {
         let start = self.arrays[element.array].cast::<T>();
+        let place = |offset: i64| start.wrapping_offset(offset as isize);
         // The lanes' private arrays are interleaved.
-        let spread =
-            if let Space::Private(_) = self.space(element) { (self.program.capacity as i64, 1) } else { (1, 0) };
-        self.for_each_index(element.offset, spread, |lane, offset| each(lane, start.wrapping_offset(offset as isize)));
+        let spread = match self.space(element) {
+            Space::Private(_) => (self.program.capacity as i64, i64::from(self.packings == 0)),
+            _ => return self.for_each_index(element.offset, (1, 0), |lane, offset| each(lane, place(offset))),
+        };
+        let origins = std::mem::take(&mut self.origins);
+        self.for_each_index(element.offset, spread, |lane, offset| {
+            each(lane, place(offset + origins.get(lane).map_or(0, |&own| own.into())))
+        });
+        self.origins = origins;
     }
 
     pub fn load(&mut self, value: Value, element: Element) {
@@ -92,10 +99,23 @@ impl Runner<'_> {
                 return self.set(value, Source { start: first, mask: usize::MAX });
             }
         }
-        with_bits!(size, T => self.for_each_place(element, |lane, place| {
-            // SAFETY: the place is in range, and the register holds the lanes.
-            unsafe { register.cast::<T>().add(lane).write(T::load(place)) }
-        }));
+        let is_listed = self.affine(element.offset).is_none() && !matches!(space, Space::Private(_));
+        with_bits!(size, T => if is_listed && 2 * self.active > self.lanes {
+            // An idle lane loads the first element, which spares a branch that is hard to foresee.
+            let (start, offsets) = (self.arrays[element.array].cast::<T>(), self.source(element.offset));
+            for (lane, &flag) in self.mask[..self.lanes].iter().enumerate() {
+                // SAFETY: an active lane's place is in range, and so the array has a first element. The register holds the lanes.
+                unsafe {
+                    let offset = offsets.element::<i64>(lane) & -i64::from(flag);
+                    register.cast::<T>().add(lane).write(T::load(start.offset(offset as isize)));
+                }
+            }
+        } else {
+            self.for_each_place(element, |lane, place| {
+                // SAFETY: the place is in range, and the register holds the lanes.
+                unsafe { register.cast::<T>().add(lane).write(T::load(place)) }
+            })
+        });
         self.set(value, Source { start: register, mask: usize::MAX });
     }
 

@@ -3,27 +3,35 @@
 
 mod affine;
 mod memory;
+mod packing;
 mod races;
 mod registers;
 mod runner;
 
 use std::sync::OnceLock;
 
-use super::loops::GROUP;
+use super::loops::{GROUP, Loop, loop_for};
 use super::{CpuFunction, Task};
+use crate::dtype::DType;
 use crate::host::threads::{in_shares, tasks_for};
 use crate::ir::procedure::{Formula, Space, Statement, preamble, visit};
-use crate::ir::{Fault, Procedure};
+use crate::ir::{Fault, Op, Procedure};
+use packing::{Loops, find_loops};
 use registers::Registers;
 use runner::Runner;
 
 /// The registers of a block should fit the second-level cache with room to spare. Few of them are ever filled.
 const CACHE_BYTES: usize = 96 << 10;
 const MAX_LANES: usize = 1024;
+const LOOP_SCALE: usize = 8;
 
 pub(crate) struct Lockstep {
     procedure: Procedure,
     registers: Registers,
+    loops: Loops,
+    /// By value: what computes it, if it is an operation's result, and what chooses between its old and new lanes, if it is a variable.
+    operations: Vec<Option<Loop>>,
+    choices: Vec<Option<Loop>>,
     /// The most lanes in a block, in whole groups of the loops, and the size of the widest value.
     capacity: usize,
     element_bytes: usize,
@@ -34,7 +42,16 @@ pub(crate) struct Lockstep {
 impl Lockstep {
     pub fn compile(procedure: &Procedure) -> CpuFunction {
         let (registers, mut cost, mut element_bytes) = (Registers::assign(procedure), Some(1), size_of::<i64>());
+        let (types, mut operations) = (&procedure.types, vec![None; procedure.types.len()]);
+        let mut choices = operations.clone();
         visit(&procedure.body, &mut |statement| {
+            match *statement {
+                Statement::Let(value, Formula::Apply(op, [first, ..])) => {
+                    operations[value] = Some(loop_for(op, types[first], types[value]))
+                }
+                Statement::Assign(value, _) => choices[value] = Some(loop_for(Op::Select, DType::Bool, types[value])),
+                _ => (),
+            }
             if let Statement::Let(value, _) | Statement::Assign(value, _) = statement {
                 element_bytes = element_bytes.max(procedure.types[*value].size());
             }
@@ -49,14 +66,17 @@ impl Lockstep {
             _ => 0,
         });
         let lane_bytes = registers.count * element_bytes + private.sum::<usize>();
-        let fitting = 1 << (CACHE_BYTES / lane_bytes.max(1)).clamp(4 * GROUP, MAX_LANES).ilog2();
+        // Lanes leave a loop one by one, so it takes more of them to keep its statements busy.
+        let scale = if cost.is_none() { LOOP_SCALE } else { 1 };
+        let fitting = 1 << (scale * CACHE_BYTES / lane_bytes.max(1)).clamp(4 * GROUP, scale * MAX_LANES).ilog2();
         let capacity = if procedure.cooperates {
             procedure.group.iter().product::<usize>().next_multiple_of(GROUP)
         } else {
             fitting
         };
-        let task = Self { procedure: procedure.clone(), registers, capacity, element_bytes, cost };
-        CpuFunction::new(procedure.name.clone(), task)
+        let (name, procedure) = (procedure.name.clone(), procedure.clone());
+        let loops = find_loops(&procedure.body);
+        CpuFunction::new(name, Self { procedure, registers, loops, operations, choices, capacity, element_bytes, cost })
     }
 
     /// The size of a whole block.

@@ -2,34 +2,41 @@
 //! Invariant: an access is made only for lanes whose guard holds, so each active one is in range.
 
 use super::affine::{Affine, Known};
+use super::packing::MAX_PACKINGS;
 use super::races::Races;
 use super::{Lockstep, global};
-use crate::backend::cpu::loops::{GROUP, Source, loop_for, splat};
+use crate::backend::cpu::loops::{GROUP, Source, splat};
 use crate::backend::cpu::scratch::Scratch;
+use crate::backend::cpu::simd::vectorised;
 use crate::dtype::DType;
 use crate::ir::procedure::{Formula, Id, Site, Space, Statement};
 use crate::ir::{Fault, Op, Value};
 
 /// What a register stands for.
 #[derive(Clone, Copy)]
-struct Held {
+pub(super) struct Held {
     /// In the register, or in an array that nothing writes. `None` until an affine value is written out.
-    source: Option<Source>,
-    affine: Option<Affine>,
+    pub source: Option<Source>,
+    pub affine: Option<Affine>,
     /// Of a variable: the number of lanes that were active when it was made. No other lane ever reads it.
-    owners: usize,
+    pub owners: usize,
 }
 
 pub(super) struct Runner<'a> {
     pub program: &'a Lockstep,
     words: &'a [u64],
-    /// The registers, then the local and private arrays.
+    /// A set of registers for each depth of packing, then the local and private arrays.
     scratch: Scratch,
-    held: Vec<Held>,
+    pub held: Vec<Held>,
     pub arrays: Vec<*mut u8>,
     pub origin: [usize; 3],
+    block: [usize; 3],
+    /// How the lanes lie: as the block, or in a row if they are packed.
     pub extents: [usize; 3],
     pub lanes: usize,
+    /// How often the lanes have been packed, and if at all, the number of each in the block.
+    pub packings: usize,
+    pub origins: Vec<u32>,
     /// 1 for each lane that runs the present statement, and their number.
     pub mask: Vec<u8>,
     pub active: usize,
@@ -44,7 +51,8 @@ impl<'a> Runner<'a> {
     /// The buffers and the words must be those of a launch of the program.
     pub unsafe fn new(program: &'a Lockstep, buffers: &[usize], words: &'a [u64]) -> Self {
         let Lockstep { procedure, registers, capacity, element_bytes, .. } = program;
-        let (mut bytes, mut buffers) = (registers.count * capacity * element_bytes, buffers.iter());
+        let sets = 1 + program.loops.len().min(MAX_PACKINGS);
+        let (mut bytes, mut buffers) = (sets * registers.count * capacity * element_bytes, buffers.iter());
         let places = procedure.arrays.iter().map(|array| {
             let start = bytes;
             bytes += match array.space {
@@ -65,7 +73,10 @@ impl<'a> Runner<'a> {
             scratch,
             held: vec![Held { source: None, affine: None, owners: 0 }; registers.count],
             origin: [0; 3],
+            block: [0; 3],
             extents: [0; 3],
+            packings: 0,
+            origins: Vec::new(),
             lanes: 0,
             mask: vec![1; *capacity],
             active: 0,
@@ -77,7 +88,7 @@ impl<'a> Runner<'a> {
 
     pub fn run_block(&mut self, origin: [usize; 3], extents: [usize; 3]) -> Option<Fault> {
         (self.origin, self.extents, self.lanes) = (origin, extents, extents.iter().product());
-        self.active = self.lanes;
+        (self.block, self.active) = (extents, self.lanes);
         for register in 0..self.program.registers.variables {
             let source = Some(Source { start: self.address(register), mask: 0 });
             self.held[register] = Held { source, affine: None, owners: self.lanes };
@@ -87,7 +98,9 @@ impl<'a> Runner<'a> {
         self.fault.take()
     }
 
+    #[inline(always)]
     fn address(&self, register: usize) -> *mut u8 {
+        let register = self.packings * self.program.registers.count + register;
         self.scratch.start.wrapping_add(register * self.program.capacity * self.program.element_bytes)
     }
 
@@ -99,10 +112,12 @@ impl<'a> Runner<'a> {
         self.program.procedure.types[value]
     }
 
+    #[inline(always)]
     fn held(&mut self, value: Value) -> &mut Held {
         &mut self.held[self.program.registers.of[value]]
     }
 
+    #[inline(always)]
     pub fn set(&mut self, value: Value, source: Source) {
         (self.held(value).source, self.held(value).affine) = (Some(source), None);
     }
@@ -115,6 +130,7 @@ impl<'a> Runner<'a> {
         }
     }
 
+    #[inline(always)]
     pub fn affine(&mut self, value: Value) -> Option<Affine> {
         let (is_index, Held { source, affine, .. }) = (self.dtype(value) == DType::I64, *self.held(value));
         let single = || source.filter(|source| is_index && source.mask == 0);
@@ -123,7 +139,19 @@ impl<'a> Runner<'a> {
     }
 
     /// A value's lanes, written out if they are not yet.
+    #[inline(always)]
     pub fn source(&mut self, value: Value) -> Source {
+        self.held(value).source.unwrap_or_else(|| self.write_out(value))
+    }
+
+    /// Whether a value is known only lane by lane.
+    #[inline(always)]
+    fn is_listed(&mut self, value: Value) -> bool {
+        let held = self.held(value);
+        held.affine.is_none() && held.source.is_some_and(|source| source.mask != 0)
+    }
+
+    fn write_out(&mut self, value: Value) -> Source {
         let (register, extents, held) = (self.register(value), self.extents, self.held(value));
         *held.source.get_or_insert_with(|| {
             let affine = held.affine.expect("a value is set before it is used");
@@ -137,7 +165,7 @@ impl<'a> Runner<'a> {
     }
 
     /// The value of a condition that is the same in every lane.
-    fn truth(&mut self, condition: Value) -> Option<bool> {
+    pub fn truth(&mut self, condition: Value) -> Option<bool> {
         // SAFETY: the source holds a byte.
         Some(self.source(condition))
             .filter(|source| source.mask == 0)
@@ -157,9 +185,9 @@ impl<'a> Runner<'a> {
         }
     }
 
-    fn run(&mut self, block: &[Statement]) {
+    pub fn run(&mut self, block: &[Statement]) {
         for statement in block {
-            match statement.element().and_then(|element| element.guard).filter(|_| self.fault.is_some()) {
+            match self.fault.as_ref().and_then(|_| statement.element()?.guard) {
                 Some(guard) => self.run_guarded(statement, guard),
                 None => self.step(statement),
             }
@@ -178,11 +206,13 @@ impl<'a> Runner<'a> {
         self.run_where(guard, true, &mut |runner| runner.step(statement));
     }
 
+    #[inline(always)]
     fn step(&mut self, statement: &Statement) {
-        if let Some(element) = statement.element().filter(|_| self.races.is_some() && self.fault.is_none()) {
+        if let Some(element) = self.races.as_ref().filter(|_| self.fault.is_none()).and_then(|_| statement.element()) {
             self.watch(statement, element);
         }
         match statement {
+            &Statement::Let(value, Formula::Copy(original)) if self.register(value) == self.register(original) => (),
             &Statement::Let(value, formula) => {
                 self.compute(value, formula);
                 self.held(value).owners = self.active;
@@ -194,14 +224,7 @@ impl<'a> Runner<'a> {
                     self.run_where(*condition, truth, &mut |runner| runner.run(branch));
                 }
             }
-            Statement::Loop { head, condition, body, ends_on_fault } => self.masked(&mut |runner| {
-                runner.run(head);
-                let has_ended = |runner: &Self| *ends_on_fault && runner.fault.is_some();
-                while !has_ended(runner) && runner.truth(*condition).unwrap_or_else(|| runner.narrow(*condition, 1)) {
-                    runner.run(body);
-                    runner.run(head);
-                }
-            }),
+            Statement::Loop { .. } => self.masked(&mut |runner| runner.run_loop(statement)),
             Statement::Barrier(_) => self.races.iter_mut().for_each(Races::pass_barrier),
             Statement::Clear(_) => unreachable!("it has become a loop"),
         }
@@ -223,25 +246,36 @@ impl<'a> Runner<'a> {
     /// Runs `work`, and then makes the lanes that it has stopped active again.
     fn masked(&mut self, work: &mut dyn FnMut(&mut Self)) {
         let (mut saved, active) = (self.spare_masks.pop().unwrap_or_default(), self.active);
-        saved.clone_from(&self.mask);
+        saved.clear();
+        saved.extend_from_slice(&self.mask[..self.lanes]);
         work(self);
-        self.spare_masks.push(std::mem::replace(&mut self.mask, saved));
+        self.mask[..saved.len()].copy_from_slice(&saved);
+        self.spare_masks.push(saved);
         self.active = active;
     }
 
     /// Stops the lanes whose condition, which is not uniform, is not `wanted`. Tells whether any is left.
-    fn narrow(&mut self, condition: Value, wanted: u8) -> bool {
+    pub fn narrow(&mut self, condition: Value, wanted: u8) -> bool {
         // SAFETY: the source holds a byte for each lane.
         let truths = unsafe { std::slice::from_raw_parts(self.source(condition).start, self.lanes) };
-        let mut active = 0_u32;
-        for (flag, &truth) in self.mask.iter_mut().zip(truths) {
-            *flag &= u8::from(truth == wanted);
-            active += u32::from(*flag);
-        }
+        let (mut active, mask) = (0_u32, &mut self.mask);
+        vectorised(
+            #[inline(always)]
+            || {
+                // A block has far fewer than 2¹⁶ lanes.
+                let (mut count, wanted) = (0_u16, wanted);
+                for (flag, &truth) in mask.iter_mut().zip(truths) {
+                    *flag &= u8::from(truth == wanted);
+                    count += u16::from(*flag);
+                }
+                active = count.into();
+            },
+        );
         self.active = active as usize;
         active > 0
     }
 
+    #[inline(always)]
     fn compute(&mut self, value: Value, formula: Formula) {
         let (size, register) = (self.dtype(value).size(), self.register(value));
         match formula {
@@ -263,34 +297,47 @@ impl<'a> Runner<'a> {
             return self.copy(value, operands[if truth { 1 } else { 2 }]);
         }
         if op.arity() == 2
+            && !self.is_listed(operands[0])
+            && !self.is_listed(operands[1])
             && let (Some(left), Some(right)) = (self.affine(operands[0]), self.affine(operands[1]))
             && let Some(known) = left.combine(op, right, self.extents)
         {
             return self.set_known(value, known);
         }
-        let sources: [Source; 3] = std::array::from_fn(|k| self.source(operands[k.min(op.arity() - 1)]));
-        let (mask, register) = (sources.iter().fold(0, |mask, source| mask | source.mask), self.register(value));
-        let apply = loop_for(op, self.dtype(operands[0]), self.dtype(value));
+        let first = self.source(operands[0]);
+        let second = if op.arity() > 1 { self.source(operands[1]) } else { first };
+        let sources = [first, second, if op.arity() > 2 { self.source(operands[2]) } else { second }];
+        let (mask, register) = (first.mask | second.mask | sources[2].mask, self.register(value));
+        let apply = self.program.operations[value].expect("it is an operation's result");
         // SAFETY: every source and the register hold the lanes, rounded up to whole groups.
         unsafe { apply(if mask == 0 { GROUP } else { self.lanes }, &sources, register, std::ptr::null()) };
         self.set(value, Source { start: register, mask });
     }
 
+    #[inline(never)]
     fn identify(&mut self, value: Value, id: Id, axis: usize) {
         let (global, local) = (global(self.words)[axis], self.program.procedure.group[axis]);
-        let (origin, extents) = (self.origin[axis], self.extents);
-        let is_in_one_group = origin % local + extents[axis] <= local;
+        let (origin, block) = (self.origin[axis], self.block);
+        let is_in_one_group = origin % local + block[axis] <= local;
+        let is_in_place = self.packings == 0 || block[axis] == 1;
         let affine = match id {
-            Id::Global => Affine::along(axis, origin, extents),
-            Id::Local if is_in_one_group => Affine::along(axis, origin % local, extents),
+            Id::Global if is_in_place => Affine::along(axis, origin, block),
+            Id::Local if is_in_place && is_in_one_group => Affine::along(axis, origin % local, block),
             Id::Group if is_in_one_group => Affine::uniform((origin / local) as i64),
-            Id::Local | Id::Group => {
-                let (register, local) = (self.register(value), local as i64);
-                Affine::along(axis, origin, extents).for_each(extents, |lane, number| {
-                    let part = if id == Id::Local { number % local } else { number / local };
+            Id::Global | Id::Local | Id::Group => {
+                let (register, step) = (self.register(value), block[..axis].iter().product::<usize>());
+                let is_row = block[axis] == block.iter().product();
+                for lane in 0..self.lanes {
+                    let own = self.origins.get(lane).map_or(lane, |&own| own as usize);
+                    let number = origin + if is_row { own } else { own / step % block[axis] };
+                    let part = match id {
+                        Id::Local => number % local,
+                        Id::Group => number / local,
+                        _ => number,
+                    };
                     // SAFETY: the register holds an `i64` for each lane.
-                    unsafe { register.cast::<i64>().add(lane).write(part) };
-                });
+                    unsafe { register.cast::<i64>().add(lane).write(part as i64) };
+                }
                 return self.set(value, Source { start: register, mask: usize::MAX });
             }
             Id::GlobalSize => Affine::uniform(global as i64),
@@ -302,7 +349,9 @@ impl<'a> Runner<'a> {
 
     /// Sets all lanes of one value to those of another.
     fn copy(&mut self, value: Value, original: Value) {
-        if let Some(affine) = self.affine(original) {
+        if !self.is_listed(original)
+            && let Some(affine) = self.affine(original)
+        {
             return self.set_known(value, Known::Number(affine));
         }
         let (mut source, register) = (self.source(original), self.register(value));
@@ -325,16 +374,35 @@ impl<'a> Runner<'a> {
             // The result is about to overwrite it.
             old = splat(dtype.size(), old.start, single.as_mut_ptr().cast());
         }
+        let choose = self.program.choices[variable].expect("it is a variable");
         let mask = Source { start: self.mask.as_ptr(), mask: usize::MAX };
         // SAFETY: all hold the lanes, rounded up to whole groups, and the register overlaps an operand only as a whole.
-        unsafe { loop_for(Op::Select, DType::Bool, dtype)(self.lanes, &[mask, new, old], register, std::ptr::null()) };
+        unsafe { choose(self.lanes, &[mask, new, old], register, std::ptr::null()) };
         self.set(variable, Source { start: register, mask: usize::MAX });
     }
 
+    /// Whether each active lane's index is from 0 up to a length.
+    fn are_below(&mut self, index: Value, len: i64) -> bool {
+        let (mut buffer, mut strays) = (Vec::new(), 0);
+        // SAFETY: the source holds an `i64` for each lane.
+        let (indices, mask) = (unsafe { self.source(index).elements::<i64>(self.lanes, &mut buffer) }, &self.mask);
+        vectorised(
+            #[inline(always)]
+            || {
+                // The sign is set if the index is negative or too large.
+                let (last, both) = (len - 1, indices.iter().zip(mask));
+                strays =
+                    both.fold(0, |any, (&index, &flag)| any | (index | last.wrapping_sub(index)) & -i64::from(flag));
+            },
+        );
+        strays >= 0
+    }
+
+    #[inline(never)]
     fn check(&mut self, holds: Value, index: Value, len: Value, site: Site) {
         let len = self.affine(len).and_then(Affine::constant).expect("a length is the same in every lane");
         let (bounds, mut stray) = (self.affine(index).and_then(|affine| affine.bounds(self.extents)), None);
-        if !bounds.is_some_and(|(least, greatest)| least >= 0 && greatest < len) {
+        if !bounds.map_or_else(|| self.are_below(index, len), |(least, greatest)| least >= 0 && greatest < len) {
             self.for_each_index(index, (1, 0), |_, index| {
                 if !(0..len).contains(&index) {
                     stray.get_or_insert(index);
