@@ -17,41 +17,45 @@
 typedef T Lefts[DEPTH][TALL + 4];
 typedef T Rights[DEPTH][WIDE + 4];
 
-// ROW and COLUMN place a work-item's sums in the tile.
+// ROW and COLUMN place a work-item's sums in the tile. `take` loads its factors of one STEP of the depth, and `multiply` adds their products.
 #if TENSOR_CORES
 // A warp has a half of the rows and a quarter of the columns, and multiplies 16 x 4 by 4 x 8 in one instruction.
 #define ROW(k) (item / 128 * (TALL / 2) + (k) * 8 + item % 32 / 4)
 #define FIRST_COLUMN(k) (item / 32 % 4 * (WIDE / 4) + (k) / 2 * 8)
 #define COLUMN(k) (FIRST_COLUMN(k) + item % 4 * 2 + (k) % 2)
+#define STEP 4
 
-FUNCTION void multiply(T sums[OWN][OWN], LOCAL_POINTER Lefts lefts, LOCAL_POINTER Rights rights, const u32 item) {
+FUNCTION void take(T *column, T *row, LOCAL_POINTER Lefts lefts, LOCAL_POINTER Rights rights, const u32 step, const u32 item) {
 #pragma unroll
-    for (u32 step = 0; step < DEPTH; step += 4) {
-        LOCAL_POINTER const T *left = lefts[step + item % 4], *right = rights[step + item % 4] + item % 32 / 4;
+    for (u32 k = 0; k < OWN; k++) column[k] = lefts[step + item % 4][ROW(k)];
 #pragma unroll
-        for (u32 k = 0; k < OWN * OWN / 4; k++) {
-            const u32 i = k / (OWN / 2) * 2, j = k % (OWN / 2) * 2;
-            PTX("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
-                : "+d"(sums[i][j]), "+d"(sums[i][j + 1]), "+d"(sums[i + 1][j]), "+d"(sums[i + 1][j + 1])
-                : "d"(left[ROW(i)]), "d"(left[ROW(i + 1)]), "d"(right[FIRST_COLUMN(j)]));
-        }
+    for (u32 k = 0; k < OWN; k += 2) row[k] = rights[step + item % 4][FIRST_COLUMN(k) + item % 32 / 4];
+}
+
+FUNCTION void multiply(T sums[OWN][OWN], const T *column, const T *row) {
+#pragma unroll
+    for (u32 k = 0; k < OWN * OWN / 4; k++) {
+        const u32 i = k / (OWN / 2) * 2, j = k % (OWN / 2) * 2;
+        PTX("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+            : "+d"(sums[i][j]), "+d"(sums[i][j + 1]), "+d"(sums[i + 1][j]), "+d"(sums[i + 1][j + 1])
+            : "d"(column[i]), "d"(column[i + 1]), "d"(row[j]));
     }
 }
 #else
 // A work-item has BLOCKS x BLOCKS squares of 4 x 4.
 #define ROW(k) ((k) / 4 * (4 * DOWN) + item / ACROSS * 4 + (k) % 4)
 #define COLUMN(k) ((k) / 4 * (4 * ACROSS) + item % ACROSS * 4 + (k) % 4)
+#define STEP 1
 
-FUNCTION void multiply(T sums[OWN][OWN], LOCAL_POINTER Lefts lefts, LOCAL_POINTER Rights rights, const u32 item) {
+FUNCTION void take(T *column, T *row, LOCAL_POINTER Lefts lefts, LOCAL_POINTER Rights rights, const u32 step, const u32 item) {
 #pragma unroll
-    for (u32 step = 0; step < DEPTH; step++) {
-        T column[OWN], row[OWN];
+    for (u32 k = 0; k < OWN; k++) column[k] = lefts[step][ROW(k)], row[k] = rights[step][COLUMN(k)];
+}
+
+FUNCTION void multiply(T sums[OWN][OWN], const T *column, const T *row) {
 #pragma unroll
-        for (u32 k = 0; k < OWN; k++) column[k] = lefts[step][ROW(k)], row[k] = rights[step][COLUMN(k)];
-#pragma unroll
-        for (u32 k = 0; k < OWN * OWN; k++) {
-            sums[k / OWN][k % OWN] = times_plus(column[k / OWN], row[k % OWN], sums[k / OWN][k % OWN]);
-        }
+    for (u32 k = 0; k < OWN * OWN; k++) {
+        sums[k / OWN][k % OWN] = times_plus(column[k / OWN], row[k % OWN], sums[k / OWN][k % OWN]);
     }
 }
 #endif
@@ -88,16 +92,30 @@ KERNEL(ITEMS) NAME(GLOBAL T *RESTRICT c, GLOBAL const T *RESTRICT a, GLOBAL cons
         b_at[k] += DEPTH * (count)args.b_row;                               \
     }
 
-    FETCH(0)
+#define STORE(slice)                                                                                      \
+    _Pragma("unroll") for (u32 k = 0; k < A_LOADS; k++) lefts[slice][A_STEP(k)][A_ROW(k)] = next_a[k];    \
+    _Pragma("unroll") for (u32 k = 0; k < B_LOADS; k++) rights[slice][B_STEP(k)][B_COLUMN(k)] = next_b[k];
+
+    // Each step's factors are taken while those of the one before are multiplied, even across the barrier.
+    T column[2][OWN], row[2][OWN];
     u32 slice = 0;
-    for (count first = 0; first < depth; first += DEPTH, slice ^= 1) {
+    FETCH(0)
+    STORE(0)
+    FETCH(DEPTH)
+    BARRIER;
+    take(column[0], row[0], lefts[0], rights[0], 0, item);
+    for (count first = 0; first < depth; first += DEPTH) {
 #pragma unroll
-        for (u32 k = 0; k < A_LOADS; k++) lefts[slice][A_STEP(k)][A_ROW(k)] = next_a[k];
-#pragma unroll
-        for (u32 k = 0; k < B_LOADS; k++) rights[slice][B_STEP(k)][B_COLUMN(k)] = next_b[k];
-        FETCH(first + DEPTH)
+        for (u32 k = 0; k < DEPTH / STEP - 1; k++) {
+            take(column[~k & 1], row[~k & 1], lefts[slice], rights[slice], (k + 1) * STEP, item);
+            multiply(sums, column[k & 1], row[k & 1]);
+        }
+        slice ^= 1;
+        STORE(slice)
+        FETCH(first + 2 * DEPTH)
         BARRIER;
-        multiply(sums, lefts[slice], rights[slice], item);
+        take(column[0], row[0], lefts[slice], rights[slice], 0, item);
+        multiply(sums, column[1], row[1]);
     }
 #pragma unroll
     for (u32 k = 0; k < OWN * OWN; k++) {

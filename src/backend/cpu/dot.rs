@@ -184,9 +184,12 @@ unsafe fn sum_abreast<T: Float, const N: usize>(factors: [Factor<T>; 2], [rows, 
         // SAFETY: the terms are the block's, and the caller vouches for the output.
         unsafe {
             for column in (0..end).step_by(N) {
-                for (k, sums) in sums.iter_mut().enumerate() {
-                    add_terms(sums, factors, [(first + k).min(rows - 1), column], 0);
-                }
+                // As a loop, this is not unrolled.
+                let ([a, b, c, d], at) = (&mut sums, |k: usize| [(first + k).min(rows - 1), column]);
+                add_terms(a, factors, at(0), 0);
+                add_terms(b, factors, at(1), 0);
+                add_terms(c, factors, at(2), 0);
+                add_terms(d, factors, at(3), 0);
             }
             for (row, sums) in (first..rows).zip(settled(sums)) {
                 let mut rest = [T::neg_zero()];

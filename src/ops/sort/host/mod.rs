@@ -202,10 +202,7 @@ where
         job.in_shares(
             words,
             #[inline(always)]
-            |words, _| {
-                let key = key;
-                words.iter_mut().for_each(|word| *word = bytemuck::cast(key(*word)));
-            },
+            |words, _| words.iter_mut().for_each(move |word| *word = bytemuck::cast(key(*word))),
         );
         cast_slice_mut(words)
     };
@@ -300,7 +297,9 @@ impl<K: Bits> Row<'_, K> {
     /// Sorts by the keys' highest bits that differ, and then each run in which those agree by the rest.
     fn sort<W: Word, const IS_WHOLE: bool>(self, words: &mut [W]) {
         let (bits, room, widest) = (self.bits, 8 * size_of::<W>() as u32 - self.bits, K::max_value().into());
-        let [least, greatest] = if widest.ilog2() < room { [0, widest] } else { self.bounds::<W, IS_WHOLE>(words) };
+        // Floats differ in their highest bits anyway.
+        let is_known = widest.ilog2() < room || IS_WHOLE && self.job.key.is_float();
+        let [least, greatest] = if is_known { [0, widest] } else { self.bounds::<W, IS_WHOLE>(words) };
         if least == greatest && !IS_WHOLE {
             return;
         }

@@ -3,6 +3,7 @@
 mod network;
 mod vectors;
 
+use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
@@ -11,6 +12,8 @@ use super::quicksort::{Key, Sorter, plain_sort, split};
 
 /// A partition reads so many vectors from one end at a time.
 const STRIDE: usize = 8;
+/// It asks for the keys so many strides further in. Which end it reads next depends on the keys, so the hardware cannot run ahead.
+const AHEAD: isize = 4;
 /// A network sorts up to so many.
 const NETWORK: usize = 2 * STRIDE;
 
@@ -113,6 +116,10 @@ unsafe fn partition<V: Vectors>(keys: &mut [V::Key], pivot: V::Key) -> usize {
             let is_left = from.offset_from_unsigned(low) <= stride;
             let next = std::hint::select_unpredictable(is_left, from, to.sub(stride));
             (from, to) = (from.add(usize::from(is_left) * stride), to.sub(usize::from(!is_left) * stride));
+            let ahead = next.wrapping_offset(if is_left { AHEAD } else { -AHEAD } * stride as isize).cast::<i8>();
+            for line in 0..size_of::<Stride<V>>() / 64 {
+                _mm_prefetch::<_MM_HINT_T0>(ahead.wrapping_add(64 * line));
+            }
             for vector in next.cast::<Stride<V>>().read_unaligned() {
                 let below = V::part(vector, pivots, low, high);
                 (low, high) = (low.add(below), high.sub(V::LANES - below));
