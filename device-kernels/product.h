@@ -60,6 +60,10 @@ FUNCTION void multiply(T sums[OWN][OWN], const T *column, const T *row) {
 }
 #endif
 
+#if DEPTH % (2 * STEP) != 0
+#error "a slice must have an even number of steps"
+#endif
+
 KERNEL(ITEMS) NAME(GLOBAL T *RESTRICT c, GLOBAL const T *RESTRICT a, GLOBAL const T *RESTRICT b, const Args args) {
     LOCAL Lefts lefts[2] __attribute__((aligned(16)));
     LOCAL Rights rights[2] __attribute__((aligned(16)));

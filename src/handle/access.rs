@@ -122,11 +122,11 @@ impl Handle {
         if is_packed { self.clone() } else { self.copied(&c_order(self.shape().len())) }
     }
 
-    /// Whether its elements lie in memory already, in C order from offset 0.
-    pub(crate) fn is_stored_densely(&self) -> bool {
+    /// The elements of the buffer that it is a view of; `None` if it is deferred.
+    pub(crate) fn stored_len(&self) -> Option<usize> {
         self.with(|Scheduler { graph, .. }| {
-            let view = &graph[self.id()];
-            view.layout.is_contiguous() && view.layout.offset == 0 && graph[view.node].allocation().is_some()
+            let node = &graph[graph[self.id()].node];
+            node.allocation().map(|_| node.len)
         })
     }
 

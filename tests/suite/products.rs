@@ -6,7 +6,8 @@ use offload_array::prelude::*;
 
 use crate::samples::{Sample, assert_holds, assert_same, noise, upload};
 use crate::support::{
-    Outcome, assert_panics, cases, cost_of, cpu_alone, each_device, each_device_alone, each_of, in_f64, lacks, merges,
+    MIB, Outcome, assert_panics, bytes_in_use, cases, cost_of, cpu_alone, each_device, each_device_alone, each_of,
+    in_f64, lacks, merges,
 };
 
 fn matrix<T: Sample>(rows: usize, columns: usize, seed: u64) -> Array2<T> {
@@ -94,6 +95,22 @@ fn a_batch_may_share_one_matrix() {
         let columns = b.t().matmul(a.reshape([20, 21, 40, 1])?);
         assert_eq!(columns.shape(), [20, 21, 37, 1]);
         assert_equal(&columns.reshape([420, 37])?, &expected);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_batch_of_windows_or_of_one_matrix_is_not_stored() {
+    each_device_alone(|stream| {
+        let (signal, weights) =
+            (stream.full(20_000, 1.0_f32)?.to_owned(), stream.array(&Array2::from_elem([12, 1024], 1.0))?);
+        signal.eval()?;
+        let before = bytes_in_use(stream)?;
+        stream.device().reset_peak_bytes();
+        let filtered = weights.matmul(signal.windows([1024]).insert_axis(Axis(2)));
+        let repeated = weights.broadcast([2000, 12, 1024])?.matmul(weights.t());
+        assert_eq!([filtered.get([18_000, 11, 0])?, repeated.get([1999, 3, 11])?], [1024.0; 2]);
+        assert!(stream.device().stats().peak_bytes < (before + 20 * MIB) as u64);
         Ok(())
     });
 }

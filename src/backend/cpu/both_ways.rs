@@ -1,5 +1,6 @@
 //! Lets `Ax` and `Aᵀy` share one pass over a large matrix, where `y` may be the result of the first. A thread takes a range of rows,
-//! and gives both kernels a few of those at a time, while they are in its cache. Each sum keeps the order of its terms.
+//! and gives both kernels a few of those at a time, while they are in its cache.
+//! Invariant: the ranges depend on sizes alone, so the sums are the same on any number of threads.
 
 use super::block::Blocks;
 use super::evaluate::{Evaluator, Partial, Traffic};

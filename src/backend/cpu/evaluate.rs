@@ -12,7 +12,7 @@ use super::block::{Blocks, Walk};
 use super::dot::{DEPTH, Dot, LONG_ROW};
 use super::fold::{Folder, Positions, folder};
 use super::loops::{GROUP, Source};
-use super::program::{Action, BlockProgram, Pass};
+use super::program::{Action, BlockProgram, LOCATING_CAPACITY, Pass};
 use super::scratch::Scratch;
 use super::sweeps::{Footprint, SWEEP_POINTS, Touch};
 use crate::host::memory::end_streaming;
@@ -25,6 +25,8 @@ const ENOUGH_TASKS: usize = 128;
 /// One thread folds the parts' results, so beyond a few parts each has at least so many terms of an output.
 const PART_TERMS: usize = 128;
 const FEW_PARTS: usize = 8;
+/// A search for an extreme is so quick that a part of it needs so many blocks.
+const LOCATING_BLOCKS: usize = 8;
 const CONSTANT_BYTES: usize = GROUP * 16;
 /// An output of this size would only push other things out of the cache, so it is written past that.
 const STREAMED_BYTES: usize = 32 << 20;
@@ -72,7 +74,8 @@ impl BlockProgram {
     pub(super) fn parts(&self, words: &[u64], blocks: &Blocks<'_>) -> usize {
         let (outputs, points) = (blocks.count(0..self.kernel.kept), blocks.count(self.kernel.kept..self.kernel.rank));
         let worthwhile = (words[header::REDUCED] as usize / PART_TERMS).max(FEW_PARTS);
-        (tasks_for(self.work(words)).min(ENOUGH_TASKS) / outputs).min(points).min(worthwhile)
+        let least_blocks = if self.capacity == LOCATING_CAPACITY { LOCATING_BLOCKS } else { 1 };
+        (tasks_for(self.work(words)).min(ENOUGH_TASKS) / outputs).min(points / least_blocks).min(worthwhile)
     }
 
     #[inline(always)]

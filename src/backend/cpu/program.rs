@@ -15,7 +15,7 @@ const CAPACITIES: (usize, usize) = (256, 2048);
 /// The same where a block takes pieces of rows that lie far apart, which memory delivers faster the longer they are.
 const CROSSING_CAPACITIES: (usize, usize) = (1024, 4096);
 /// That of a search for an extreme. Its columns must fit an `i16`.
-const LOCATING_CAPACITY: usize = 1 << 14;
+pub(super) const LOCATING_CAPACITY: usize = 1 << 14;
 /// Registers are this much further apart than they need be, so that they do not all start in one set of the cache.
 const SKEW: usize = 320;
 

@@ -28,6 +28,8 @@ use crate::runtime::{Held, Overwrites};
 const THIN: usize = 12;
 const THINNEST: usize = 4;
 const LONG: usize = 64;
+/// To make one product of a batch, an operand may be stored if it is at most so many times the result.
+const COPY_SHARE: usize = 4;
 /// A small result leaves most of a device idle, so a deep product is cut into parts. These are the most elements of all their results,
 /// the most parts, and the least depth of one: on the host, and on a GPU.
 const HOST_PARTS: [usize; 3] = [1 << 19, 512, 1024];
@@ -157,7 +159,10 @@ impl<T: Number> OffloadArray<T> {
         let flat = [tall.len() / shared.nrows(), shared.nrows()];
         let is_worth_a_copy = shape[shape.len() - 2] < THIN || shape[shape.len() - 1] == 1;
         let suits = tall.handle.layout().reshaped(&flat).is_some() || is_worth_a_copy && shared.ncols() >= THIN;
-        (suits && std::ptr::eq(self.handle.stream().timeline(), tall.handle.stream().timeline())).then(|| {
+        // Windows, a broadcast or a deferred array might take far more memory as a matrix.
+        let room = flat[0].saturating_mul(COPY_SHARE * shared.ncols()).max(tall.handle.stored_len().unwrap_or(0));
+        let is_on_own_stream = std::ptr::eq(self.handle.stream().timeline(), tall.handle.stream().timeline());
+        (suits && tall.len() <= room && is_on_own_stream).then(|| {
             checked_len("multiply to", &shape, T::DTYPE)?;
             tall.reshape(flat)?.multiplied(name, &shared)?.reshape(shape)
         })

@@ -13,6 +13,8 @@ const SMALL_PRODUCT: &str = include_str!("../../../device-kernels/product_small.
 
 /// Our kernel's group is a rectangle of work-items. It is a square of this side where it uses tensor cores.
 const TENSOR_SQUARE: usize = 16;
+/// The local memory that two slices of its large tile then need.
+const TENSOR_BYTES: usize = 33 << 10;
 /// The depth of the operands' slices in its smaller tile, if local memory allows.
 const DEPTH: usize = 16;
 /// A product that is no deeper than this, and has no more rows or no more columns than `NARROW`, needs no tiles.
@@ -98,7 +100,10 @@ impl LaunchContext<'_> {
         // A short side gets fewer work-items, but a group keeps at least a warp.
         let down = rows.div_ceil(4).next_power_of_two().max(4).min(square);
         let across = columns.div_ceil(4).next_power_of_two().max(4).max(MIN_ITEMS / down).min(square);
-        let has_tensor_cores = dtype == DType::F64 && self.has_ptx(90) && down.min(across) == TENSOR_SQUARE;
+        let has_tensor_cores = dtype == DType::F64
+            && self.has_ptx(90)
+            && self.local_bytes() >= TENSOR_BYTES
+            && down.min(across) == TENSOR_SQUARE;
         let is_large = rows.min(columns) > 4 * square && tiles([8 * square; 2]) >= self.runtime.specs.compute_units;
         let blocks = if is_large && (dtype.size() <= 4 || has_tensor_cores) { 2 } else { 1 };
         let tile = [down, across].map(|items| 4 * items * blocks);

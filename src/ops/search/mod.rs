@@ -96,7 +96,12 @@ impl<T: Element> OffloadArray<T> {
         let mask = OffloadArray::<bool>::operand(self.handle.stream(), mask)?;
         self.axes_after("filter", &mask)?;
         // A gather computes a deferred array only where it is needed, and a short one is cheap.
-        if mask.ndim() == self.ndim() && mask.len() > SHORT_MASK && self.handle.is_stored_densely() {
+        let is_stored = || {
+            self.handle.stored_len().is_some()
+                && self.handle.layout().is_contiguous()
+                && self.handle.layout().offset == 0
+        };
+        if mask.ndim() == self.ndim() && mask.len() > SHORT_MASK && is_stored() {
             let ([mask, ends], count) = mask.counted()?;
             let (len, routine, result) =
                 (self.len(), ("filter", Overwrites::default()), (Layout::dense(&[count]), T::DTYPE));
