@@ -1,5 +1,5 @@
 // A batch of matrix products into results whose rows have no gaps. A group of DOWN x ACROSS work-items takes a tile, and each of them
-// OWN x OWN of its elements. Local memory has two slices of each operand, DEPTH deep: one is loaded while the other is multiplied.
+// OWN x OWN of its elements. The next slices of the operands, DEPTH deep, are loaded while these are multiplied.
 
 #define OWN (4 * BLOCKS)
 #define TALL (DOWN * OWN)
@@ -24,6 +24,11 @@ typedef T Rights[DEPTH][WIDE + 4];
 #define FIRST_COLUMN(k) (item / 32 % 4 * (WIDE / 4) + (k) / 2 * 8)
 #define COLUMN(k) (FIRST_COLUMN(k) + item % 4 * 2 + (k) % 2)
 #define STEP 4
+#define SLICES 2
+// The compiler would put a plain load off until its value is needed, and the tensor cores would wait for it.
+#define LOAD(to, from, exists, CHANGE)                                                                                         \
+    PTX("{ .reg .pred p; setp.ne.u32 p, %2, 0; mov.f64 %0, 0d0000000000000000; @p ld.global.nc.L2::256B.f64 %0, [%1]; }" \
+        : "=d"(to) : "l"(from), "r"((u32)(exists)))
 
 FUNCTION void take(T *column, T *row, LOCAL_POINTER Lefts lefts, LOCAL_POINTER Rights rights, const u32 step, const u32 item) {
 #pragma unroll
@@ -46,6 +51,8 @@ FUNCTION void multiply(T sums[OWN][OWN], const T *column, const T *row) {
 #define ROW(k) ((k) / 4 * (4 * DOWN) + item / ACROSS * 4 + (k) % 4)
 #define COLUMN(k) ((k) / 4 * (4 * ACROSS) + item % ACROSS * 4 + (k) % 4)
 #define STEP 1
+#define SLICES 1
+#define LOAD(to, from, exists, CHANGE) to = (exists) ? CHANGE(*(from)) : real(0)
 
 FUNCTION void take(T *column, T *row, LOCAL_POINTER Lefts lefts, LOCAL_POINTER Rights rights, const u32 step, const u32 item) {
 #pragma unroll
@@ -60,13 +67,9 @@ FUNCTION void multiply(T sums[OWN][OWN], const T *column, const T *row) {
 }
 #endif
 
-#if DEPTH % (2 * STEP) != 0
-#error "a slice must have an even number of steps"
-#endif
-
 KERNEL(ITEMS) NAME(GLOBAL T *RESTRICT c, GLOBAL const T *RESTRICT a, GLOBAL const T *RESTRICT b, const Args args) {
-    LOCAL Lefts lefts[2] __attribute__((aligned(16)));
-    LOCAL Rights rights[2] __attribute__((aligned(16)));
+    LOCAL Lefts lefts[SLICES] __attribute__((aligned(16)));
+    LOCAL Rights rights[SLICES] __attribute__((aligned(16)));
     const u32 item = ITEM;
     const count group = GROUP, rows = args.rows, columns = args.columns, depth = args.depth;
     const count across = (columns + WIDE - 1) / WIDE, down = (rows + TALL - 1) / TALL;
@@ -88,11 +91,11 @@ KERNEL(ITEMS) NAME(GLOBAL T *RESTRICT c, GLOBAL const T *RESTRICT a, GLOBAL cons
 
 #define FETCH(first)                                                        \
     _Pragma("unroll") for (u32 k = 0; k < A_LOADS; k++) {                   \
-        next_a[k] = (first) + A_STEP(k) < depth ? LEFT(a[a_at[k]]) : real(0);  \
+        LOAD(next_a[k], a + a_at[k], (first) + A_STEP(k) < depth, LEFT);    \
         a_at[k] += DEPTH * (count)args.a_column;                            \
     }                                                                       \
     _Pragma("unroll") for (u32 k = 0; k < B_LOADS; k++) {                   \
-        next_b[k] = (first) + B_STEP(k) < depth ? RIGHT(b[b_at[k]]) : real(0); \
+        LOAD(next_b[k], b + b_at[k], (first) + B_STEP(k) < depth, RIGHT);   \
         b_at[k] += DEPTH * (count)args.b_row;                               \
     }
 
@@ -100,27 +103,45 @@ KERNEL(ITEMS) NAME(GLOBAL T *RESTRICT c, GLOBAL const T *RESTRICT a, GLOBAL cons
     _Pragma("unroll") for (u32 k = 0; k < A_LOADS; k++) lefts[slice][A_STEP(k)][A_ROW(k)] = next_a[k];    \
     _Pragma("unroll") for (u32 k = 0; k < B_LOADS; k++) rights[slice][B_STEP(k)][B_COLUMN(k)] = next_b[k];
 
-    // Each step's factors are taken while those of the one before are multiplied, even across the barrier.
-    T column[2][OWN], row[2][OWN];
-    u32 slice = 0;
+    T column[SLICES][OWN], row[SLICES][OWN];
     FETCH(0)
+#if TENSOR_CORES
+#if DEPTH % (2 * STEP) != 0
+#error "a slice must have an even number of steps"
+#endif
+    // A compute unit holds only one group. So each step's factors are taken while those of the one before are multiplied, even
+    // across the barrier, and one slice is stored while the other is read.
     STORE(0)
     FETCH(DEPTH)
     BARRIER;
     take(column[0], row[0], lefts[0], rights[0], 0, item);
+    u32 slice = 0;
     for (count first = 0; first < depth; first += DEPTH) {
+        STORE(slice ^ 1)
+        FETCH(first + 2 * DEPTH)
 #pragma unroll
         for (u32 k = 0; k < DEPTH / STEP - 1; k++) {
             take(column[~k & 1], row[~k & 1], lefts[slice], rights[slice], (k + 1) * STEP, item);
             multiply(sums, column[k & 1], row[k & 1]);
         }
         slice ^= 1;
-        STORE(slice)
-        FETCH(first + 2 * DEPTH)
         BARRIER;
         take(column[0], row[0], lefts[slice], rights[slice], 0, item);
         multiply(sums, column[1], row[1]);
     }
+#else
+    for (count first = 0; first < depth; first += DEPTH) {
+        STORE(0)
+        BARRIER;
+        FETCH(first + DEPTH)
+#pragma unroll
+        for (u32 step = 0; step < DEPTH; step++) {
+            take(column[0], row[0], lefts[0], rights[0], step, item);
+            multiply(sums, column[0], row[0]);
+        }
+        BARRIER;
+    }
+#endif
 #pragma unroll
     for (u32 k = 0; k < OWN * OWN; k++) {
         const count row = top + ROW(k / OWN), column = left + COLUMN(k % OWN);

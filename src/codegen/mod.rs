@@ -33,6 +33,8 @@ pub(crate) struct Dialect {
     atomic: fn(Op, DType) -> Option<&'static str>,
     /// The most local memory that a kernel can declare. One that needs more gets it at its launch.
     static_local_bytes: usize,
+    /// Whether work-items run in warps of 32, whose lanes can read one another's registers.
+    has_shuffles: bool,
 }
 
 pub(crate) const OPENCL: Dialect = Dialect {
@@ -47,6 +49,7 @@ pub(crate) const OPENCL: Dialect = Dialect {
         _ => Some(if op == Op::Minimum { "atomic_min" } else { "atomic_max" }),
     },
     static_local_bytes: usize::MAX,
+    has_shuffles: false,
 };
 
 pub(crate) const CUDA: Dialect = Dialect {
@@ -59,6 +62,7 @@ pub(crate) const CUDA: Dialect = Dialect {
         _ => Some(if op == Op::Minimum { "atomicMin" } else { "atomicMax" }),
     },
     static_local_bytes: 48 << 10,
+    has_shuffles: true,
 };
 
 const INTEGER_HEADER: &str = include_str!("../../device-kernels/integer.h");
@@ -161,7 +165,10 @@ impl<'a> Writer<'a> {
     fn signature(&mut self, name: &str) {
         let kernel = self.kernel;
         emit!(self, "typedef struct {{ u64 word[{}]; }} Words;\n", kernel.words);
-        emit!(self, "KERNEL({}) {name}(", kernel.tuning.items);
+        match self.crowd() {
+            Some(groups) => emit!(self, "CROWDED_KERNEL({}, {groups}) {name}(", kernel.tuning.items),
+            None => emit!(self, "KERNEL({}) {name}(", kernel.tuning.items),
+        }
         self.text.buffer_parameters(&kernel.buffers);
         match kernel.tuning.finish {
             Finish::Alone => (),

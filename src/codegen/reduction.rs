@@ -10,6 +10,13 @@ use crate::ir::{Expr, Finish, Level, Nest, Op, Reducer, Tuning, Value, header};
 
 /// How many partial results a work-item folds between two barriers.
 const RADIX: usize = 16;
+const WARP: usize = 32;
+/// A light kernel whose points stay in registers can do with few enough of those that `CROWD` groups of `LARGE_GROUP` fit a compute unit.
+/// It has one operand, of which a work-item holds at most `LIGHT_BYTES`, and is worth at most `LIGHT_COST` additions.
+const CROWD: usize = 3;
+const LARGE_GROUP: usize = 512;
+const LIGHT_BYTES: usize = 64;
+const LIGHT_COST: usize = 32;
 
 impl Writer<'_> {
     /// What the names of a reduction's type of partial results, their identity and their fold end in.
@@ -28,6 +35,17 @@ impl Writer<'_> {
                 format!("fold_{}({left}, {right})", self.fold_name(reduction))
             }
         }
+    }
+
+    /// How many groups the compiler must leave room for. With fewer, memory would idle while they fold.
+    pub(super) fn crowd(&self) -> Option<usize> {
+        let (kernel, Tuning { items, chunks, lanes, .. }) = (self.kernel, self.kernel.tuning);
+        let loads = kernel.insts.iter().filter(|inst| matches!(inst.expr, Expr::Load(_) | Expr::Gather(..))).count();
+        let widest = kernel.insts.iter().map(|inst| inst.dtype.size()).fold(4, usize::max);
+        let is_light =
+            loads == 1 && widest == 4 && chunks * lanes * widest <= LIGHT_BYTES && kernel.cost() <= LIGHT_COST;
+        (items == LARGE_GROUP && is_light && kernel.nest == Nest::Rows && kernel.is_resident(&self.stages))
+            .then_some(CROWD)
     }
 
     /// The size of a team.
@@ -161,7 +179,14 @@ impl Writer<'_> {
         self.visit_points("member", &word(header::REDUCED));
         for phase in 1..=self.stages.iter().map(|stage| stage.phase).max().unwrap_or(0) {
             self.accumulate(phase);
-            self.fold_team(phase, "true");
+            let is_plain = |own: (Value, Reducer, DType)| !own.1.locates() && matches!(own.2, DType::F32 | DType::F64);
+            let has_warps =
+                self.dialect.has_shuffles && self.kernel.nest == Nest::Rows && self.kernel.tuning.team >= WARP;
+            if has_warps && self.kernel.reductions().all(is_plain) {
+                self.fold_warps(phase);
+            } else {
+                self.fold_team(phase, "true");
+            }
             self.publish(phase);
             self.section(Level::Point, phase);
         }
@@ -300,6 +325,31 @@ impl Writer<'_> {
         emit!(self, "if ({needs_result}) {{");
         each(self, &|w, value| format!("partial{value}[l] = {};", gather(w, value, &leader, team.min(RADIX), step)));
         self.line("}");
+    }
+
+    /// The same for a team of whole warps, which needs one barrier and few registers. All members get the whole.
+    fn fold_warps(&mut self, phase: usize) {
+        let (values, warps) = (self.reductions_of(phase), self.kernel.tuning.team / WARP);
+        let fold_lanes = |w: &mut Self, value: Value, lanes: usize| {
+            let (name, own) = (w.fold_name(value), format!("partial{value}[0]"));
+            for distance in (0..lanes.ilog2()).rev().map(|level| 1 << level) {
+                emit!(w, "{own} = fold_{name}({own}, __shfl_down_sync(~0u, {own}, {distance}));");
+            }
+        };
+        values.iter().for_each(|&value| fold_lanes(self, value, WARP));
+        if warps > 1 {
+            for value in &values {
+                emit!(self, "if (item % {WARP} == 0) team{value}[0][item / {WARP}] = partial{value}[0];");
+            }
+            self.line("BARRIER;");
+            for &value in &values {
+                emit!(self, "partial{value}[0] = team{value}[0][slot * {warps} + item % {warps}];");
+                fold_lanes(self, value, warps);
+            }
+        }
+        for value in values {
+            emit!(self, "partial{value}[0] = __shfl_sync(~0u, partial{value}[0], 0);");
+        }
     }
 
     /// Turns the folded results into values, and computes what follows from them for each output.

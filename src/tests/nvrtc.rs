@@ -187,6 +187,9 @@ fn nvrtc_compiles_the_routines_and_every_header() -> Result<()> {
         stream.empty::<f64>(shape)?.over(1).median().eval()?;
         stream.empty::<half::f16>(shape)?.j0().over(1).skip_nan().median().eval()?;
     }
+    let rows = stream.empty::<f32>([1000, 8192])?;
+    (&rows - rows.over(1).keepdims().max()).eval()?;
+    assert!(["CROWDED_KERNEL(512", "__shfl_down_sync"].iter().all(|text| sources.lock().contains(text)));
     factorings::<f32>(&stream).and_then(|()| factorings::<Complex64>(&stream))?;
     let builds = [sorts::<f32>, sorts::<i64>, sorts::<u8>, shared::<f64>, shared::<Complex64>];
     builds.iter().try_for_each(|build| build(&stream))?;

@@ -6,10 +6,10 @@ use offload_array::prelude::*;
 
 use crate::patterns::{self, extremes_of, sum_of};
 use crate::samples::{
-    Random, Sample, Wide, assert_bits, assert_holds, assert_near, assert_same, counts, fractions, upload,
+    Random, Sample, Wide, assert_bits, assert_holds, assert_near, assert_same, counts, fractions, noise, upload,
 };
 use crate::support::{
-    Outcome, assert_panics, cost_of, each_device, each_device_alone, each_of, flushes_subnormals, lacks,
+    Outcome, assert_panics, cases, cost_of, each_device, each_device_alone, each_of, flushes_subnormals, lacks,
 };
 
 const LENGTHS: [usize; 14] = [1, 2, 3, 31, 32, 33, 255, 256, 257, 1025, 4096, 4097, 65_537, 400_003];
@@ -142,6 +142,26 @@ fn a_run_may_start_at_any_alignment() {
 #[test]
 fn rows_of_any_length_read_their_own_reductions() {
     each_device(|stream| MATRICES.into_iter().try_for_each(|[m, n]| patterns::normalised_rows::<i32>(stream, m, n)));
+}
+
+/// They are too many to be a step of a merged launch, so a GPU folds each with a team of one warp or of several.
+#[test]
+fn many_long_rows_read_their_own_reductions() {
+    each_device(|stream| {
+        for columns in [8192, 1500, 300].into_iter().take(cases(stream, [1, 3, 1]) as usize) {
+            let host = noise(&[1_200_000 / columns + 1, columns], 4).mapv(|own| (own % 100) as f32);
+            let (a, mut expected) = (stream.array(&host)?, host.clone());
+            let below = &a - a.over(1).keepdims().max();
+            for mut row in expected.rows_mut() {
+                row -= row.fold(f32::MIN, |most, &own| most.max(own));
+                row -= row.sum();
+            }
+            let result = &below - below.over(1).keepdims().sum();
+            drop(below);
+            assert_same(&result, &expected);
+        }
+        Ok(())
+    });
 }
 
 #[test]

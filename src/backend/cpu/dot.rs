@@ -19,7 +19,7 @@ const ABREAST: usize = 4;
 /// Independent sums, so that a loop vectorises: as many as there are terms for.
 const MANY: usize = 32;
 const FEW: usize = 8;
-/// How many bytes are asked for ahead, in all the rows that are read side by side.
+/// How many bytes of a single row are asked for ahead. Rows that are read side by side keep memory busy as it is.
 const AHEAD: usize = 4096;
 
 #[derive(Clone, Copy)]
@@ -124,7 +124,7 @@ unsafe fn add_terms<T: Float, const N: usize>(
 ) {
     let [(a, a_step), (b, b_step)] =
         factors.map(|(buffer, walk)| (buffer.wrapping_offset(walk.at(row, column)), walk.column));
-    if N == MANY && b_step == 1 {
+    if N == MANY && b_step == 1 && ahead > 0 {
         for line in (0..size_of_val(sums)).step_by(64) {
             prefetch(b.cast::<u8>().wrapping_add(ahead + line));
             if a_step == 1 {
@@ -234,7 +234,7 @@ unsafe fn sum_strips<T: Float, const N: usize>(
         // SAFETY: the caller vouches for all of it.
         unsafe {
             for row in rows[0]..rows[1] {
-                add_terms(&mut sums, factors, [row, column], AHEAD / DEPTH);
+                add_terms(&mut sums, factors, [row, column], 0);
             }
             output.add(column).cast::<[T; N]>().write(sums);
         }

@@ -107,7 +107,9 @@ impl LaunchContext<'_> {
         let is_large = rows.min(columns) > 4 * square && tiles([8 * square; 2]) >= self.runtime.specs.compute_units;
         let blocks = if is_large && (dtype.size() <= 4 || has_tensor_cores) { 2 } else { 1 };
         let tile = [down, across].map(|items| 4 * items * blocks);
-        let deepest = 1 << (self.local_bytes() / (2 * (tile[0] + tile[1] + 8) * dtype.size())).ilog2();
+        let deepest = 1
+            << (self.local_bytes() / ((1 + usize::from(has_tensor_cores)) * (tile[0] + tile[1] + 8) * dtype.size()))
+                .ilog2();
         let template = template(name, down * across, product, uses)
             .define("DOWN", down)
             .define("ACROSS", across)

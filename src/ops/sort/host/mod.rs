@@ -198,6 +198,8 @@ where
     let output = if let Some(output) = narrow {
         job.convert((words, output), key, |_| false);
         output
+    } else if job.key.is_signed_integer() {
+        cast_slice_mut(words)
     } else {
         job.in_shares(
             words,
