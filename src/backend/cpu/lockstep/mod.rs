@@ -23,6 +23,7 @@ use runner::Runner;
 /// The registers of a block should fit the second-level cache with room to spare. Few of them are ever filled.
 const CACHE_BYTES: usize = 96 << 10;
 const MAX_LANES: usize = 1024;
+/// Lanes leave a loop one by one, so a kernel with one gets so many times more of both, to keep its statements busy.
 const LOOP_SCALE: usize = 8;
 
 pub(crate) struct Lockstep {
@@ -66,7 +67,6 @@ impl Lockstep {
             _ => 0,
         });
         let lane_bytes = registers.count * element_bytes + private.sum::<usize>();
-        // Lanes leave a loop one by one, so it takes more of them to keep its statements busy.
         let scale = if cost.is_none() { LOOP_SCALE } else { 1 };
         let fitting = 1 << (scale * CACHE_BYTES / lane_bytes.max(1)).clamp(4 * GROUP, scale * MAX_LANES).ilog2();
         let capacity = if procedure.cooperates {
