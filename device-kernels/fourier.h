@@ -20,7 +20,7 @@ FUNCTION void four(T *results, const T *points, const u32 step) {
     results[0] = plus(even, odd), results[1] = plus(low, high), results[2] = minus(even, odd), results[3] = minus(low, high);
 }
 
-FUNCTION void butterfly(T *results, const T *points, GLOBAL const T *RESTRICT roots, const u32 radix) {
+FUNCTION void butterfly(T *results, const T *points, GLOBAL const T *roots, const u32 radix) {
     if (radix == 2) {
         results[0] = plus(points[0], points[1]), results[1] = minus(points[0], points[1]);
     } else if (radix == 4) {
@@ -42,8 +42,8 @@ FUNCTION void butterfly(T *results, const T *points, GLOBAL const T *RESTRICT ro
 }
 
 // For a stage that goes to memory, `output` and `input` point to the group's rows, which have `filled` points.
-FUNCTION void stage(LOCAL_POINTER T *tile, GLOBAL const T *RESTRICT roots, u32 item, const u32 radix, const u32 done,
-                    GLOBAL T *RESTRICT output, GLOBAL const T *RESTRICT input, const u32 filled, const REAL sign) {
+FUNCTION void stage(LOCAL_POINTER T *tile, GLOBAL const T *roots, u32 item, const u32 radix, const u32 done,
+                    GLOBAL T *output, GLOBAL const T *input, const u32 filled, const REAL sign) {
     const u32 span = RADIX / radix;
     const bool reads = READS_DIRECTLY && done == 1, writes = WRITES_DIRECTLY && done == span;
     T points[ROUNDS(TILE) + 13];
