@@ -6,9 +6,10 @@
 #define WIDE (ACROSS * OWN)
 #define A_LOADS (TALL * DEPTH / ITEMS)
 #define B_LOADS (WIDE * DEPTH / ITEMS)
+#define LOADS (A_LOADS > B_LOADS ? A_LOADS : B_LOADS)
 // Load k of a work-item: neighbours follow the axis along which the operand runs through memory.
-#define ON_SIDE(is_deep, side, k) ((is_deep) ? (k) * (ITEMS / DEPTH) + item / DEPTH : ((k) * ITEMS + item) % (side))
-#define IN_DEPTH(is_deep, side, k) ((is_deep) ? item % DEPTH : ((k) * ITEMS + item) / (side))
+#define ON_SIDE(is_deep, side, k) ((is_deep) ? ((k) * ITEMS + item) / DEPTH : ((k) * ITEMS + item) % (side))
+#define IN_DEPTH(is_deep, side, k) ((is_deep) ? ((k) * ITEMS + item) % DEPTH : ((k) * ITEMS + item) / (side))
 #define A_ROW(k) ON_SIDE(A_IS_DEEP, TALL, k)
 #define A_STEP(k) IN_DEPTH(A_IS_DEEP, TALL, k)
 #define B_COLUMN(k) ON_SIDE(B_IS_DEEP, WIDE, k)
@@ -76,32 +77,30 @@ KERNEL(ITEMS) NAME(GLOBAL T *RESTRICT c, GLOBAL const T *RESTRICT a, GLOBAL cons
     const count left = group % across * WIDE, top = group / across % down * TALL, matrix = group / across / down;
 
     // Beyond the edges it reads the last row or column again, for results that are not stored.
-    count a_at[A_LOADS], b_at[B_LOADS];
+    count a_at[LOADS], b_at[LOADS];
 #pragma unroll
-    for (u32 k = 0; k < A_LOADS; k++) {
-        a_at[k] = args.a_offset + matrix * args.a_matrix + min(top + A_ROW(k), rows - 1) * args.a_row + A_STEP(k) * args.a_column;
+    for (u32 k = 0; k < LOADS; k++) {
+        a_at[k] = args.a_offset + matrix * args.a_matrix + min(top + A_ROW(k), rows - 1) * args.a_row;
+        b_at[k] = args.b_offset + matrix * args.b_matrix + min(left + B_COLUMN(k), columns - 1) * args.b_column;
+        a_at[k] += A_STEP(k) * args.a_column;
+        b_at[k] += B_STEP(k) * args.b_row;
     }
-#pragma unroll
-    for (u32 k = 0; k < B_LOADS; k++) {
-        b_at[k] = args.b_offset + matrix * args.b_matrix + min(left + B_COLUMN(k), columns - 1) * args.b_column + B_STEP(k) * args.b_row;
-    }
-    T sums[OWN][OWN], next_a[A_LOADS], next_b[B_LOADS];
+    T sums[OWN][OWN], next_a[LOADS], next_b[LOADS];
 #pragma unroll
     for (u32 k = 0; k < OWN * OWN; k++) sums[k / OWN][k % OWN] = real(0);
 
-#define FETCH(first)                                                        \
-    _Pragma("unroll") for (u32 k = 0; k < A_LOADS; k++) {                   \
-        LOAD(next_a[k], a + a_at[k], (first) + A_STEP(k) < depth, LEFT);    \
-        a_at[k] += DEPTH * (count)args.a_column;                            \
-    }                                                                       \
-    _Pragma("unroll") for (u32 k = 0; k < B_LOADS; k++) {                   \
-        LOAD(next_b[k], b + b_at[k], (first) + B_STEP(k) < depth, RIGHT);   \
-        b_at[k] += DEPTH * (count)args.b_row;                               \
+#define FETCH(first)                                                                       \
+    _Pragma("unroll") for (u32 k = 0; k < LOADS; k++) {                                    \
+        if (k < A_LOADS) LOAD(next_a[k], a + a_at[k], (first) + A_STEP(k) < depth, LEFT);  \
+        if (k < B_LOADS) LOAD(next_b[k], b + b_at[k], (first) + B_STEP(k) < depth, RIGHT); \
+        a_at[k] += DEPTH * (count)args.a_column;                                           \
+        b_at[k] += DEPTH * (count)args.b_row;                                              \
     }
-
-#define STORE(slice)                                                                                      \
-    _Pragma("unroll") for (u32 k = 0; k < A_LOADS; k++) lefts[slice][A_STEP(k)][A_ROW(k)] = next_a[k];    \
-    _Pragma("unroll") for (u32 k = 0; k < B_LOADS; k++) rights[slice][B_STEP(k)][B_COLUMN(k)] = next_b[k];
+#define STORE(slice)                                                        \
+    _Pragma("unroll") for (u32 k = 0; k < LOADS; k++) {                     \
+        if (k < A_LOADS) lefts[slice][A_STEP(k)][A_ROW(k)] = next_a[k];     \
+        if (k < B_LOADS) rights[slice][B_STEP(k)][B_COLUMN(k)] = next_b[k]; \
+    }
 
     T column[SLICES][OWN], row[SLICES][OWN];
     FETCH(0)

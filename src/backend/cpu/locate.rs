@@ -191,6 +191,9 @@ impl<T: Number, const IS_MAX: bool> Locator<T, IS_MAX> {
 
     fn add_rows(&mut self, input: &[T], Positions { walk, columns }: Positions, outputs: usize) {
         let (rows, Self { extremes, positions, .. }) = (input.len() / columns, self);
+        // Growing step by step would have the threads wait for the allocator's lock.
+        extremes.reserve(outputs - extremes.len());
+        positions.reserve(outputs - positions.len());
         vectorised(
             #[inline(always)]
             || {
