@@ -3,7 +3,7 @@
 //! Invariant: the ranges depend on sizes alone, so the sums are the same on any number of threads.
 
 use super::block::Blocks;
-use super::evaluate::{Evaluator, Partial, Traffic};
+use super::evaluate::{Evaluator, FoldedPart, Traffic};
 use super::program::BlockProgram;
 use crate::host::threads::parallel;
 use crate::ir::{Guard, Nest, header};
@@ -101,7 +101,7 @@ impl<'a> BothWays<'a> {
 
         let evaluator =
             || Evaluator::new(columns.program, &column_buffers, columns.words, blocks.clone(), Traffic::Whole);
-        let partials = Vec::from_iter((0..outputs * parts).map(|_| Partial::default()));
+        let partials = Vec::from_iter((0..outputs * parts).map(|_| FoldedPart::default()));
         parallel(parts, &|part| {
             let mut first = Evaluator::new(rows.program, &row_buffers, rows.words, row_blocks.clone(), Traffic::Inward);
             let (mut second, mut folders) =

@@ -49,9 +49,9 @@ pub(super) type Folders = SmallVec<[Box<dyn Folder>; 2]>;
 
 /// What one task has folded of a block of outputs.
 #[derive(Default)]
-pub(super) struct Partial(Mutex<Folders>);
+pub(super) struct FoldedPart(Mutex<Folders>);
 
-impl Partial {
+impl FoldedPart {
     pub fn leave(&self, mut folders: Folders) {
         folders.iter_mut().for_each(|folder| folder.seal());
         *self.0.lock() = folders;
@@ -160,7 +160,7 @@ impl Task for BlockProgram {
         if parts < 2 || self.point_passes.len() != 1 {
             return in_shares(outputs, tasks, &|outputs| evaluator().complete(outputs, points));
         }
-        let partials = Vec::from_iter((0..outputs * parts).map(|_| Partial::default()));
+        let partials = Vec::from_iter((0..outputs * parts).map(|_| FoldedPart::default()));
         parallel(partials.len(), &|task| {
             let mut evaluator = evaluator();
             evaluator.visit(&self.point_passes[0], task / parts, share(points, task % parts, parts));
@@ -316,7 +316,7 @@ impl<'a> Evaluator<'a> {
     }
 
     /// Ends a reduction of one pass, each of whose blocks of outputs has been folded in so many parts.
-    pub fn merge(&mut self, partials: &[Partial], parts: usize) {
+    pub fn merge(&mut self, partials: &[FoldedPart], parts: usize) {
         for (output, partials) in partials.chunks(parts).enumerate() {
             for partial in partials {
                 self.folders.iter_mut().zip(partial.0.lock().drain(..)).for_each(|(whole, part)| whole.merge(part));

@@ -61,18 +61,17 @@ impl Writing {
     pub fn kernel_name(&self) -> String {
         format!("{}_{}", self.update.name(), self.dtype).to_lowercase()
     }
+}
 
-    fn window(&self) -> usize {
-        self.slabs.shape[1].next_power_of_two().clamp(LEAST_WINDOW, WINDOW_BYTES / self.dtype.size())
-    }
+fn window(bins: usize, dtype: DType) -> usize {
+    bins.next_power_of_two().clamp(LEAST_WINDOW, WINDOW_BYTES / dtype.size())
+}
 
-    /// The terms of each part, if a sum is best made by [`LaunchContext::add_in_warps`].
-    pub fn table_run(&self) -> Option<usize> {
-        let (bins, inner) = (self.slabs.shape[1], self.slabs.shape[2]);
-        (self.count >= bins.max(SHORT_RUN) && bins <= MAX_WINDOWS * self.window() && inner <= MAX_COLUMNS).then(|| {
-            (self.count / PARTS).clamp(bins.max(SHORT_RUN), LONG_RUN.max(4 * bins)).next_multiple_of(SHORT_RUN)
-        })
-    }
+/// The terms of each part, if a sum at `count` indices is best made by [`LaunchContext::add_in_warps`].
+pub(super) fn table_run(slabs: &Layout, count: usize, dtype: DType) -> Option<usize> {
+    let (bins, inner) = (slabs.shape[1], slabs.shape[2]);
+    (count >= bins.max(SHORT_RUN) && bins <= MAX_WINDOWS * window(bins, dtype) && inner <= MAX_COLUMNS)
+        .then(|| (count / PARTS).clamp(bins.max(SHORT_RUN), LONG_RUN.max(4 * bins)).next_multiple_of(SHORT_RUN))
 }
 
 impl LaunchContext<'_> {
@@ -88,12 +87,14 @@ impl LaunchContext<'_> {
         let template = Template::new(own.kernel_name() + "_tables", 32, 2 * outer * own.count * inner)
             .of_element(own.dtype)
             .define("INDEX", own.index)
-            .define("BITS", own.window().ilog2())
+            .define("BITS", window(bins, own.dtype).ilog2())
             .include(WARP)
             .include(TABLES);
         let fields = [("len", own.count), ("bins", bins), ("inner", inner), ("parts", parts), ("run", run)];
-        let (groups, uses) =
-            (outer * parts * inner * bins.div_ceil(own.window()), [(&tables, true), (indices, false), (values, false)]);
+        let (groups, uses) = (
+            outer * parts * inner * bins.div_ceil(window(bins, own.dtype)),
+            [(&tables, true), (indices, false), (values, false)],
+        );
         // SAFETY: the buffers have these sizes.
         unsafe { self.launch(template, groups, (&uses, None), &fields) }.map(|()| tables)
     }

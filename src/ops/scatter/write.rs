@@ -5,7 +5,7 @@ use std::sync::Arc;
 use ndarray::Axis;
 use num_complex::Complex64;
 
-use super::routine::{Update, Writing};
+use super::routine::{Update, Writing, table_run};
 use crate::array::{Element, Number, OffloadArray};
 use crate::backend::Backend;
 use crate::dtype::{DType, Scalar};
@@ -66,14 +66,14 @@ fn place<T: Element>(k: Builder, values: &Buf<T>) -> [Val<i64>; 3] {
 
 /// The parameters of a kernel that writes the target: that, the values, the indices, one of its own, and the offset and
 /// the strides of the slabs.
-type WriterParameters<T, Values, Own> = (BufMut<T>, Values, Buf<i64>, Own, Val<i64>, Val<i64>, Val<i64>, Val<i64>);
+type WriterParameters<T, Own> = (BufMut<T>, Buf<T>, Buf<i64>, Own, Val<i64>, Val<i64>, Val<i64>, Val<i64>);
 
 /// A kernel that writes the target. `body` gets the offset of `[outer, index, inner]` as a function.
-fn writer<T: Element, Values: Parameter + 'static, Own: Parameter + 'static>(
+fn writer<T: Element, Own: Parameter + 'static>(
     name: &'static str,
-    body: impl FnOnce(Builder, (BufMut<T>, Values, Buf<i64>, Own), &dyn Fn([Val<i64>; 3]) -> Val<i64>) + 'static,
-) -> Portable<WriterParameters<T, Values, Own>> {
-    kernel(name, |k, (target, values, indices, own, first, slab, row, column): WriterParameters<T, Values, Own>| {
+    body: impl FnOnce(Builder, (BufMut<T>, Buf<T>, Buf<i64>, Own), &dyn Fn([Val<i64>; 3]) -> Val<i64>) + 'static,
+) -> Portable<WriterParameters<T, Own>> {
+    kernel(name, |k, (target, values, indices, own, first, slab, row, column): WriterParameters<T, Own>| {
         body(k, (target, values, indices, own), &|[outer, index, inner]| {
             first + outer * slab + index * row + inner * column
         })
@@ -144,7 +144,7 @@ impl<T: Element> Scatter<T> {
 
     /// Each index looks for a later one that equals it.
     fn put_last(&mut self) {
-        let write = writer::<T, Buf<T>, Val<i64>>("put_last", |k, (target, values, indices, _), at| {
+        let write = writer::<T, Val<i64>>("put_last", |k, (target, values, indices, _), at| {
             let ([outer, j, inner], is_last) = (place(k, &values), k.var(true));
             let index = indices.get(j);
             k.for_range(j + 1, indices.len(), |later| is_last.set(is_last.get() & indices.get(later).not_equal(index)));
@@ -163,7 +163,7 @@ impl<T: Element> Scatter<T> {
             k.global_barrier();
             winners.atomic_max(indices.get(j), j.cast::<i32>());
         });
-        let write = writer::<T, Buf<T>, Buf<i32>>("put", |k, (target, values, indices, winners), at| {
+        let write = writer::<T, Buf<i32>>("put", |k, (target, values, indices, winners), at| {
             let [outer, j, inner] = place(k, &values);
             let index = indices.get(j);
             k.when(winners.get(index).equal(j.cast::<i32>()), || {
@@ -180,11 +180,14 @@ impl<T: Element> Scatter<T> {
 
 impl<T: Number> Scatter<T> {
     pub fn add(&mut self) {
+        let has_warps = self.target.handle.stream().runtime().specs.has_warps();
+        if has_warps && let Some(run) = table_run(&self.slabs, self.indices.len(), T::DTYPE) {
+            return self.add_in_warps(run);
+        }
         match T::DTYPE {
             DType::F32 if self.suits_a_wide_loop() => self.by_routine::<f64>(Update::Add),
             DType::Complex32 if self.suits_a_wide_loop() => self.by_routine::<Complex64>(Update::Add),
             _ if self.target.is_on_cpu() => self.by_routine::<T>(Update::Add),
-            _ if self.add_in_warps() => (),
             DType::I32 => self.atomically::<i32, SUM>(),
             DType::U32 => self.atomically::<u32, SUM>(),
             DType::I64 if self.target.has_wide_atomics() => self.atomically::<i64, SUM>(),
@@ -211,7 +214,7 @@ impl<T: Number> Scatter<T> {
 
     /// `A` is `T`. The fold must not depend on the order of its terms.
     fn atomically<A: Atomic, const FOLD: usize>(&mut self) {
-        let add = writer::<A, Buf<A>, Val<i64>>(UPDATES[FOLD].name(), |k, (target, values, indices, _), at| {
+        let add = writer::<A, Val<i64>>(UPDATES[FOLD].name(), |k, (target, values, indices, _), at| {
             let [outer, j, inner] = place(k, &values);
             target.change(FOLDS[FOLD], at([outer, indices.get(j), inner]), values.get(k.global_id(0)));
         });
@@ -250,10 +253,9 @@ impl<T: Number> Scatter<T> {
         self.target += tables.sum_axis(Axis(1)).flatten();
     }
 
-    /// The same with a table in local memory for each warp, if the device has those and the bins fit. Tells whether they do.
-    fn add_in_warps(&mut self) -> bool {
+    /// The same with a table in local memory for each warp, which takes `run` terms.
+    fn add_in_warps(&mut self, run: usize) {
         let ((writing, indices), state) = (self.writing(Update::Add, T::DTYPE), self.target.handle.stream());
-        let Some(run) = writing.table_run().filter(|_| state.runtime().specs.has_warps()) else { return false };
         let shape = [self.slabs.shape[0], writing.count.div_ceil(run), self.slabs.shape[1], self.slabs.shape[2]];
         let tables = state.call_closure(
             (Update::Add.name(), Overwrites::default()),
@@ -264,6 +266,5 @@ impl<T: Number> Scatter<T> {
             },
         );
         self.target += OffloadArray::<T>::new(tables).sum_axis(Axis(1)).flatten();
-        true
     }
 }
