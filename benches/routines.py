@@ -10,6 +10,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
+from comparison import sparse
 from comparison.calls import measure, ours, parse_options, print_header, print_row
 
 TYPES = {"u8": "uint8", "i16": "int16", "i32": "int32", "i64": "int64", "f32": "float32", "f64": "float64"}
@@ -30,6 +31,8 @@ def make_step(xp: ModuleType, name: str, shrink: int) -> Callable[[], Any]:
         return random.integers(-(2**62), 2**62, shape).astype(dtype)
 
     shape = lengths(first_shape)
+    if call.startswith("sparse"):
+        return sparse.make_step(xp, call, dtype, shape, detail)
     a = values(shape)
     if call in ("argmax", "cumsum", "sort", "argsort"):
         options = {"axis": None if detail == "-" else int(detail), **({"kind": "stable"} if call == "argsort" else {})}

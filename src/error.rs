@@ -168,6 +168,38 @@ pub enum Error {
         /// The index of the first such matrix of a stack. It is empty for a single matrix.
         matrix: Vec<usize>,
     },
+    /// An iterative solver has not reached its tolerance.
+    #[error(
+        "`{solver}` did not converge: after {steps} steps the relative residual is {residual:.2e}, above {tolerance:e}{}",
+        if *has_stalled { ", and no longer falls; ask for less, or use a preconditioner or a wider type" } else { "" }
+    )]
+    #[non_exhaustive]
+    NotConverged {
+        /// The method.
+        solver: &'static str,
+        /// The steps that it has taken.
+        steps: usize,
+        /// `‖b − Ax‖ / ‖b‖` after those.
+        residual: f64,
+        /// What was asked for.
+        tolerance: f64,
+        /// Whether it had steps left, but gained nothing by more.
+        has_stalled: bool,
+    },
+    /// An iterative solver cannot take another step.
+    #[error(
+        "`{solver}` broke down after {steps} steps, at a relative residual of {residual:.2e}: the operator, the preconditioner \
+         or the guess is not finite, or the system is singular or does not suit this method"
+    )]
+    #[non_exhaustive]
+    Breakdown {
+        /// The method.
+        solver: &'static str,
+        /// The steps that it has taken, with the one that failed.
+        steps: usize,
+        /// `‖b − Ax‖ / ‖b‖` after the last sound one.
+        residual: f64,
+    },
     /// A kernel written in Rust panicked or gave up, or a portable one has a race.
     #[error("kernel `{kernel}` failed: {message}")]
     #[non_exhaustive]

@@ -128,6 +128,12 @@ pub use ops::{Extent, Lu, Side, State, Triangle, Unique, einsum};
 pub use runtime::Stats;
 pub use stream::{Device, DeviceInfo, Event, Stream};
 
+/// Sparse matrices, and iterative solvers for them and for any other operator.
+pub mod sparse {
+    pub use crate::interop::sparse::Field;
+    pub use crate::ops::{ArrayOrResult, Csr, Krylov, Solved};
+}
+
 /// What most programs need. It can be imported beside ndarray's prelude.
 pub mod prelude {
     #[doc(no_inline)]

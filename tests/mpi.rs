@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use ndarray::{Array2, Array3, ArrayD, IxDyn};
 use offload_array::mpi::{self, World};
 use offload_array::prelude::*;
+use offload_array::sparse::Krylov;
 use offload_array::{Error, Result};
 use refusals::assert_refused;
 
@@ -184,7 +185,30 @@ fn a_wrong_halo_is_an_error_and_the_next_one_arrives(world: &World, stream: &Str
     Ok(())
 }
 
-const CHECKS: [fn(&World, &Stream) -> Result<()>; 9] = [
+fn a_solver_works_on_parts_of_its_vectors_or_on_copies(world: &World, stream: &Stream) -> Result<()> {
+    let (grid, whole) = (world.grid([0], [false])?, stream.linspace(1.0_f32, 2.0, 40)?);
+    let [part] = grid.block([40], world.rank());
+    let stencil = |u: OffloadArray<f32>| 3.0 * u.slice(s![1..u.len() - 1]) - u.slice(s![..-2]) - u.slice(s![2..]);
+    let padded = |x: &OffloadArray<f32>| x.pad(&[(1, 1)], Pad::Constant(0.0));
+    let on_parts = |x: &OffloadArray<f32>| {
+        let mut u = padded(x);
+        grid.exchange(&mut u, 1).map(|()| stencil(u))
+    };
+    let (b, expected) = (stencil(padded(&whole)), whole.slice(s![part.clone()]));
+    let (own, solver) = (b.slice(s![part]), Krylov::new(1e-6, 99).all_reduce(|sums| world.all_reduce_sum(sums)));
+    for solved in [solver.cg(on_parts, &own)?, solver.bicgstab(on_parts, &own)?, solver.gmres(on_parts, &own)?] {
+        assert!(solved.x.all_close(&expected, 1e-4, 0.0)?);
+    }
+    // Only one rank reads an array here.
+    let on_the_first = |x: &OffloadArray<f32>| {
+        let mut product = stencil(padded(x));
+        world.broadcast(&mut product, 0).map(|()| product)
+    };
+    assert!(Krylov::new(1e-6, 99).cg(on_the_first, &b)?.x.all_close(&whole, 1e-4, 0.0)?);
+    Ok(())
+}
+
+const CHECKS: [fn(&World, &Stream) -> Result<()>; 10] = [
     views_go_round_a_ring_in_order,
     a_message_of_several_pieces_arrives_whole,
     a_message_that_waits_holds_up_no_later_one,
@@ -194,6 +218,7 @@ const CHECKS: [fn(&World, &Stream) -> Result<()>; 9] = [
     ranks_that_disagree_all_get_an_error,
     a_halo_holds_the_neighbours_elements_and_moves_no_others,
     a_wrong_halo_is_an_error_and_the_next_one_arrives,
+    a_solver_works_on_parts_of_its_vectors_or_on_copies,
 ];
 
 fn play(scenario: &str, world: &World) -> Result<()> {

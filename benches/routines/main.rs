@@ -10,6 +10,7 @@ mod calls;
 mod case;
 #[path = "../common/mod.rs"]
 mod common;
+mod sparse;
 
 use std::process::ExitCode;
 
@@ -120,6 +121,8 @@ fn main() -> ExitCode {
                 let step = match (case.call.as_str(), case.element.as_str()) {
                     ("fft", "f32") => transform::<f32>(random, &case)?,
                     ("fft", "f64") => transform::<f64>(random, &case)?,
+                    (call, "f32") if call.starts_with("sparse") => sparse::prepare::<f32>(&stream, random, &case)?,
+                    (call, "f64") if call.starts_with("sparse") => sparse::prepare::<f64>(&stream, random, &case)?,
                     (_, "u8") => prepare::<u8>(random, &case)?,
                     (_, "i16") => prepare::<i16>(random, &case)?,
                     (_, "i32") => prepare::<i32>(random, &case)?,

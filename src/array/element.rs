@@ -217,6 +217,29 @@ pub(crate) fn nearest<T: Element>(value: f64) -> T {
     unsafe { scalar.bytes().as_ptr().cast::<T>().read_unaligned() }
 }
 
+/// The same number as a `Complex64`.
+pub(crate) fn widened<T: Inexact>(value: T) -> Complex<f64> {
+    let bytes = scalar(value);
+    let part = |bytes: &[u8]| match T::Part::DTYPE {
+        DType::F32 => bytemuck::pod_read_unaligned::<f32>(bytes).into(),
+        _ => bytemuck::pod_read_unaligned::<f64>(bytes),
+    };
+    let mut parts = bytes.bytes().chunks(size_of::<T::Part>()).map(part);
+    Complex::new(parts.next().unwrap_or(0.0), parts.next().unwrap_or(0.0))
+}
+
+/// The nearest element to a complex number. A real type takes the real part.
+pub(crate) fn narrowed<T: Inexact>(value: Complex<f64>) -> T {
+    let parts = [T::Part::of(value.re), T::Part::of(value.im)];
+    // SAFETY: a `T` is one part, or two in this order.
+    unsafe { parts.as_ptr().cast::<T>().read() }
+}
+
+/// The distance from 1 to the next number of a type's parts.
+pub(crate) fn epsilon<T: Inexact>() -> f64 {
+    widened(<T::Part as num_traits::Float>::epsilon()).re
+}
+
 /// `false` or 0.
 pub(crate) fn zeroed<T: Element>() -> T {
     // SAFETY: all-zero bytes are a value of every element type.

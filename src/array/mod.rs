@@ -36,7 +36,7 @@ pub use axes::Axes;
 pub(crate) use axes::chosen_axes;
 pub use broadcast::{broadcast_arrays, broadcast_shapes, meshgrid};
 pub use element::{Bits, Element, Float, Floating, Inexact, Integer, Number, Real, RealFloating};
-pub(crate) use element::{Wide, WideFloat, WidePart, as_bytes, nearest, scalar, zeroed};
+pub(crate) use element::{Wide, WideFloat, WidePart, as_bytes, epsilon, narrowed, nearest, scalar, widened, zeroed};
 pub(crate) use host::upload;
 pub use host::{HostData, HostDataMut};
 pub use mirror::Mirror;

@@ -8,6 +8,8 @@ use crate::error::{Error, Result};
 
 thread_local! {
     static PINNED: Cell<Option<&'static Location<'static>>> = const { Cell::new(None) };
+    /// How often the thread has done what a body must not.
+    static HOST_CALLS: Cell<u64> = const { Cell::new(0) };
     /// The call of the innermost loop whose body the thread is tracing.
     pub(super) static LOOP: Cell<Option<&'static Location<'static>>> = const { Cell::new(None) };
 }
@@ -42,9 +44,22 @@ impl Caller {
     #[track_caller]
     #[inline]
     pub fn check_outside_bodies(action: &str) -> Result<()> {
+        Self::note_a_host_call();
         let Some(start) = LOOP.get() else { return Ok(()) };
         let reason = format!("this call {action}, but the body of the loop at {start} runs without the host");
         Err(Error::Loop { place: Self::location(), reason })
+    }
+
+    /// Counts a call that a loop on the device would not repeat.
+    #[inline]
+    pub fn note_a_host_call() {
+        HOST_CALLS.set(HOST_CALLS.get() + 1);
+    }
+
+    /// Does some work, and tells whether that has made any such call.
+    pub fn needs_the_host<R>(work: impl FnOnce() -> R) -> (R, bool) {
+        let (before, result) = (HOST_CALLS.get(), work());
+        (result, HOST_CALLS.get() != before)
     }
 }
 

@@ -5,6 +5,7 @@ mod drawing;
 mod filter;
 mod fourier;
 mod iterate;
+mod krylov;
 mod linalg;
 mod product;
 mod scan;
@@ -12,12 +13,16 @@ mod scatter;
 mod search;
 mod select;
 mod sort;
+mod sparse;
 mod support;
 
 pub use filter::Extent;
 pub use iterate::State;
+pub use krylov::{ArrayOrResult, Krylov, Solved};
 #[cfg(feature = "linalg")]
 pub use linalg::MatrixNorm;
 pub use linalg::{Lu, Triangle};
 pub use product::einsum;
 pub use search::{Side, Unique};
+pub use sparse::Csr;
+pub(crate) use sparse::MAX_LEN as MAX_SPARSE_LEN;

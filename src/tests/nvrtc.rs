@@ -181,8 +181,14 @@ fn nvrtc_compiles_the_routines_and_every_header() -> Result<()> {
         stream.empty::<T>([9, 3, 3])?.eigvalsh()?.eval()?;
         Ok(())
     }
+    /// A transpose may have long rows, and this one is too large for a cache.
+    fn sparse_products<T: Inexact>(stream: &Stream) -> Result<()> {
+        let matrix = crate::sparse::Csr::from_diag(&stream.empty::<T>(1 << 23)?)?.t();
+        matrix.dot(stream.empty(1 << 23)?).eval().and_then(|()| matrix.dot(stream.empty([1 << 23, 2])?).eval())
+    }
     let sources = Sources::default();
     let stream = stream_with(Some(90), &sources)?;
+    sparse_products::<f32>(&stream).and_then(|()| sparse_products::<Complex64>(&stream))?;
     for shape in [[1000, 9], [5000, 300], [1, 1 << 20]] {
         stream.empty::<f64>(shape)?.over(1).median().eval()?;
         stream.empty::<half::f16>(shape)?.j0().over(1).skip_nan().median().eval()?;

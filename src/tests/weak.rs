@@ -36,6 +36,9 @@ fn check_everything(stream: &Stream) -> Result<()> {
 
     let floats = a.cast::<f32>();
     assert_eq!(floats.dot(floats.t()).cast::<i64>().to_ndarray()?, host.dot(&host.t()).into_dyn());
+    let sparse = crate::sparse::Csr::from_dense(&floats)?;
+    assert_eq!(sparse.dot(floats.t()).cast::<i64>().to_ndarray()?, host.dot(&host.t()).into_dyn());
+    assert_eq!(sparse.dot(floats.row(0)).cast::<i64>().to_vec()?, host.dot(&host.row(0)).to_vec());
     let signal = floats.flatten().slice(s![..8192]).to_complex(0.0);
     assert_eq!(signal.fft(Axis(0)).get([0])?.re, expected[8191] as f32);
     assert!(signal.fft(Axis(0)).ifft(Axis(0)).all_close(&signal, 0.0, 1e-3)?);

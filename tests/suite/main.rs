@@ -71,6 +71,7 @@ mod samples;
 mod selecting;
 mod slabs;
 mod sources;
+mod sparse;
 mod statistics;
 mod storing;
 mod streams;

@@ -11,6 +11,7 @@ use super::post::{COLLECTIVE_TAG, PIECE};
 use super::{World, describe};
 use crate::array::{Element, IntoShape, OffloadArray, lengths_and_order};
 use crate::error::{Error, Result};
+use crate::handle::Caller;
 use crate::layout::share;
 use crate::layout::{Layout, check_axis};
 use crate::stream::Stream;
@@ -26,6 +27,7 @@ fn leading(axis: usize, shape: &[usize]) -> Vec<usize> {
 impl World {
     /// `ready`, if every rank is ready and makes the same call. Else every rank gets an error.
     pub(super) fn agree<R>(&self, call: &str, ready: Result<R>) -> Result<R> {
+        Caller::note_a_host_call();
         let (mut hasher, mut greatest) = (DefaultHasher::new(), [0_i64; 3]);
         call.hash(&mut hasher);
         let own = [hasher.finish() as i64, !hasher.finish() as i64, ready.is_err().into()];

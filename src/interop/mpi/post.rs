@@ -12,7 +12,7 @@ use mpi::traits::{Communicator, CommunicatorCollectives, Destination, Source};
 
 use crate::array::{Element, OffloadArray};
 use crate::error::{Error, Result};
-use crate::handle::Engine;
+use crate::handle::{Caller, Engine};
 use crate::layout::{Layout, checked_len};
 use crate::runtime::Pinned;
 use crate::stream::Stream;
@@ -111,6 +111,7 @@ impl Post {
 
     /// Room for an array of a stream's device.
     pub fn parcel<T: Element>(&self, stream: &Stream, shape: &[usize]) -> Result<Parcel> {
+        Caller::note_a_host_call();
         let (engine, len) = (stream.state.engine(), checked_len("stage", shape, T::DTYPE)? * size_of::<T>());
         // Sizes that differ by little share their blocks.
         let bytes = len.max(SMALLEST_BLOCK).next_multiple_of(1 << (len.max(SMALLEST_BLOCK).ilog2() - 3));

@@ -57,7 +57,6 @@ impl Header {
         Ok((Self { dtype, shape, fortran, big_endian }, bytes))
     }
 
-    /// In version 1.0, which holds any shape of ours.
     pub fn write(&self, writer: &mut dyn Write) -> io::Result<()> {
         let (_, code) =
             CODES.iter().find(|(dtype, _)| *dtype == self.dtype).expect("every type that is saved has a code");
@@ -66,13 +65,7 @@ impl Header {
             (_, true) => '>',
             (_, false) => '<',
         };
-        let fortran = if self.fortran { "True" } else { "False" };
-        let shape: String = self.shape.iter().map(|len| format!("{len}, ")).collect();
-        let text = format!("{{'descr': '{byte_order}{code}', 'fortran_order': {fortran}, 'shape': ({shape}), }}");
-        let start = MAGIC.len() + 4;
-        let len = (start + text.len() + 1).next_multiple_of(ALIGNMENT) - start;
-        let text = format!("{text:0$}\n", len - 1);
-        writer.write_all(&[MAGIC, &[1, 0], &(len as u16).to_le_bytes(), text.as_bytes()].concat())
+        write_text(writer, &format!("{byte_order}{code}"), self.fortran, &self.shape)
     }
 
     /// The size of the elements that follow the header.
@@ -87,6 +80,33 @@ impl Header {
         }
         Layout::dense_in(&self.shape, &order)
     }
+}
+
+/// In version 1.0, which holds any shape of ours.
+fn write_text(writer: &mut dyn Write, code: &str, fortran: bool, shape: &[usize]) -> io::Result<()> {
+    let fortran = if fortran { "True" } else { "False" };
+    let shape: String = shape.iter().map(|len| format!("{len}, ")).collect();
+    let text = format!("{{'descr': '{code}', 'fortran_order': {fortran}, 'shape': ({shape}), }}");
+    let start = MAGIC.len() + 4;
+    let len = (start + text.len() + 1).next_multiple_of(ALIGNMENT) - start;
+    let text = format!("{text:0$}\n", len - 1);
+    writer.write_all(&[MAGIC, &[1, 0], &(len as u16).to_le_bytes(), text.as_bytes()].concat())
+}
+
+/// Writes the whole file of a 0-d array of ASCII text.
+pub(super) fn write_word(writer: &mut dyn Write, word: &str) -> io::Result<()> {
+    write_text(writer, &format!("|S{}", word.len()), false, &[])?;
+    writer.write_all(word.as_bytes())
+}
+
+/// Reads the start of such a file's text. NumPy stores a character in one byte or in four, and pads with zeros.
+pub(super) fn read_word(reader: &mut dyn Read) -> io::Result<String> {
+    let (text, mut bytes) = (read_text(reader)?.0, Vec::new());
+    if !matches!(Cursor(&text).dictionary(), Some((Some(code), ..)) if code.contains(['S', 'U'])) {
+        return Err(invalid("it holds no text"));
+    }
+    reader.take(ALIGNMENT as u64).read_to_end(&mut bytes)?;
+    Ok(String::from_utf8_lossy(&bytes).replace('\0', ""))
 }
 
 /// The type of a code and whether it is big-endian, or else words for it. `None` stands for a list of fields.

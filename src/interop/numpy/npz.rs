@@ -8,6 +8,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use zip::ZipArchive;
 
+use super::header::read_word;
 use super::storage::{Archive, Storage};
 use super::{Npy, file_error};
 use crate::array::{Element, OffloadArray};
@@ -58,7 +59,17 @@ impl Npz {
         self.member_for(name, None)
     }
 
+    /// The short text that a 0-d array holds.
+    pub(crate) fn word(&self, name: &str) -> Result<String> {
+        let storage = self.storage(name)?;
+        storage.read(read_word).map_err(|error| file_error(&self.path, storage.explain(error)))
+    }
+
     fn member_for(&self, name: &str, wanted: Option<DType>) -> Result<Npy> {
+        Npy::new(&self.path, self.storage(name)?, wanted)
+    }
+
+    fn storage(&self, name: &str) -> Result<Storage> {
         let index = {
             let members = self.archive.members.lock();
             members.index_for_name(&format!("{name}.npy")).or_else(|| members.index_for_name(name))
@@ -68,7 +79,7 @@ impl Npz {
             let names = if names.is_empty() { "none".to_owned() } else { names.join(", ") };
             return Err(file_error(&self.path, format!("no array named `{name}`; this archive has: {names}")));
         };
-        Npy::new(&self.path, Storage::Member { archive: self.archive.clone(), index, name: name.to_owned() }, wanted)
+        Ok(Storage::Member { archive: self.archive.clone(), index, name: name.to_owned() })
     }
 }
 

@@ -9,13 +9,13 @@ use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipWriter};
 
 use super::file_error;
-use super::header::Header;
-use super::replace::Replacement;
+use super::header::{Header, write_word};
 use super::sink::Sink;
 use crate::array::{Element, OffloadArray, as_bytes};
 use crate::dtype::DType;
 use crate::error::{Error, Result};
 use crate::handle::Caller;
+use crate::interop::replace::Replacement;
 
 /// With `.npy`, a name fits the common file systems, so that any tool can unpack the archive.
 const MAX_NAME_BYTES: usize = 251;
@@ -101,7 +101,15 @@ impl NpzWriter {
         if !self.names.insert(name.into()) {
             return Err(refuse("is taken"));
         }
-        let write = array.to_npy()?;
+        self.with_member(name, array.to_npy()?)
+    }
+
+    /// Adds a 0-d array of ASCII text.
+    pub(crate) fn with_word(self, name: &str, word: &str) -> Result<Self> {
+        self.with_member(name, |file| write_word(file, word))
+    }
+
+    fn with_member(mut self, name: &str, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<Self> {
         let options = SimpleFileOptions::default().compression_method(self.method).large_file(true);
         let started = self.archive.start_file(format!("{name}.npy"), options).map_err(io::Error::from);
         started.and_then(|()| write(&mut self.archive)).map_err(|error| file_error(&self.path, error))?;

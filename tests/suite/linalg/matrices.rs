@@ -172,7 +172,7 @@ macro_rules! each_type {
         ])
     };
 }
-pub(super) use each_type;
+pub(crate) use each_type;
 
 pub fn of_types(stream: &Stream, checks: [&dyn Fn() -> Outcome; 4]) -> Outcome {
     let checks = checks.into_iter().zip([false, true, true, false]).take(cases(stream, [4, 4, 2]) as usize);

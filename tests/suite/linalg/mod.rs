@@ -3,7 +3,7 @@
 mod contracting;
 mod functions;
 mod looping;
-mod matrices;
+pub mod matrices;
 mod solving;
 #[cfg(feature = "linalg")]
 mod spectra;
