@@ -38,8 +38,10 @@ KERNEL(ITEMS) NAME(GLOBAL T *RESTRICT y, GLOBAL T *RESTRICT carries, GLOBAL cons
             sum = plus(sum, sum_of_teams(sums, first_whole, end / share, true).whole);
             start = end / share * share;
         }
+        // Rows of such a length would start in few banks, so each begins at another term, and wraps around.
+        const u32 left = end - start, turn = left % 4 == 0 && left > 0 ? start + item % left : start;
 #pragma unroll 4
-        for (u32 k = start; k < end; k++) sum = plus(sum, terms[k]);
+        for (u32 k = turn; k < turn + left; k++) sum = plus(sum, terms[k < end ? k : k - left]);
         if (row < rows) y[row] = sum;
         else carries[tile] = sum;
     }

@@ -25,6 +25,9 @@ def places(xp: ModuleType, kind: str, size: int) -> tuple[int, Any, Any]:
         return mesh(xp, size)
     if kind == "power_law":
         rows, columns = (xp.random.default_rng(1).random((2, 10 * size)) ** 3 * size).astype("int64") * 7919 % size
+    elif kind.isdigit():
+        rows, steps = xp.divmod(xp.arange(int(kind) * size), int(kind))
+        columns = (rows + steps) % size
     else:
         k = xp.arange(5 * size)
         rows = xp.concatenate([k // 5, k // size * (size // 5)])

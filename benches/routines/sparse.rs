@@ -30,16 +30,23 @@ fn mesh(stream: &Stream, len: usize) -> Result<(usize, [Indices; 2])> {
 /// The size of a square matrix, and the rows and columns of its triplets.
 fn places(stream: &Stream, random: &mut Random, case: &Case) -> Outcome<(usize, [Indices; 2])> {
     let len = case.shape[0] as i64;
-    let mut hubs = || Result::Ok((random.uniform(10 * len as usize, 0.0_f32..1.0)?.powi(3) * len as f32).cast::<i64>());
+    let mut hubs = || {
+        let shares = random.uniform(10 * len as usize, 0.0_f32..1.0);
+        shares.map(|own| (own.powi(3) * len as f32).cast::<i64>() * 7919 % len)
+    };
     let places = match case.detail.as_str() {
         "mesh" => return Ok(mesh(stream, len as usize)?),
-        "power_law" => [hubs()? * 7919 % len, hubs()? * 7919 % len],
+        "power_law" => [hubs()?, hubs()?],
         "dense_rows" => {
             let k = stream.arange(0, 5 * len, 1)?;
             let (rows, columns) = ([&k / 5, &k / len * (len / 5)], [(&k / 5 + &k % 5) % len, &k % len]);
             [concatenate(Axis(0), &rows)?, concatenate(Axis(0), &columns)?]
         }
-        other => return Err(format!("there is no matrix named `{other}`").into()),
+        other => {
+            let width: i64 = other.parse().map_err(|_| format!("there is no matrix named `{other}`"))?;
+            let k = stream.arange(0, width * len, 1)?;
+            [&k / width, (&k / width + &k % width) % len]
+        }
     };
     Ok((len as usize, places))
 }

@@ -90,9 +90,11 @@ fn is_in_order(starts: &OffloadArray<i64>, indices: &OffloadArray<i64>) -> Resul
     falls.count_nonzero().equal(at_seams.count_nonzero()).item()
 }
 
-/// The order that sorts entries by row and column. `K` holds any place in C order.
-fn order_by<K: Real>(width: usize, rows: &OffloadArray<i64>, columns: &OffloadArray<i64>) -> OffloadArray<i64> {
-    (rows * width as i64 + columns).cast::<K>().argsort(Axis(0))
+/// Keys in order, and where each comes from. `K` holds them all.
+fn sort_as<K: Real>(keys: OffloadArray<u64>) -> (OffloadArray<u64>, OffloadArray<i64>) {
+    let keys = keys.cast::<K>();
+    let order = keys.argsort(Axis(0));
+    (keys.pick(0, &order).cast(), order)
 }
 
 /// The pattern of entries that are in order and in range. It waits.
@@ -196,19 +198,19 @@ impl<T: Inexact> Csr<T> {
         columns: &OffloadArray<i64>,
         values: &OffloadArray<T>,
     ) -> Result<Self> {
-        let is_small = u32::try_from(shape[0] * shape[1]).is_ok();
-        let order = if is_small { order_by::<u32> } else { order_by::<u64> }(shape[1], rows, columns);
-        let (mut rows, mut columns) = (rows.pick(0, &order), columns.pick(0, &order));
-        let mut values = values.pick(0, &order);
-        let differs = |[before, after]: [OffloadArray<i64>; 2]| after.not_equal(before);
-        let is_new = differs(neighbours(&rows)) | differs(neighbours(&columns));
-        if !is_new.all().item()? {
-            let is_first = is_new.pad(&[(1, 0)], Pad::Constant(true));
-            let firsts = &is_first.nonzero()?[0];
-            let mut sums = values.stream().zeros(firsts.len())?;
+        let [row_bits, column_bits] = shape.map(|len| u64::from(len.next_power_of_two().ilog2()));
+        let keys = (rows.cast::<u64>() << column_bits) | columns.cast::<u64>();
+        let (mut keys, order) = if row_bits + column_bits <= 32 { sort_as::<u32>(keys) } else { sort_as::<u64>(keys) };
+        keys.eval()?;
+        let (mut values, [before, after]) = (values.pick(0, &order), neighbours(&keys));
+        if after.equal(&before).any().item()? {
+            let is_first = after.not_equal(before).pad(&[(1, 0)], Pad::Constant(true));
+            keys = keys.filter(&is_first)?;
+            let mut sums = values.stream().zeros(keys.len())?;
             sums.scatter_add(Axis(0), is_first.cast::<i64>().cumsum(Axis(0)) - 1, values);
-            (rows, columns, values) = (rows.pick(0, firsts), columns.pick(0, firsts), sums);
+            values = sums;
         }
+        let (rows, columns) = ((&keys >> column_bits).cast(), (keys & ((1 << column_bits) - 1)).cast());
         Self::stored(pattern(shape, &Pattern::starts_of(&rows, shape[0]), &columns)?, &values)
     }
 

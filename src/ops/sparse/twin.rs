@@ -16,6 +16,11 @@ use crate::runtime::{LaunchContext, Use};
 
 /// The dense rows of so many entries are asked for ahead of their use.
 const AHEAD: usize = 12;
+/// The same for the elements of a vector that is read all over, and for the entries themselves.
+const ELEMENTS_AHEAD: usize = 48;
+const ENTRIES_AHEAD: usize = 256;
+/// A vector of more bytes does not stay in a core's own cache.
+const CACHED_BYTES: usize = 1 << 20;
 /// A strip of columns is summed in registers, and has at most so many bytes.
 const STRIP_BYTES: usize = 256;
 
@@ -55,7 +60,7 @@ unsafe fn multiply<T: Term>(own: &Product, buffers: &[usize]) {
     let row_of = |buffer: usize, row: usize| (buffer as *mut T).wrapping_add(row * columns);
     in_shares(tiles, tasks_for(work(own)), &|share| {
         let (indices, values, dense) = (indices as *const u32, values as *const T, dense as *const T);
-        let entries = Entries { indices, values, len: own.entries, dense, columns };
+        let entries = Entries { indices, values, len: own.entries, dense, rows: own.shape[1], columns };
         for tile in share {
             let [[top, first], [bottom, end]] = [bounds[tile], bounds[tile + 1]].map(|own| own.map(|own| own as usize));
             let ends = &starts[top + 1..=bottom];
@@ -84,6 +89,8 @@ struct Entries<T> {
     values: *const T,
     len: usize,
     dense: *const T,
+    /// Of the dense operand.
+    rows: usize,
     columns: usize,
 }
 
@@ -97,11 +104,9 @@ impl<T: Term> Entries<T> {
         // SAFETY: the caller vouches for all of it.
         unsafe {
             if self.columns == 1 {
-                for (row, &end) in ends.iter().enumerate() {
-                    sums.add(row).write(self.sum(first..end as usize));
-                    first = end as usize;
-                }
-                return;
+                let sum_rows =
+                    if self.is_scattered(first) { Self::sum_terms::<true> } else { Self::sum_terms::<false> };
+                return sum_rows(self, first, ends, sums);
             }
             vectorised(
                 #[inline(always)]
@@ -122,17 +127,39 @@ impl<T: Term> Entries<T> {
         }
     }
 
-    /// With one column. Several sums are kept, so that an addition need not wait for the one before.
-    #[inline(always)]
-    unsafe fn sum(&self, Range { mut start, end }: Range<usize>) -> T {
+    /// Whether the entries from `first` on seem to read a large vector all over.
+    fn is_scattered(&self, first: usize) -> bool {
+        // SAFETY: the matrix has so many entries.
+        let later = unsafe { &slice::from_raw_parts(self.indices, self.len)[first..] };
+        self.rows * size_of::<T>() > CACHED_BYTES && later.windows(2).take(8).all(|pair| pair[0].abs_diff(pair[1]) > 1)
+    }
+
+    /// [`sum_rows`](Self::sum_rows) for one column. A row keeps two sums, so that an addition need not wait for the one before.
+    unsafe fn sum_terms<const IS_SCATTERED: bool>(&self, mut entry: usize, ends: &[i64], sums: *mut T) {
+        let &Self { indices, values, len, dense, .. } = self;
         // SAFETY: the entry exists, and its index is in range.
-        let term = |entry| unsafe { *self.values.add(entry) * *self.dense.add(*self.indices.add(entry) as usize) };
-        let mut sums = [T::zero(); 2];
-        while start + 4 <= end {
-            sums = [sums[0] + (term(start) + term(start + 1)), sums[1] + (term(start + 2) + term(start + 3))];
-            start += 4;
+        let term = |entry: usize| unsafe {
+            if IS_SCATTERED {
+                prefetch(dense.add(*indices.add((entry + ELEMENTS_AHEAD).min(len - 1)) as usize).cast());
+            }
+            *values.add(entry) * *dense.add(*indices.add(entry) as usize)
+        };
+        for (row, &end) in ends.iter().enumerate() {
+            let (end, mut pair) = (end as usize, [T::zero(); 2]);
+            loop {
+                prefetch(values.wrapping_add(entry + ENTRIES_AHEAD).cast());
+                prefetch(indices.wrapping_add(entry + ENTRIES_AHEAD).cast());
+                if entry + 4 > end {
+                    break;
+                }
+                pair = [pair[0] + (term(entry) + term(entry + 1)), pair[1] + (term(entry + 2) + term(entry + 3))];
+                entry += 4;
+            }
+            let sum = (entry..end).fold(pair[0] + pair[1], |sum, entry| sum + term(entry));
+            // SAFETY: the caller vouches for the row.
+            unsafe { sums.add(row).write(sum) };
+            entry = end;
         }
-        (start..end).fold(sums[0] + sums[1], |sum, entry| sum + term(entry))
     }
 
     /// Takes columns `WIDTH` at a time while so many are left.

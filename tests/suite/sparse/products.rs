@@ -46,7 +46,7 @@ fn a_row_may_span_many_tiles() {
     each_device(|stream| {
         let random = &mut Random(1);
         let lengths = [0, 30_000, 5, 27_500, 1, 26_000, 120_000, 0];
-        check_product::<f32>(stream, &Entries::with_rows::<f32>(&lengths, 120_000, random), &[1, 3], random)
+        check_product::<f32>(stream, &Entries::with_rows::<f32>(&lengths, 300_000, random), &[1, 3], random)
     });
 }
 
