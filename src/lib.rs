@@ -154,6 +154,7 @@ pub mod prelude {
 #[doc = include_str!("../docs/migrating.md")]
 #[doc = include_str!("../docs/portable.md")]
 #[doc = include_str!("../docs/routines.md")]
+#[doc = include_str!("../docs/sparse.md")]
 #[doc = include_str!("../docs/statistics.md")]
 struct Manual;
 
