@@ -139,6 +139,15 @@ pub enum Error {
         /// What is wrong.
         reason: String,
     },
+    /// A gradient cannot be taken through an operation or a read.
+    #[error("cannot differentiate: {place}: {reason}")]
+    #[non_exhaustive]
+    Gradient {
+        /// The call that is at fault.
+        place: &'static Location<'static>,
+        /// What is wrong.
+        reason: String,
+    },
     /// A kernel met an index that its array does not have.
     #[error("index {index} is out of range for {target}, of length {len}")]
     #[non_exhaustive]
@@ -171,7 +180,7 @@ pub enum Error {
     /// An iterative solver has not reached its tolerance.
     #[error(
         "`{solver}` did not converge: after {steps} steps the relative residual is {residual:.2e}, above {tolerance:e}{}",
-        if *has_stalled { ", and no longer falls; ask for less, or use a preconditioner or a wider type" } else { "" }
+        if *has_stalled { ", and no longer falls; try a wider type or tolerance, or another preconditioner or method" } else { "" }
     )]
     #[non_exhaustive]
     NotConverged {
@@ -179,7 +188,7 @@ pub enum Error {
         solver: &'static str,
         /// The steps that it has taken.
         steps: usize,
-        /// `‖b − Ax‖ / ‖b‖` after those.
+        /// `‖b − Ax‖ / ‖b‖` for the best `x` that it has found.
         residual: f64,
         /// What was asked for.
         tolerance: f64,
@@ -197,7 +206,7 @@ pub enum Error {
         solver: &'static str,
         /// The steps that it has taken, with the one that failed.
         steps: usize,
-        /// `‖b − Ax‖ / ‖b‖` after the last sound one.
+        /// `‖b − Ax‖ / ‖b‖` for the best `x` that it has found.
         residual: f64,
     },
     /// A kernel written in Rust panicked or gave up, or a portable one has a race.

@@ -79,6 +79,7 @@ mod dtype;
 mod error;
 mod exec;
 mod failure;
+mod grad;
 mod graph;
 mod handle;
 mod host;
@@ -103,6 +104,7 @@ pub use backend::Backend;
 pub use dtype::DType;
 pub use error::{Error, Result};
 pub use exec::{Explanation, PlannedKernel};
+pub use grad::{custom_vjp, grad, value_and_grad, vjp};
 #[doc(no_inline)]
 pub use half::{self, bf16, f16};
 #[cfg(feature = "gl")]

@@ -15,14 +15,17 @@ ROUNDS = 5
 
 
 def measure(xp: ModuleType, step: Callable[[], Any]) -> float:
+    return measure_with(step, lambda _: xp.cuda.Device().synchronize() if xp.__name__ == "cupy" else None)
+
+
+def measure_with(step: Callable[[], Any], wait: Callable[[Any], Any]) -> float:
     """Microseconds, by the method of `time_call`: the median of five rounds of 10 ms, or the better of two long calls."""
 
     def seconds(steps: int) -> float:
         start = time.perf_counter()
-        for _ in range(steps):
+        for _ in range(steps - 1):
             step()
-        if xp.__name__ == "cupy":
-            xp.cuda.Device().synchronize()
+        wait(step())
         return (time.perf_counter() - start) / steps
 
     seconds(1)

@@ -55,7 +55,7 @@ pub use write::ViewMut;
 use crate::dtype::{DType, Scalar};
 use crate::error::{OrPanic, Result};
 use crate::exec::Explanation;
-use crate::handle::{Handle, Input};
+use crate::handle::{Handle, Input, KeptList, Rule};
 use crate::ir::Op;
 use crate::layout::check_axis;
 use crate::stream::{Device, Stream};
@@ -170,7 +170,14 @@ impl<T: Element> OffloadArray<T> {
         if stream.device() == self.device() {
             return Ok(Self::new(self.handle.moved_to(&stream.state)));
         }
-        stream.array(&self.to_ndarray()?)
+        let moved = stream.array(&self.detach().to_ndarray()?)?.handle;
+        Ok(Self::new(moved.noted([&self.handle], || (Rule::Moved(self.handle.stream().clone()), KeptList::new()))))
+    }
+
+    /// The same elements, as a constant for every [gradient](crate::grad) that is being taken. It costs O(1).
+    #[doc(alias("stop_gradient", "no_grad"))]
+    pub fn detach(&self) -> Self {
+        Self::new(self.handle.detach())
     }
 
     /// Converts each element as Rust's `as` does. To `bool` it is `!= 0`; a complex number gives its real part to

@@ -246,7 +246,7 @@ impl<T: RealFloating> Over<'_, T> {
     pub fn logsumexp(self) -> OffloadArray<T> {
         let _caller = Caller::pin();
         let x = self.with_nan_as(T::neg_infinity()).cast::<WideFloat<T>>();
-        let top = self.of(&x).keepdims().fold::<WideFloat<T>>(Reducer::Max);
+        let top = self.of(&x.detach()).keepdims().fold::<WideFloat<T>>(Reducer::Max);
         let shift = top.is_finite().if_else(&top, zeroed::<WideFloat<T>>());
         let logarithms = self.of(&(x - &shift).exp()).fold::<WideFloat<T>>(Reducer::Sum).ln();
         (shift.reshape(logarithms.shape()).or_panic() + logarithms).cast()

@@ -42,6 +42,9 @@ impl<T: Element> OffloadArray<T> {
     /// merge, it runs through the memory between them.
     fn lined_up(&self, count: usize) -> (Self, Layout) {
         let mut places = Layout::dense(&self.shape()[..count]);
+        if self.handle.is_tracked() {
+            return (self.with_merged_axes(count), places);
+        }
         let line = self.rearranged(|layout| {
             if let Some(merged) = layout.reshaped(&[&[places.len()], &layout.shape[count..]].concat()) {
                 return *layout = merged;
@@ -148,6 +151,11 @@ impl<T: Floating> OffloadArray<T> {
             let (last, stride) = (len as i64 - 1, if len > 1 { stride } else { 0 });
             let (floor, ceiling) = (x.floor(), x.ceil().cast::<I>());
             outsides.push(x.less(zero) | ceiling.greater(whole(last)));
+            // A derivative needs the two ends of a cell, even at a whole coordinate.
+            let (floor, ceiling) = match x.handle.is_tracked() {
+                true => (floor.minimum(C::of((last - 1).max(0) as f64)), floor.cast::<I>() + I::one()),
+                false => (floor, ceiling),
+            };
             let offsets = [floor.cast::<I>(), ceiling]
                 .map(|index| index.minimum(whole(last)).maximum(I::zero()) * whole(stride as i64));
             steps.push((offsets, (x - floor).cast::<WidePart<T>>().along(0, rank)));
@@ -175,6 +183,7 @@ impl<T: Floating> OffloadArray<T> {
         };
         let blend = weighted(&low, &(nearest::<WidePart<T>>(1.0) - fraction)) + weighted(&high, fraction);
         // A weight of 0 would turn an infinity into NaN.
-        fraction.equal(zeroed::<WidePart<T>>()).if_else(low, blend)
+        let is_whole = fraction.equal(zeroed::<WidePart<T>>());
+        if fraction.handle.is_tracked() { is_whole & !high.is_finite() } else { is_whole }.if_else(low, blend)
     }
 }

@@ -24,7 +24,7 @@ type Print<T> = fn(&T, &mut Formatter<'_>) -> fmt::Result;
 impl<T: Element> OffloadArray<T> {
     /// The elements that are shown, in C order.
     fn read_shown(&self, axes: &[Shown]) -> Result<Vec<T>> {
-        let view = self.rearranged(|layout| {
+        let view = self.detach().rearranged(|layout| {
             let split = layout.axes().zip(axes).flat_map(|((len, stride), shown)| match *shown {
                 Shown::All(_) => [(1, 0), (len, stride)],
                 Shown::Ends(edge) => [(2, (len - edge) as isize * stride), (edge, stride)],

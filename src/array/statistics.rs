@@ -3,9 +3,11 @@
 use ndarray::Axis;
 use num_traits::{Float as _, ToPrimitive};
 
+use smallvec::smallvec;
+
 use super::{Floating, OffloadArray, Operand, Over, Wide, WidePart, nearest, zeroed};
 use crate::error::{Error, OrPanic, Result};
-use crate::handle::Caller;
+use crate::handle::{Caller, Kept, Rule};
 use crate::ir::Op;
 use crate::layout::broadcast_shapes;
 
@@ -30,7 +32,7 @@ impl<T: Floating> Over<'_, T> {
         let (x, plain) = (self.array.cast::<Wide<T>>(), Self { skips_nan: false, ..self });
         let distances = self.masking(&x - self.of(&x).keepdims().mean(), zeroed());
         // The mean has been rounded, which the distances' own sum shows.
-        let (squares, bias) = (plain.of(&distances.squared()).sum(), plain.of(&distances).sum().abs());
+        let (squares, bias) = (plain.of(&distances.squared()).sum(), plain.of(&distances.detach()).sum().abs());
         let zero = zeroed::<WidePart<T>>();
         let corrected = (&squares - self.per_element(bias.clone(), 0.0) * bias).maximum(zero);
         let has_overflowed = corrected.not_equal(&corrected) & squares.greater(zero);
@@ -46,6 +48,7 @@ impl<T: Floating> Over<'_, T> {
     pub fn norm(self) -> OffloadArray<T::Magnitude> {
         // Blue's method: one pass sums the squares at three scales, of which one has neither overflowed nor underflowed.
         let (_caller, x) = (Caller::pin(), self.masking(self.array.cast::<Wide<T>>(), zeroed()));
+        let (tracked, x) = (x.handle.clone(), x.detach());
         let top = WidePart::<T>::max_value().log2().round().to_f64().expect("it is a float");
         let [large, factor] = [0.5, 0.6875].map(|share| nearest::<WidePart<T>>((top * share).exp2()));
         let sum = |squares: &OffloadArray<WidePart<T>>| Self { skips_nan: false, ..self }.of(squares).sum();
@@ -57,7 +60,9 @@ impl<T: Floating> Over<'_, T> {
         // Scaling the ordinary elements down would make subnormal numbers, which are slow.
         let huge = scaled(&squares.less(large).if_else(zeroed::<Wide<T>>(), &x), factor.recip());
         let (tiny, total) = (scaled(&x, factor), sum(&squares));
-        total.is_infinite().if_else(huge, total.less(large.recip()).if_else(tiny, total.sqrt())).cast()
+        let norm = total.is_infinite().if_else(huge, total.less(large.recip()).if_else(tiny, total.sqrt())).handle;
+        let note = || (Rule::Norm(self.axes), smallvec![Kept::array(&tracked), Kept::RESULT]);
+        OffloadArray::<WidePart<T>>::new(norm.noted([&tracked], note)).cast()
     }
 }
 

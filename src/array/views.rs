@@ -7,7 +7,7 @@ use crate::error::{Error, OrPanic, Result};
 use crate::layout::{Layout, c_order, check_axis, check_broadcast, checked_len};
 
 impl<T: Element> OffloadArray<T> {
-    pub(crate) fn rearranged(&self, change: impl FnOnce(&mut Layout)) -> Self {
+    pub(crate) fn rearranged(&self, change: impl FnMut(&mut Layout)) -> Self {
         Self::new(self.handle.rearranged(change))
     }
 
@@ -170,10 +170,7 @@ impl<T: Element> OffloadArray<T> {
 
     #[track_caller]
     fn reshaped(&self, shape: &[usize]) -> Self {
-        match self.handle.view(|own, new| own.reshaped(shape).map(|layout| *new = layout).ok_or(())) {
-            Ok(view) => Self::new(view),
-            Err(()) => self.contiguous().reshaped(shape),
-        }
+        Self::new(self.handle.reshaped(shape))
     }
 
     /// The elements in logical C order, on one axis.

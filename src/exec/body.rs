@@ -4,6 +4,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -58,12 +59,12 @@ pub(super) enum Work {
     Kernel(Box<Kernel>),
     /// With the layout of each buffer. Its result becomes a buffer of its own.
     Call {
-        routine: Box<dyn Routine>,
+        routine: Arc<dyn Routine>,
         layouts: Vec<Layout>,
         result: usize,
     },
-    /// Its buffers are its state and its constants.
-    Loop(Box<Loop>),
+    /// Its buffers are its state and its constants. A gradient puts one loop into several bodies.
+    Loop(Arc<Mutex<Loop>>),
 }
 
 pub(super) struct Kernel {

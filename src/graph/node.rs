@@ -81,11 +81,26 @@ pub(crate) enum Detail {
     /// Only one kernel reports a stray index, so whichever computes the node first must compute all of it. That one takes
     /// the check, and leaves `None`.
     Check(Arc<IndexCheck>),
-    Routine(Box<dyn Routine>),
+    Routine(Arc<dyn Routine>),
     /// Of a traced call, in place of a routine: an inner loop, ready to run.
-    Loop(Box<dyn Any + Send>),
+    Loop(Arc<dyn Any + Send + Sync>),
     /// Of a traced call on another, which has overwritten several operands: it is the one of this number afterwards.
     Outcome(usize),
+}
+
+impl Detail {
+    /// For a node that computes the same again. A stray index has been reported by then.
+    pub fn repeated(&self) -> Self {
+        match self {
+            Self::None | Self::Check(_) => Self::None,
+            Self::Positions(positions) => Self::Positions(positions.clone()),
+            Self::Region(region) => Self::Region(region.clone()),
+            Self::Indexed(indexed) => Self::Indexed(indexed.clone()),
+            Self::Routine(routine) => Self::Routine(routine.clone()),
+            Self::Loop(inner) => Self::Loop(inner.clone()),
+            Self::Outcome(number) => Self::Outcome(*number),
+        }
+    }
 }
 
 #[derive(Clone, Copy)]

@@ -148,9 +148,10 @@ impl Graph {
     }
 
     /// Puts placeholders for all that some results, and the trace's effects, read from outside it. `first` is the loop's first state.
+    /// A loop that `may_move` into another's body reads the indices of the loops around it as constants.
     pub fn close_trace(
         &mut self,
-        trace: TraceId,
+        (trace, may_move): (TraceId, bool),
         (first, results): (&[ViewId], &[ViewId]),
         origin: (&StreamRef, &'static Location<'static>),
     ) -> Closed {
@@ -166,7 +167,9 @@ impl Graph {
                 let operand = self[view].node;
                 if self[operand].trace == Some(trace) {
                     nodes.extend((self[operand].recipe().is_some() && seen.insert(operand)).then_some(operand));
-                } else if let Some(below) = self.recomputed(operand) {
+                } else if let Some(below) =
+                    self.recomputed(operand).filter(|_| !may_move || self[operand].trace.is_none())
+                {
                     outside.extend(below.into_iter().filter(|&own| seen.insert(own)));
                 } else if let Some((copy, layout)) = self.small_copy(view, &first, origin) {
                     let stand_in = self.add_placeholder(trace, runtime, self[copy].layout.len(), self[operand].dtype);

@@ -26,7 +26,7 @@ pub(super) fn no_values() -> Error {
 impl Handle {
     /// Whether it differs between the steps of a loop whose body is being traced.
     pub(crate) fn is_traced(&self) -> bool {
-        self.with(|Scheduler { graph, .. }| graph[graph[self.id()].node].trace.is_some())
+        self.trace().is_some()
     }
 
     #[track_caller]
@@ -132,7 +132,7 @@ impl Handle {
 
     /// Itself, or a deferred copy if storing it would store far more than its own elements.
     #[track_caller]
-    pub(crate) fn detached(&self) -> Self {
+    pub(crate) fn isolated(&self) -> Self {
         if self.with(|scheduler| self.is_sparse(&scheduler.graph)) {
             self.copied(&self.layout().axis_order())
         } else {
@@ -148,6 +148,7 @@ impl Handle {
     pub(crate) unsafe fn read(&self, to: *mut u8) -> Result<()> {
         let _caller = Caller::pin();
         Caller::check_outside_bodies("reads an array")?;
+        self.check_untracked("reads")?;
         let (runtime, size) = (&self.stream().engine().runtime, self.dtype().size());
         runtime.check_can_wait()?;
         if self.len() * size > runtime.largest_buffer(0) && !self.layout().is_contiguous() {

@@ -6,6 +6,7 @@ use std::convert::Infallible;
 use ndarray::SliceInfoElem;
 
 use super::engine::{Array, State};
+use super::origin::Origin;
 use super::shared::{Counted, Shared, Spares};
 use super::stream::StreamState;
 use crate::dtype::{DType, Scalar};
@@ -58,6 +59,7 @@ impl Handle {
                 is_plain,
                 dtype,
                 checks,
+                origin: None,
                 #[cfg(debug_assertions)]
                 watch: Default::default(),
             })
@@ -146,13 +148,22 @@ impl Handle {
     }
 
     /// Some of the same elements, in the layout that `change` makes of this one's. It writes that to its second argument.
+    /// For a tracked array it is called again, on the numbers of the elements, and may refuse those too.
     #[inline]
-    pub(crate) fn view<E>(&self, change: impl FnOnce(&Layout, &mut Layout) -> Result<(), E>) -> Result<Self, E> {
+    pub(crate) fn view<E>(&self, mut change: impl FnMut(&Layout, &mut Layout) -> Result<(), E>) -> Result<Self, E> {
         let mut array = self.stream().engine().with_state(|state| {
-            let view = state.scheduler.graph.add_changed_view(self.id(), None, change)?;
+            let view = state.scheduler.graph.add_changed_view(self.id(), None, &mut change)?;
             Ok(Self::of(state, self.stream(), view))
         })?;
         array.depend_on(self.checks());
+        if let Some(origin) = self.origin().filter(|_| array.len() > 0) {
+            let mut outcome = Ok(());
+            array.set_origin(origin.viewed(&mut |own, new| {
+                outcome = change(own, new);
+                outcome.is_ok()
+            }));
+            outcome?;
+        }
         Ok(array)
     }
 
@@ -176,7 +187,7 @@ impl Handle {
         array
     }
 
-    pub(crate) fn rearranged(&self, change: impl FnOnce(&mut Layout)) -> Self {
+    pub(crate) fn rearranged(&self, mut change: impl FnMut(&mut Layout)) -> Self {
         let Ok(array) = self.view(|own, layout| {
             layout.clone_from(own);
             change(layout);
@@ -196,8 +207,43 @@ impl Handle {
             let view = state.scheduler.graph.add_like(self.id(), None);
             Self::of(state, stream, view)
         });
-        array.0.get_mut().expect("the array is new").checks = checks;
+        let own = array.0.get_mut().expect("the array is new");
+        (own.checks, own.origin) = (checks, self.origin().cloned());
         array
+    }
+
+    /// How it depends on the inputs of gradients that are being recorded, if it does.
+    #[inline]
+    pub(crate) fn origin(&self) -> Option<&Origin> {
+        self.0.origin.as_ref().filter(|origin| origin.entry.is_open())
+    }
+
+    #[inline]
+    pub(crate) fn is_tracked(&self) -> bool {
+        self.origin().is_some()
+    }
+
+    pub(super) fn set_origin(&mut self, origin: Option<Origin>) {
+        match self.0.get_mut() {
+            Some(own) => own.origin = origin,
+            None => *self = self.with_origin(origin),
+        }
+    }
+
+    /// A new array of the same elements.
+    pub(super) fn with_origin(&self, origin: Option<Origin>) -> Self {
+        let mut array = self.reissued(self.stream(), self.checks().clone());
+        array.set_origin(origin);
+        array
+    }
+
+    /// The same elements as a constant for all gradients.
+    pub(crate) fn detach(&self) -> Self {
+        if self.0.origin.is_some() { self.with_origin(None) } else { self.clone() }
+    }
+
+    pub(crate) fn is_clone_of(&self, other: &Self) -> bool {
+        std::ptr::eq(&*self.0, &*other.0)
     }
 
     /// Whether no other array is a clone of this one.

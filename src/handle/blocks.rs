@@ -3,15 +3,24 @@
 
 use super::array::{Handle, Input};
 use super::record::Recorder;
+use super::tape::{Kept, KeptList, Rule};
 use crate::dtype::{DType, Scalar};
 use crate::error::OrPanic;
 use crate::exec::Scheduler;
 use crate::graph::{Detail, Kind, Operation, Source, WORTH_SPARING, long_axes};
 use crate::ir::Op;
-use crate::layout::{Layout, Region, Shape, c_order, permute};
+use crate::layout::{AxisOrder, Layout, Region, Shape, c_order, permute};
 
 /// An axis, and where a block starts on it: a 0-d `i64` array that has been [checked](Handle::checked).
 pub(crate) type Start<'a> = (usize, &'a Handle);
+
+fn axes_of(starts: &[Start<'_>]) -> AxisOrder {
+    starts.iter().map(|start| start.0).collect()
+}
+
+fn kept(starts: &[Start<'_>]) -> KeptList {
+    starts.iter().map(|start| Kept::array(start.1)).collect()
+}
 
 /// Where a block lies among an array's elements.
 struct Place {
@@ -94,7 +103,7 @@ impl Handle {
         // Work that has started meanwhile may have moved the elements.
         let Some(mut block) = self.stream().try_record(|_| (), add) else { return self.block(starts, shape) };
         [self, &place.index].into_iter().for_each(|array| block.depend_on(array.checks()));
-        block
+        block.noted([self], || (Rule::Block(axes_of(starts)), kept(starts)))
     }
 
     /// This array with a block replaced by `values`, which have its rank and are not empty.
@@ -128,6 +137,7 @@ impl Handle {
             return self.copied(&in_memory).with_block(starts, values);
         };
         [self, values, &place.index].into_iter().for_each(|array| updated.depend_on(array.checks()));
-        updated
+        let rule = || Rule::WriteBlock { axes: axes_of(starts), block: values.shape().into() };
+        updated.noted([self, values], || (rule(), kept(starts)))
     }
 }

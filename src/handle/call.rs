@@ -17,7 +17,7 @@ struct Closure<F, const N: usize>(&'static str, Overwrites, F);
 
 impl<F, const N: usize> Routine for Closure<F, N>
 where
-    F: Fn(&LaunchContext<'_>, &[Held; N]) -> Result<Arc<Allocation>> + Send,
+    F: Fn(&LaunchContext<'_>, &[Held; N]) -> Result<Arc<Allocation>> + Send + Sync,
 {
     fn name(&self) -> &str {
         self.0
@@ -46,12 +46,19 @@ impl StreamState {
         if layout.len() == 0 {
             return self.descended(inputs.iter().copied(), (&shape, dtype), || self.adopt(layout, dtype, State::Empty));
         }
-        let (kind, detail) = (Kind::Call(routine.overwrites()), Detail::Routine(Box::new(routine)));
+        let routine: Arc<dyn Routine> = Arc::new(routine);
+        let (kind, detail) = (Kind::Call(routine.overwrites()), Detail::Routine(routine.clone()));
         let sources = |_: &Graph, k| Some(Source::Like(inputs.iter().filter(|input| input.len() > 0).nth(k)?.id()));
         let operation = Operation { kind, detail, shape: Layout::dense(&[layout.len()]).squeezed().shape, dtype };
-        self.descended(inputs.iter().copied().filter(|input| input.len() == 0), (&shape, dtype), || {
-            self.record(checks_of(inputs.iter().copied()), |_| (operation, layout, sources))
-        })
+        let mut result =
+            self.descended(inputs.iter().copied().filter(|input| input.len() == 0), (&shape, dtype), || {
+                self.record(checks_of(inputs.iter().copied()), |_| (operation, layout, sources))
+            });
+        // A caller that has a rule replaces this.
+        if inputs.iter().any(|input| input.is_tracked()) {
+            result.note_no_rule(routine.name(), inputs);
+        }
+        result
     }
 
     /// As [`call`](Self::call), for a closure. Unless the result is empty, no input may be.
@@ -61,7 +68,7 @@ impl StreamState {
         (name, overwrites): (&'static str, Overwrites),
         inputs: [&Handle; N],
         result: (Layout, DType),
-        routine: impl Fn(&LaunchContext<'_>, &[Held; N]) -> Result<Arc<Allocation>> + Send + 'static,
+        routine: impl Fn(&LaunchContext<'_>, &[Held; N]) -> Result<Arc<Allocation>> + Send + Sync + 'static,
     ) -> Handle {
         self.call(Closure::<_, N>(name, overwrites, routine), &inputs, result)
     }

@@ -26,7 +26,12 @@ pub(crate) struct Caller {
 impl Caller {
     #[track_caller]
     pub fn pin() -> Self {
-        Self { outer: PINNED.replace(Some(Self::location())), thread: PhantomData }
+        Self::pin_at(Some(Self::location()))
+    }
+
+    /// Pins another line, or with `None` lets each operation find its own.
+    pub fn pin_at(place: Option<&'static Location<'static>>) -> Self {
+        Self { outer: PINNED.replace(place), thread: PhantomData }
     }
 
     #[track_caller]

@@ -4,6 +4,7 @@
 
 use parking_lot::{Mutex, MutexGuard};
 
+use super::origin::Origin;
 use super::shared::{Dropped, Recycled, Spares};
 use crate::backend::Driver;
 use crate::dtype::DType;
@@ -39,6 +40,7 @@ pub(super) struct Array {
     pub is_plain: bool,
     pub dtype: DType,
     pub checks: PendingChecks,
+    pub origin: Option<Origin>,
     #[cfg(debug_assertions)]
     pub watch: super::watch::Watch,
 }
@@ -49,8 +51,16 @@ impl Recycled for Array {
         &self.stream.engine.dropped
     }
 
-    #[cfg(debug_assertions)]
-    fn leave(&self) {
+    #[inline]
+    fn leave(&mut self) {
+        #[cold]
+        fn forget(origin: &mut Option<Origin>) {
+            *origin = None;
+        }
+        if self.origin.is_some() {
+            forget(&mut self.origin);
+        }
+        #[cfg(debug_assertions)]
         self.watch.end();
     }
 }

@@ -2,10 +2,13 @@
 
 use std::sync::Arc;
 
+use smallvec::smallvec;
+
 use super::array::{Handle, Input};
 use super::caller::Caller;
 use super::record::{checks_of, operand};
 use super::stream::StreamState;
+use super::tape::{Kept, Rule, note};
 use crate::dtype::{DType, Scalar};
 use crate::error::{Error, Result};
 use crate::failure::{Complaint, IndexCheck, PendingChecks};
@@ -31,8 +34,13 @@ impl StreamState {
         while filled.len() > MAX_PIECES {
             filled = filled.chunks(MAX_PIECES).map(|pieces| self.join(pieces, axis, true)).collect();
         }
-        Ok(self
-            .descended(&empty, (&shape, pieces[0].dtype()), || self.join(&filled, axis, false).reissued(self, checks)))
+        let mut joined = self
+            .descended(&empty, (&shape, pieces[0].dtype()), || self.join(&filled, axis, false).reissued(self, checks));
+        if pieces.iter().any(Handle::is_tracked) {
+            let rule = Rule::Join(axis, pieces.iter().map(|piece| piece.shape()[axis]).collect());
+            note(&mut [&mut joined], &Vec::from_iter(pieces.iter().map(Some)), rule, smallvec![]);
+        }
+        Ok(joined)
     }
 
     /// The caller gives the result its pieces' pending checks.
@@ -59,7 +67,7 @@ impl Handle {
     /// The elements from `cut` on along an axis, and then those before. Neither part is empty.
     #[track_caller]
     pub(crate) fn rotated(&self, axis: usize, cut: usize) -> Self {
-        self.stream().record_from([self], |recorder| {
+        let rotated = self.stream().record_from([self], |recorder| {
             let (shape, len) = (self.shape(), self.shape()[axis]);
             let order = (!self.is_plain()).then(|| long_axes(shape, &recorder.graph[self.id()].layout.axis_order()));
             let own_axis = order.as_ref().map_or(axis, |order| order.iter().take_while(|&&own| own != axis).count());
@@ -81,7 +89,8 @@ impl Handle {
                 None => recorder.graph.add_whole_view(node),
                 Some(order) => recorder.graph.add_view(node, Layout::dense_in(shape, order), None),
             }
-        })
+        });
+        rotated.noted([self], || (Rule::Rotate(axis, cut), smallvec![]))
     }
 
     /// These `i64` indices, on a stream of their device. If one is not in `0..len` it becomes 0, and the result fails
@@ -133,13 +142,9 @@ impl Handle {
     #[track_caller]
     pub(crate) fn gathered(&self, name: &'static str, axis: usize, indices: &Self) -> Result<Self> {
         let (before, after) = (&self.shape()[..axis], &self.shape()[axis + 1..]);
-        self.gather(
-            name,
-            (axis, indices.shape().len()),
-            indices,
-            &[before, indices.shape(), after].concat(),
-            after.len(),
-        )
+        let shape = [before, indices.shape(), after].concat();
+        let gathered = self.gather(name, (axis, indices.shape().len()), indices, &shape, after.len())?;
+        Ok(gathered.noted([self], || (Rule::Gather { axis, is_along: false }, smallvec![Kept::array(indices)])))
     }
 
     /// As [`gathered`](Self::gathered), for indices of the same rank, which broadcast with it on the other axes.
@@ -147,7 +152,8 @@ impl Handle {
     pub(crate) fn gathered_along(&self, name: &'static str, axis: usize, indices: &Self) -> Result<Self> {
         let mut shape = Shape::from_slice(self.shape());
         shape[axis] = 1;
-        self.gather(name, (axis, 1), indices, &broadcast_shapes(name, &shape, indices.shape())?, 0)
+        let gathered = self.gather(name, (axis, 1), indices, &broadcast_shapes(name, &shape, indices.shape())?, 0)?;
+        Ok(gathered.noted([self], || (Rule::Gather { axis, is_along: true }, smallvec![Kept::array(indices)])))
     }
 
     /// `axis` becomes `rank` axes of `shape`. The indices broadcast to all of that but its last `trailing` axes.

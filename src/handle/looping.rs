@@ -4,12 +4,16 @@ use std::cell::RefCell;
 use std::panic::Location;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use rustc_hash::FxHashSet;
 
 use super::array::Handle;
 use super::caller::{Caller, LOOP};
+use super::origin::Listening;
 use super::record::checks_of;
+use super::replay::Inputs;
 use super::stream::StreamState;
+use super::taped_body::Capture;
 use crate::dtype::{DType, Scalar};
 use crate::error::{Error, Result};
 use crate::exec::{Loop, Scheduler, Steps};
@@ -117,10 +121,10 @@ impl Trace<'_> {
     }
 
     /// Gives the loop, and its constants. Those end with any outer loops' indices, which only tie it to their traces.
-    fn plan(self, steps: Steps, first: &[Handle]) -> (Result<Loop>, Vec<Handle>) {
+    fn plan(self, steps: Steps, first: &[Handle], is_taped: bool) -> (Result<Loop>, Vec<Handle>) {
         self.stream.engine().with_state(|state| {
             let (graph, first) = (&mut state.scheduler.graph, Vec::from_iter(first.iter().map(Handle::id)));
-            let closed = graph.close_trace(self.id, (&first, &self.results), (self.stream, self.place));
+            let closed = graph.close_trace((self.id, is_taped), (&first, &self.results), (self.stream, self.place));
             let planned =
                 state.scheduler.plan_loop((self.stream, steps), &closed, (self.id, &self.state, &self.results));
             let views = closed.constants.iter().map(|constant| constant.0).chain(closed.indices);
@@ -142,9 +146,25 @@ impl StreamState {
         let (id, place) = (self.engine().with(|scheduler| scheduler.graph.begin_trace()), Caller::location());
         let mut trace = Trace { stream: self, id, place, state: Vec::new(), results: Vec::new() };
         let (index, placeholders) = (trace.index(), state.iter().map(|array| trace.placeholder(array)).collect());
+        let is_taped = Listening::is_on_this_thread() || state.iter().any(Handle::is_tracked);
+        let (capture, placeholders) = match is_taped {
+            true => {
+                let (capture, tracked) =
+                    Capture::begin(Inputs { trace: id, index: index.clone(), state: placeholders });
+                (Some(capture), tracked)
+            }
+            false => (None, placeholders),
+        };
         let in_body = InBody::enter(place, &index);
         let results = body(&index, placeholders)?;
         drop((in_body, index));
+        if !is_taped && results.iter().any(Handle::is_tracked) {
+            let reason =
+                "this loop runs on another thread than the gradient's, so a tracked array must be in its state";
+            return Err(Error::Gradient { place, reason: reason.into() });
+        }
+        let taped = capture.and_then(|capture| capture.end(self, &state, &results));
+        let taped = taped.map(|(body, constants)| (body, steps.clone(), [&state[..], &constants].concat()));
 
         let (_caller, mut checks) = (Caller::pin(), checks_of(state.iter().chain(&results)));
         trace.keep(results.iter().filter(|result| result.len() > 0));
@@ -152,17 +172,21 @@ impl StreamState {
         let renew = |own: &Handle| self.filled_after([own], own.shape(), Scalar::integer(own.dtype(), 0));
         let empty = Vec::from_iter(results.into_iter().map(|result| (result.len() == 0).then(|| renew(&result))));
         checks.add(&self.engine().with(|scheduler| scheduler.graph.effect_checks(id)));
-        let (planned, constants) = trace.plan(steps, &state);
+        let (planned, constants) = trace.plan(steps, &state, is_taped);
         let state = Vec::from_iter(state.into_iter().filter(|array| array.len() > 0));
         let mut last = match planned {
             planned if state.iter().chain(&constants).any(Handle::is_traced) => {
-                self.overwriting(Detail::Loop(Box::new(planned?)), &state, &constants, &checks)?
+                self.overwriting(Detail::Loop(Arc::new(Mutex::new(planned?))), &state, &constants, &checks)?
             }
             planned => self.run(planned, (state, &constants), &checks),
         }
         .into_iter();
         let arrays = empty.into_iter().filter_map(|empty| empty.or_else(|| last.next()));
-        Ok(arrays.map(|array| array.reissued(self, checks.clone())).collect())
+        let mut last = Vec::from_iter(arrays.map(|array| array.reissued(self, checks.clone())));
+        if let Some((body, steps, inputs)) = taped {
+            body.note_loop(steps, &inputs, &mut last);
+        }
+        Ok(last)
     }
 
     /// Queues a loop that needs no other's arrays. Its failure, or that of an input, is that of all its results.

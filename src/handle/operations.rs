@@ -4,10 +4,12 @@
 use std::borrow::Cow;
 
 use num_complex::Complex64;
+use smallvec::smallvec;
 
 use super::array::{Handle, Input};
 use super::record::{Recorder, operand};
 use super::stream::StreamState;
+use super::tape::{Kept, Rule, note_map};
 use crate::dtype::{DType, Scalar};
 use crate::error::Result;
 use crate::failure::PendingChecks;
@@ -36,6 +38,16 @@ impl StreamState {
     /// An elementwise operation on inputs that broadcast together.
     #[track_caller]
     pub(crate) fn map(&self, name: &'static str, op: Op, inputs: &[Input<'_>], dtype: DType) -> Result<Handle> {
+        let mut result = self.untracked_map(name, op, inputs, dtype)?;
+        if inputs.iter().filter_map(Input::handle).any(Handle::is_tracked) {
+            note_map(&mut result, op, inputs);
+        }
+        Ok(result)
+    }
+
+    #[track_caller]
+    #[inline(always)]
+    fn untracked_map(&self, name: &'static str, op: Op, inputs: &[Input<'_>], dtype: DType) -> Result<Handle> {
         let arrays = || inputs.iter().filter_map(Input::handle);
         // Usually they have one shape or none, and no axes need arranging. An array of that shape exists, so its size is no concern.
         if let Some(first) = arrays().reduce(|first, next| if first.shape().is_empty() { next } else { first })
@@ -128,12 +140,32 @@ impl Handle {
     /// A dense copy whose axes lie in memory in the given order.
     #[track_caller]
     pub(crate) fn copied(&self, order: &[usize]) -> Self {
-        self.stream().elementwise(Op::Cast, &[self.input()], self.dims(), Some(order), self.dtype())
+        let mut copy = self.stream().elementwise(Op::Cast, &[self.input()], self.dims(), Some(order), self.dtype());
+        copy.set_origin(self.origin().cloned());
+        copy
+    }
+
+    /// The same elements in logical C order, in a shape that has as many. It is a view if strides allow.
+    #[track_caller]
+    pub(crate) fn reshaped(&self, shape: &[usize]) -> Self {
+        self.view(|own, new| own.reshaped(shape).map(|layout| *new = layout).ok_or(())).unwrap_or_else(|()| {
+            let is_dense = self.layout().is_contiguous();
+            if is_dense { self.clone() } else { self.copied(&c_order(self.shape().len())) }.rooted().reshaped(shape)
+        })
     }
 
     /// Folds some axes. Half floats are folded as `f32`.
     #[track_caller]
     pub(crate) fn reduced(&self, reducer: Reducer, axes: AxisSet) -> Result<Self> {
+        Ok(self.untracked_reduction(reducer, axes)?.noted([self], || {
+            let kept = if reducer == Reducer::Sum { smallvec![] } else { smallvec![Kept::array(self), Kept::RESULT] };
+            (Rule::Reduce(reducer, axes), kept)
+        }))
+    }
+
+    #[track_caller]
+    #[inline(always)]
+    fn untracked_reduction(&self, reducer: Reducer, axes: AxisSet) -> Result<Self> {
         let (stream, shape) = (self.stream(), self.shape());
         if self.dtype().is_half() {
             let wide = stream.map("reduce", Op::Cast, &[self.input()], DType::F32)?.reduced(reducer, axes)?;

@@ -16,7 +16,7 @@ pub(super) trait Recycled: Sized + Send + Sync + 'static {
 
     /// Is called by its last owner.
     #[inline]
-    fn leave(&self) {}
+    fn leave(&mut self) {}
 }
 
 pub(super) struct Shared<T> {
@@ -90,7 +90,8 @@ impl<T: Recycled> Drop for Counted<T> {
             }
             fence(Acquire);
         }
-        self.leave();
+        // SAFETY: this is the last owner.
+        unsafe { self.0.as_mut() }.value.leave();
         let first = &self.dropped().0;
         let mut next = first.load(Relaxed);
         loop {

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use super::array::{Handle, Input};
 use super::record::Recorder;
+use super::tape::{KeptList, Rule, note};
 use crate::error::Result;
 use crate::graph::{Detail, Kind, Operation, Source, ViewId, is_wide, long_axes};
 use crate::ir::Op;
@@ -13,6 +14,17 @@ impl Handle {
     /// This array with `source` at `selection`, a slice of its elements as numbered in logical C order.
     #[track_caller]
     pub(crate) fn updated(&self, selection: &Layout, source: &Input<'_>) -> Result<Self> {
+        let mut updated = self.untracked_update(selection, source)?;
+        let inputs = [Some(self).filter(|own| selection.len() < own.len()), source.handle()];
+        if selection.len() > 0 && inputs.iter().flatten().any(|input| input.is_tracked()) {
+            note(&mut [&mut updated], &inputs, Rule::Update(selection.clone().into()), KeptList::new());
+        }
+        Ok(updated)
+    }
+
+    #[track_caller]
+    #[inline]
+    fn untracked_update(&self, selection: &Layout, source: &Input<'_>) -> Result<Self> {
         let (stream, len) = (self.stream(), selection.len());
         source.handle().map_or(Ok(()), |source| stream.check_device("assign", source.stream()))?;
         if len == self.len() {
@@ -33,7 +45,7 @@ impl Handle {
         );
         // A write needs a target that is all of its node, so any other is copied first.
         let Some(mut updated) = updated else {
-            return self.copied(&self.layout().axis_order()).updated(selection, source);
+            return self.copied(&self.layout().axis_order()).untracked_update(selection, source);
         };
         source.handle().into_iter().chain([self]).for_each(|array| updated.depend_on(array.checks()));
         Ok(updated)

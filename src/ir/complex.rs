@@ -293,6 +293,8 @@ pub(super) fn expand<'a>(op: Op, terms: &[Term<'a>], dtype: DType) -> Term<'a> {
         Op::Mul | Op::Div if is_real(1) => z().map(|part| part.binary(op, terms[1])),
         Op::Mul if is_real(0) => w().map(|part| terms[0] * part),
         Op::Mul => z().times(w()),
+        Op::Scale if is_real(1) => Complex::select(z().is_zero(), z(), z().map(|part| part * terms[1])),
+        Op::Scale => Complex::select(z().is_zero(), z(), z().times(w())),
         Op::Div => z().over(w()),
         Op::Pow => z().pow(w()),
         Op::Sqrt => z().sqrt(),

@@ -216,6 +216,7 @@ fn expand_real<'a>(op: Op, terms: &[Term<'a>], dtype: DType) -> Term<'a> {
         Op::Expit => special::expit(a),
         Op::J0 | Op::J1 => special::bessel(a, op == Op::J1),
         Op::I0 => special::modified_bessel(a),
+        Op::Scale => a.equal(0.0).if_else(a, a * terms[1]),
         Op::LogAddExp => special::log_add_exp(a, terms[1]),
         Op::XLogY => (a.equal(0.0) & terms[1].equal(terms[1])).if_else(a.constant(0.0), a * terms[1].unary(Op::Ln)),
         Op::MulHigh => high_product(a, terms[1]),
@@ -266,10 +267,11 @@ impl Kernel {
         self.expanded_by(expand)
     }
 
-    /// The same for the CPU, where one pass of `Hypot` gives the bits of the twenty that a complex `abs` becomes.
+    /// The same for the CPU, where one pass of `Hypot` gives the bits of the twenty that a complex `abs` becomes, and `Scale` has a loop.
     pub fn expanded_for_host(&self) -> Self {
         self.expanded_by(|op, operands, dtype| match operands {
             [z] if op == Op::Abs && z.dtype.is_complex() => z.part(Op::Re).binary(Op::Hypot, z.part(Op::Im)),
+            [a, b] if op == Op::Scale && matches!(dtype, DType::F32 | DType::F64) => a.binary(op, *b),
             _ => expand(op, operands, dtype),
         })
     }

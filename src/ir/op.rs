@@ -12,8 +12,8 @@ pub(crate) enum Op {
     Cbrt, Exp, Exp2, ExpM1, Ln, Log2, Log10, Ln1p,
     Sin, Cos, Tan, Asin, Acos, Atan, Sinh, Cosh, Tanh, Asinh, Acosh, Atanh,
     Erfc, ErfInv, Gamma, LnGamma, Expit, J0, J1, I0, Erf,
-    // Two operands.
-    Add, Sub, Mul, Div, Rem, DivFloor, RemFloor, DivEuclid, RemEuclid, Pow, Log, LogAddExp, XLogY, Atan2, Hypot, MulHigh, NextAfter,
+    // Two operands. `Scale` is `Mul`, but is 0 wherever its first is, even if the second is not finite.
+    Add, Sub, Mul, Scale, Div, Rem, DivFloor, RemFloor, DivEuclid, RemEuclid, Pow, Log, LogAddExp, XLogY, Atan2, Hypot, MulHigh, NextAfter,
     And, Or, Xor, Shl, Shr, Minimum, Maximum, CopySign, Equal, NotEqual, Less, LessEqual, Complex,
     // Three operands.
     Select, MulAdd,

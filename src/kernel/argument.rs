@@ -216,7 +216,10 @@ fn copied_in_and_out<'a, T: Element>(
     Caller::check_outside_bodies("copies an argument back to the host")?;
     let mut view = host.elements_mut();
     if let Some(lent) = binder.lend(view.as_mut_ptr(), &view) {
-        return Ok(Bound::Staged(lent, Box::new(|written| written.checks().wait())));
+        return Ok(Bound::Staged(
+            lent,
+            Box::new(|written| written.check_untracked("reads").and(written.checks().wait())),
+        ));
     }
     let copy = upload(binder.state, host.elements())?;
     Ok(Bound::Staged(copy, Box::new(|written| OffloadArray::<T>::new(written).copy_to(host))))

@@ -6,7 +6,7 @@ use super::argument::{Binder, Bound, BoundList};
 use super::check::check;
 use super::host::{self, HostFunction, Passed};
 use super::library::Code;
-use super::loan::Loans;
+use super::loan::{Loans, note_no_rule};
 use super::{Arguments, Kernel, Launch, traced};
 use crate::backend::cpu::CpuQueue;
 use crate::backend::{Arg, Backend, Passing, Queue};
@@ -81,6 +81,7 @@ impl Stream {
             return Ok(());
         }
         grid.local_bytes = shared_bytes;
+        note_no_rule(&profile.name, bound);
         if traced::is_traced(bound) {
             kernel.note_launch(&grid, local_bytes);
             // SAFETY: the caller vouches for the kernel.

@@ -10,6 +10,7 @@ use crate::backend::Arg;
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::failure::PendingChecks;
+use crate::handle::Handle;
 use crate::layout::Layout;
 use crate::runtime::Allocation;
 
@@ -92,4 +93,16 @@ pub(super) fn end_staging(bound: &mut BoundList<'_>) -> Result<()> {
         }
     }
     outcome
+}
+
+/// Before a user's kernel runs: if it gets a tracked array, a gradient must not pass through what it writes.
+#[inline]
+pub(super) fn note_no_rule(name: &str, bound: &mut BoundList<'_>) {
+    if !bound.iter().filter_map(Bound::handle).any(Handle::is_tracked) {
+        return;
+    }
+    let tracked = Vec::from_iter(bound.iter().filter_map(Bound::handle).filter(|own| own.is_tracked()).cloned());
+    for array in bound.iter_mut().filter_map(Bound::written) {
+        array.note_no_rule(name, &Vec::from_iter(&tracked));
+    }
 }

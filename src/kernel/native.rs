@@ -68,6 +68,7 @@ impl Stream {
             if let Bound::Scalar(_) | Bound::Local(_) = argument {
                 return Err(Error::argument("lend memory", format!("argument {number} is {argument}, which has none")));
             }
+            argument.handle().map_or(Ok(()), |handle| handle.check_untracked("lends"))?;
             argument.handle().map_or(Ok(()), |handle| self.state.check_device("lend memory", handle.stream()))?;
         }
         runtime.check_can_wait()?;

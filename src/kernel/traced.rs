@@ -15,7 +15,7 @@ use crate::dtype::{DType, Scalar};
 use crate::error::Result;
 use crate::failure::{CheckResult, PendingChecks, RunsOn};
 use crate::graph::Detail;
-use crate::handle::{Caller, Handle, StreamState};
+use crate::handle::{Caller, Handle, KeptList, Rule, StreamState};
 use crate::runtime::{Allocation, Held, LaunchContext, Overwrites, Routine};
 
 /// Whether the caller is in a loop's body, and some argument differs between its steps.
@@ -48,11 +48,11 @@ pub(super) fn record(
     let arrays = |is_written: bool| {
         Vec::from_iter(bound.iter().filter(|own| own.is_written() == is_written).filter_map(elements).cloned())
     };
-    let outcomes = state.overwriting(Detail::Routine(Box::new(routine)), &arrays(true), &arrays(false), &checks)?;
+    let outcomes = state.overwriting(Detail::Routine(Arc::new(routine)), &arrays(true), &arrays(false), &checks)?;
     for (array, outcome) in bound.iter_mut().filter_map(Bound::written).filter(|array| array.len() > 0).zip(outcomes) {
         *array = match array.dtype() {
             DType::Bool if !is_safe => outcome.reinterpreted(DType::Bool, outcome.layout())?,
-            _ => outcome,
+            _ => outcome.noted([array], || (Rule::Identity, KeptList::new())),
         };
     }
     end_staging(bound)

@@ -76,6 +76,16 @@ fn replace(state: &mut impl State, arrays: Vec<Handle>) {
     parts(state).0.into_iter().zip(arrays).for_each(|(place, array)| *place = array);
 }
 
+pub(crate) fn arrays_of(state: &mut impl State) -> Vec<Handle> {
+    parts(state).0.into_iter().map(|array| array.clone()).collect()
+}
+
+/// The same structure with other arrays.
+pub(crate) fn with_arrays<S: State>(mut state: S, arrays: Vec<Handle>) -> S {
+    replace(&mut state, arrays);
+    state
+}
+
 /// The indices of a range that has both ends.
 #[track_caller]
 fn indices<I: PrimInt>(range: impl RangeBounds<I>) -> Result<Range<i64>> {

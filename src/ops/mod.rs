@@ -18,6 +18,7 @@ mod support;
 
 pub use filter::Extent;
 pub use iterate::State;
+pub(crate) use iterate::{arrays_of, with_arrays};
 pub use krylov::{ArrayOrResult, Krylov, Solved};
 #[cfg(feature = "linalg")]
 pub use linalg::MatrixNorm;

@@ -38,7 +38,7 @@ impl<T: Element> OffloadArray<T> {
         (name, overwrites): (&'static str, Overwrites),
         order: &[usize],
         (shape, dtype): (&[usize], DType),
-        routine: impl Fn(&LaunchContext<'_>, &Allocation) -> Result<Allocation> + Send + 'static,
+        routine: impl Fn(&LaunchContext<'_>, &Allocation) -> Result<Allocation> + Send + Sync + 'static,
     ) -> Handle {
         let (input, result) = (self.permuted_axes(order).handle.packed(), (Layout::dense_in(shape, order), dtype));
         self.handle.stream().call_closure((name, overwrites), [&input], result, move |context, [held]| {

@@ -47,7 +47,7 @@ pub(crate) struct Overwrites {
 }
 
 /// An operation with kernels of its own. As a node it is deferred like any other, and planning knows no more of it than this.
-pub(crate) trait Routine: Send {
+pub(crate) trait Routine: Send + Sync {
     fn name(&self) -> &str;
 
     fn overwrites(&self) -> Overwrites {

@@ -34,6 +34,7 @@ mod explaining;
 mod floats;
 mod fourier;
 mod fusion;
+mod gradients;
 mod halves;
 mod indexing;
 mod inheriting;

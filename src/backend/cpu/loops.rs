@@ -218,6 +218,7 @@ macro_rules! float_loop {
             Op::Add => loop_of!(|a: $F, b: $F| a + b),
             Op::Sub => loop_of!(|a: $F, b: $F| a - b),
             Op::Mul => loop_of!(|a: $F, b: $F| a * b),
+            Op::Scale => loop_of!(|a: $F, b: $F| if a == 0.0 { a } else { a * b }),
             Op::Div => loop_of!(|a: $F, b: $F| a / b),
             Op::Rem => loop_of!(call |a: $F, b: $F| a % b),
             // The C library makes an exception of signalling NaNs, which GPUs do not.

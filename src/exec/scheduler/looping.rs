@@ -170,6 +170,7 @@ impl Run<'_> {
                     buffers[*result] = Some(self.with_memory(|| run_routine(&**routine, stream, &operands))?);
                 }
                 Work::Loop(inner) => {
+                    let inner = &mut *inner.lock();
                     let (state, constants) = own[..inner.inputs].split_at(inner.results.len());
                     let mut inputs = Vec::from_iter(state.iter().filter_map(|&buffer| buffers[buffer].take()));
                     inputs.extend(constants.iter().map(|&buffer| held(buffers, buffer).clone()));

@@ -1,5 +1,6 @@
 //! Plans the body of a loop, once its trace has been closed.
 
+use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
 use super::Scheduler;
@@ -12,7 +13,7 @@ use crate::plan::{Arguments, Cause, Merging};
 fn is_pure(graph: &Graph, node: NodeId) -> bool {
     match &graph.recipe(node).detail {
         Detail::Routine(routine) => !routine.is_users(),
-        Detail::Loop(inner) => inner.downcast_ref::<Loop>().is_some_and(|inner| inner.is_pure),
+        Detail::Loop(inner) => inner.downcast_ref::<Mutex<Loop>>().is_some_and(|inner| inner.lock().is_pure),
         _ => graph.recipe(node).kind != Kind::Check,
     }
 }

@@ -149,6 +149,7 @@ impl<T: Number> Buffer<T> {
         let source = OffloadArray::operand(state, source)?;
         state.check_device("write an OpenGL buffer", source.handle.stream())?;
         check_broadcast("assign", &self.shape, source.shape())?;
+        source.handle.check_untracked("hands OpenGL")?;
         let source = source.broadcast(self.shape())?;
         match &mut self.route {
             Route::Shared(shared, _) => {

@@ -196,7 +196,10 @@ fn check_diagonal(symmetry: Symmetry, [row, column]: [usize; 2], value: Complex6
         Symmetry::Skew if row == column && value != Complex64::ZERO => {
             Err("a skew matrix has 0 on its diagonal".into())
         }
-        Symmetry::Hermitian if row == column && value.im != 0.0 => Err("a Hermitian matrix has a real diagonal".into()),
+        // A product may have left its rounding there.
+        Symmetry::Hermitian if row == column && value.im.abs() > 1e-6 * value.re.abs() => {
+            Err("a Hermitian matrix has a real diagonal".into())
+        }
         _ => Ok(()),
     }
 }

@@ -3,13 +3,14 @@
 use std::path::Path;
 
 use ndarray::Axis;
+use num_complex::Complex64;
 
 use crate::array::{Inexact, OffloadArray};
 use crate::error::{Error, Result};
 use crate::interop::file_error;
 use crate::interop::numpy::{Npz, NpzWriter};
 use crate::ops::Csr;
-use crate::stream::Stream;
+use crate::stream::{Device, Stream};
 
 pub(super) fn load<T: Inexact>(stream: &Stream, path: &Path) -> Result<Csr<T>> {
     let (archive, refuse) = (Npz::open(path)?, |reason| Err(file_error(path, reason)));
@@ -34,6 +35,12 @@ pub(super) fn load<T: Inexact>(stream: &Stream, path: &Path) -> Result<Csr<T>> {
         return refuse(format!("it holds complex numbers, not {}", T::DTYPE));
     }
     let values = data.load_as::<T>(stream)?;
+    if data.dtype().real().size() > T::DTYPE.real().size() && values.is_infinite().any().item()? {
+        let stored = data.load_as::<Complex64>(&Device::cpu().new_stream()?)?;
+        if (stored.is_finite() & stored.cast::<T>().is_infinite()).any().item()? {
+            return refuse(format!("it has a value that is too large for {}", T::DTYPE));
+        }
+    }
     let triplets = |shape, rows: OffloadArray<i64>, columns: OffloadArray<i64>| {
         if rows.shape() != values.shape() || columns.shape() != values.shape() {
             return refuse(format!(

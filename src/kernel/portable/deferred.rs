@@ -51,7 +51,7 @@ impl<L> Deferred<L> {
     }
 }
 
-impl<L: Fn(usize) -> Launch + Send> Routine for Deferred<L> {
+impl<L: Fn(usize) -> Launch + Send + Sync> Routine for Deferred<L> {
     fn name(&self) -> &str {
         &self.plan.name
     }
@@ -90,7 +90,7 @@ impl Stream {
     pub(crate) fn defer<P>(
         &self,
         kernel: &Portable<P>,
-        launch: impl Fn(usize) -> Launch + Send + 'static,
+        launch: impl Fn(usize) -> Launch + Send + Sync + 'static,
         arguments: impl Arguments<P>,
     ) {
         let (_caller, mut binder, mut bound) = (Caller::pin(), Binder::copying(&self.state), BoundList::new());

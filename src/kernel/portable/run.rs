@@ -16,7 +16,7 @@ use crate::error::Result;
 use crate::handle::{Caller, StreamState};
 use crate::ir::procedure::{Formula, Space, Statement, contains};
 use crate::kernel::argument::{Binder, Bound, BoundList};
-use crate::kernel::loan::Loans;
+use crate::kernel::loan::{Loans, note_no_rule};
 use crate::kernel::{Launch, traced};
 use crate::layout::{Shape, checked_len};
 use crate::runtime::LaunchContext;
@@ -121,6 +121,7 @@ fn run(
     let Some(run) = Run::prepare((plan, variants), runtime, launch, bound.iter().map(Bound::shape).collect())? else {
         return Ok(());
     };
+    note_no_rule(&plan.name, bound);
     if traced::is_traced(bound) {
         let routine = Deferred { is_users: true, ..Deferred::new(state, (plan, variants), move |_| launch, bound) };
         let checks = routine.check.checks();

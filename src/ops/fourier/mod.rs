@@ -9,7 +9,7 @@ use num_complex::Complex;
 use crate::array::{Axes, Element, Float, OffloadArray, Pad, chosen_axes, concatenate};
 use crate::backend::{Direction, Transform};
 use crate::error::{Error, OrPanic, Result};
-use crate::handle::Caller;
+use crate::handle::{Caller, KeptList, Rule};
 use crate::layout::{AxisOrder, Shape, check_axis, checked_len};
 use crate::runtime::Overwrites;
 use crate::stream::Stream;
@@ -39,9 +39,11 @@ impl<T: Element> OffloadArray<T> {
         (batch == 0 || transform.is_offered(&state.engine().runtime, state.timeline())).then(|| {
             let overwrites = Overwrites { operands: (direction == Direction::ToReal).into(), is_in_place: false };
             let (routine, order) = (("fft", overwrites), self.order_ending_in(axes));
-            OffloadArray::new(self.routine(routine, &order, (&shape, U::DTYPE), move |context, input| {
+            let result = self.routine(routine, &order, (&shape, U::DTYPE), move |context, input| {
                 context.transform(&transform, input)
-            }))
+            });
+            let rule = || Rule::Transform(direction, AxisOrder::from_slice(axes), AxisOrder::from_slice(lens));
+            OffloadArray::new(result.noted([&self.handle], || (rule(), KeptList::new())))
         })
     }
 
@@ -231,7 +233,7 @@ impl<F: Float> OffloadArray<Complex<F>> {
     }
 
     #[track_caller]
-    pub(super) fn unscaled_on(&self, chosen: &[usize], direction: Direction) -> Self {
+    pub(crate) fn unscaled_on(&self, chosen: &[usize], direction: Direction) -> Self {
         let (_caller, order) = (Caller::pin(), self.order_ending_in(&[]));
         let lens = order.iter().filter(|axis| chosen.contains(axis)).map(|&axis| (axis, self.shape()[axis]));
         let (axes, lens): (Vec<_>, Vec<_>) = lens.filter(|own| own.1 > 1).unzip();

@@ -5,17 +5,23 @@ use ndarray::Axis;
 use num_complex::Complex64;
 
 use super::system::{Correction, Pass, System};
-use crate::array::{Inexact, OffloadArray, concatenate, epsilon, narrowed, nearest, widened};
+use crate::array::{Inexact, OffloadArray, Pad, concatenate, epsilon, narrowed, nearest, widened};
 use crate::error::Result;
+
+/// The basis has room for so many vectors at first, and then doubles.
+const FIRST_ROWS: usize = 32;
 
 impl<T: Inexact> System<'_, T> {
     /// A pass ends at the restart.
     pub fn gmres(&self, Pass { r, norm, aim, max_steps }: Pass<T>) -> Result<Correction<T>> {
         let (stream, shape) = (r.stream(), r.shape());
         let max_steps = max_steps.min(self.restart).min(self.dimensions(&r));
-        let (mut basis, mut next) = (stream.empty::<T>([max_steps, r.len()])?, &r / nearest::<T>(norm));
+        let (mut basis, mut next) = (stream.empty::<T>([max_steps.min(FIRST_ROWS), r.len()])?, &r / nearest::<T>(norm));
         let (mut problem, mut steps, mut estimate) = (LeastSquares::new(norm), 0, norm);
         while steps < max_steps && estimate > aim {
+            if steps == basis.nrows() {
+                basis = basis.pad(&[(0, steps.min(max_steps - steps)), (0, 0)], Pad::Constant(T::zero()));
+            }
             basis.row_mut(steps).assign(next.flatten());
             steps += 1;
             let w = self.apply(&self.precondition(&basis.row(steps - 1).reshape(shape)?)?)?;

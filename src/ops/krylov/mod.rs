@@ -7,13 +7,18 @@ mod system;
 
 use std::cell::RefCell;
 use std::fmt;
+use std::rc::Rc;
+
+use num_traits::Float;
 
 use self::system::{Function, Pass, System};
-use crate::array::{Inexact, OffloadArray, epsilon, nearest};
+use crate::array::{Inexact, OffloadArray, epsilon, nearest, widened};
 use crate::error::{Error, Result};
 use crate::handle::Caller;
 
 const RESTART: usize = 30;
+/// So many passes in a row may gain nothing. One of BiCGSTAB often ends far worse than it began, and the next makes up for that.
+const PATIENCE: usize = 3;
 
 mod sealed {
     pub(crate) trait IntoResult<T> {
@@ -52,6 +57,8 @@ pub struct Solved<T: Inexact> {
 
 /// Solves `Ax = b` by iteration, where `A` is any closure: a [`Csr`](super::Csr)'s product, or a stencil on an array of any shape.
 ///
+/// All of `b` is one vector, so of several right sides in its columns, one that is far smaller than the others may stay unsolved.
+///
 /// If no closure waits, `cg` and `bicgstab` trace their step once, and the closures are held to the rules of
 /// [`Stream::iterate`](crate::Stream::iterate). The manual's page `sparse.md` tells more.
 ///
@@ -68,6 +75,7 @@ pub struct Solved<T: Inexact> {
 /// A solve gives [`Error::NotConverged`] if it runs out of steps or stops gaining, and [`Error::Breakdown`] if it cannot take
 /// another step. It also passes on the closures' errors.
 #[must_use]
+#[derive(Clone)]
 pub struct Krylov<'a, T: Inexact> {
     tolerance: f64,
     max_steps: usize,
@@ -79,7 +87,7 @@ pub struct Krylov<'a, T: Inexact> {
 }
 
 fn function<'a, T: Inexact, R: ArrayOrResult<T>>(mut own: impl FnMut(&OffloadArray<T>) -> R + 'a) -> Function<'a, T> {
-    RefCell::new(Box::new(move |array| own(array).into_result()))
+    Rc::new(RefCell::new(move |array: &OffloadArray<T>| own(array).into_result()))
 }
 
 impl<'a, T: Inexact> Krylov<'a, T> {
@@ -112,7 +120,7 @@ impl<'a, T: Inexact> Krylov<'a, T> {
         Self { all_reduce: Some(function(sum)), ..self }
     }
 
-    /// Returns the last `x` and its residual in place of [`Error::NotConverged`].
+    /// Returns the best `x` and its residual in place of [`Error::NotConverged`] or [`Error::Breakdown`], if that is finite.
     pub fn lenient(self) -> Self {
         Self { is_lenient: true, ..self }
     }
@@ -137,7 +145,7 @@ impl<'a, T: Inexact> Krylov<'a, T> {
         self.solve(("bicgstab", |system, pass| system.bicgstab(pass)), &function(operator), b)
     }
 
-    /// GMRES with [restarts](Self::restart), for any operator. A step applies it once, and never raises the residual.
+    /// GMRES with [restarts](Self::restart), for any operator. A step applies it once. The preconditioner acts on the right.
     #[track_caller]
     pub fn gmres<R: ArrayOrResult<T>>(
         &self,
@@ -159,7 +167,7 @@ impl<'a, T: Inexact> Krylov<'a, T> {
         self.guess.iter().try_for_each(|guess| system::check_like("the guess", guess, b))
     }
 
-    /// Corrects `x` by passes of a method, each on the true residual, until that is small enough or a pass gains nothing.
+    /// Corrects `x` by passes of a method, each on the true residual, until that is small enough or they gain nothing.
     /// The first pass is the only one, unless the method restarts, breaks down, or has been misled by rounding.
     #[track_caller]
     fn solve(
@@ -178,19 +186,31 @@ impl<'a, T: Inexact> Krylov<'a, T> {
             return Err(Error::argument("solve", "the right side, or the sum of its magnitudes, is not finite"));
         }
         let (mut x, mut steps, mut aim) = (self.guess.clone().unwrap_or(zeros), 0, self.tolerance * size);
+        // The best of the passes' results, and how many have followed it.
+        let (mut best, mut misses) = (None::<(OffloadArray<T>, f64)>, 0);
         let (mut earlier, mut has_broken_down) = (f64::INFINITY, false);
         loop {
             let r = b - system.apply(&x)?;
-            let norm = system.norm(&r)?;
-            let (residual, tolerance, has_gained) = (norm / size, self.tolerance, norm < earlier);
-            if residual <= tolerance {
-                return Ok(Solved { x, steps, residual });
-            } else if !norm.is_finite() || has_broken_down && !has_gained {
-                return Err(Error::Breakdown { solver, steps, residual });
-            } else if steps == self.max_steps || !has_gained {
-                let error =
-                    Error::NotConverged { solver, steps, residual, tolerance, has_stalled: steps < self.max_steps };
-                return if self.is_lenient { Ok(Solved { x, steps, residual }) } else { Err(error) };
+            let (norm, tolerance) = (system.norm(&r)?, self.tolerance);
+            if norm / size <= tolerance {
+                return Ok(Solved { x, steps, residual: norm / size });
+            } else if steps > 0 && best.as_ref().map_or(norm.is_finite(), |best| norm < best.1) {
+                (best, misses) = (Some((x.clone(), norm)), 0);
+            } else {
+                misses += 1;
+            }
+            let is_stuck = misses > PATIENCE || norm == earlier || !norm.is_finite();
+            if is_stuck || steps == self.max_steps {
+                let (x, least) = best.unwrap_or((x, norm));
+                let (residual, has_stalled) = (least / size, steps < self.max_steps);
+                let is_subnormal = least < widened(T::Part::min_positive_value()).re;
+                return if least.is_finite() && (self.is_lenient || is_subnormal) {
+                    Ok(Solved { x, steps, residual })
+                } else if is_stuck && (has_broken_down || !norm.is_finite()) {
+                    Err(Error::Breakdown { solver, steps, residual })
+                } else {
+                    Err(Error::NotConverged { solver, steps, residual, tolerance, has_stalled })
+                };
             }
             // A power of two brings the residual near 1 exactly, so that its squares neither overflow nor vanish.
             let scale = norm.log2().floor().exp2();

@@ -1,6 +1,8 @@
 //! What the methods share: the caller's closures, inner products over all ranks, and a loop.
 
 use std::cell::RefCell;
+use std::panic::Location;
+use std::rc::Rc;
 
 use ndarray::Axis;
 
@@ -10,7 +12,7 @@ use crate::handle::Caller;
 use crate::ops::State;
 
 type Closure<'a, T> = dyn FnMut(&OffloadArray<T>) -> Result<OffloadArray<T>> + 'a;
-pub(super) type Function<'a, T> = RefCell<Box<Closure<'a, T>>>;
+pub(super) type Function<'a, T> = Rc<RefCell<Closure<'a, T>>>;
 
 /// A [`Function`] of any lifetime.
 trait Call<T> {
@@ -46,6 +48,8 @@ pub(super) struct System<'a, T> {
     preconditioner: Option<&'a dyn Call<T>>,
     all_reduce: Option<&'a dyn Call<T>>,
     pub restart: usize,
+    /// The call of the solver.
+    place: &'static Location<'static>,
 }
 
 pub(super) fn check_like<T: Inexact>(what: &str, array: &OffloadArray<T>, model: &OffloadArray<T>) -> Result<()> {
@@ -63,6 +67,7 @@ fn call<T: Inexact>(what: &str, function: Option<&dyn Call<T>>, array: &OffloadA
 }
 
 impl<'a, T: Inexact> System<'a, T> {
+    #[track_caller]
     pub fn new<'o: 'a, 'k: 'a>(
         operator: &'a Function<'o, T>,
         preconditioner: Option<&'a Function<'k, T>>,
@@ -70,7 +75,7 @@ impl<'a, T: Inexact> System<'a, T> {
         restart: usize,
     ) -> Self {
         let [preconditioner, all_reduce] = [preconditioner, all_reduce].map(|own| own.map(|own| own as &dyn Call<T>));
-        Self { operator, preconditioner, all_reduce, restart }
+        Self { operator, preconditioner, all_reduce, restart, place: Caller::location() }
     }
 
     pub fn apply(&self, x: &OffloadArray<T>) -> Result<OffloadArray<T>> {
@@ -124,7 +129,11 @@ impl<'a, T: Inexact> System<'a, T> {
         } else {
             // Any norm above the aim lets the first step be taken.
             state = (zeros, first, stream.full((), nearest(4.0 * pass.norm * pass.norm))?);
-            let (last, count) = stream.iterate_while(pass.max_steps, state, going, |(x, rest, _)| step(x, rest))?;
+            let _caller = Caller::pin_at(Some(self.place));
+            let (last, count) = stream.iterate_while(pass.max_steps, state, going, |(x, rest, _)| {
+                let _caller = Caller::pin_at(None);
+                step(x, rest)
+            })?;
             (state, steps) = (last, count.item()? as usize);
         }
         Ok(Correction { estimate: widened(state.2.item()?).norm().sqrt(), x: state.0, steps })

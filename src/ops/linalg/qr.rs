@@ -3,10 +3,10 @@
 use ndarray::Axis;
 
 use super::routines::Order;
-use super::stack::{Stack, call};
+use super::stack::{Stack, call, note_function};
 use crate::array::{Inexact, OffloadArray, concatenate};
 use crate::error::Result;
-use crate::handle::Caller;
+use crate::handle::{Caller, Function};
 
 /// A tall matrix is cut into a stack of parts with at least so many rows, and so many for each column, if that gives so many parts.
 const PART_ROWS: usize = 1024;
@@ -29,7 +29,8 @@ impl<T: Inexact> OffloadArray<T> {
     pub fn qr(&self) -> Result<(Self, Self)> {
         let _caller = Caller::pin();
         let stack = Stack::of("factor", self)?;
-        let (q, r) = stack.matrices.reflected_factors(true)?;
+        let (mut q, mut r) = stack.matrices.detach().reflected_factors(true)?;
+        note_function(Function::Qr, &stack.matrices.handle, [&mut q.handle, &mut r.handle]);
         Ok((stack.restore(&q)?, stack.restore(&r)?))
     }
 

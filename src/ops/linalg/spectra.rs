@@ -5,12 +5,12 @@ use num_complex::Complex;
 use num_traits::{Float as _, Zero};
 
 use super::routines::{Method, Order, Spectrum};
-use super::stack::{Defect, Stack, call};
+use super::stack::{Defect, Stack, call, note_function};
 use super::systems::Sides;
 use crate::array::{Float, Inexact, OffloadArray, Operand, concatenate};
 use crate::backend::Backend;
 use crate::error::{Error, Result, which};
-use crate::handle::Caller;
+use crate::handle::{Caller, Function};
 use crate::runtime::Activity;
 use crate::stream::Device;
 
@@ -127,6 +127,9 @@ impl<T: Inexact> OffloadArray<T> {
         let _caller = Caller::pin();
         let stack = Stack::of("solve with", self)?;
         let (sides, [_, rows, columns]) = (Sides::of(&stack, right)?, stack.matrices.lens());
+        if self.handle.is_tracked() || sides.matrices.handle.is_tracked() {
+            return sides.shaped(&self.pinv()?.matmul(&sides.matrices));
+        }
         let (mut a, mut b, count) = (stack.matrices.clone(), sides.matrices.clone(), sides.columns());
         if rows > columns && count <= columns && sides.outer == stack.outer {
             // With the right sides as further columns, R holds a square problem of the same solution, and Q is never formed.
@@ -143,11 +146,13 @@ impl<T: Inexact> OffloadArray<T> {
     #[track_caller]
     pub fn pinv(&self) -> Result<Self> {
         let _caller = Caller::pin();
-        let stack = Stack::of("invert", self)?;
+        let stack = Stack::of("invert", &self.detach())?;
         let (Decomposition { values, left, right }, [_, rows, columns]) =
             (stack.matrices.singular(true)?, stack.matrices.lens());
         let divisors = Self::significant(&values, rows.max(columns)).if_else(&values, T::Part::infinity());
-        stack.restore(&right.matmul(left.adjoint().divided(&divisors)))
+        let mut inverse = stack.restore(&right.matmul(left.adjoint().divided(&divisors)))?;
+        note_function(Function::Pinv, &self.handle, [&mut inverse.handle]);
+        Ok(inverse)
     }
 
     /// The number of each matrix's singular values that count, as in [`lstsq`](Self::lstsq). It waits as [`solve`](Self::solve) does.
@@ -157,7 +162,7 @@ impl<T: Inexact> OffloadArray<T> {
     #[track_caller]
     pub fn matrix_rank(&self) -> Result<OffloadArray<i64>> {
         let _caller = Caller::pin();
-        let stack = Stack::of("take the rank of", self)?;
+        let stack = Stack::of("take the rank of", &self.detach())?;
         let (values, [_, rows, columns]) = (stack.matrices.singular(false)?.values, stack.matrices.lens());
         let ranks =
             Self::significant(&values, rows.max(columns)).count_nonzero_axis(Axis(1)).reshape(&stack.outer[..])?;
@@ -208,7 +213,11 @@ impl<T: Inexact> OffloadArray<T> {
     /// This and the following take arrays of three axes.
     fn singular(&self, has_vectors: bool) -> Result<Decomposition<T>> {
         let [_, rows, columns] = self.lens();
-        if rows < columns {
+        if self.handle.is_tracked() {
+            let Decomposition { mut values, mut left, mut right } = self.detach().singular(true)?;
+            note_function(Function::Svd, &self.handle, [&mut left.handle, &mut values.handle, &mut right.handle]);
+            return Ok(Decomposition { values, left, right });
+        } else if rows < columns {
             let Decomposition { values, left, right } = self.adjoint().singular(has_vectors)?;
             return Ok(Decomposition { values, left: right, right: left });
         }
@@ -221,6 +230,11 @@ impl<T: Inexact> OffloadArray<T> {
     }
 
     fn hermitian(&self, has_vectors: bool) -> Result<Decomposition<T>> {
+        if self.handle.is_tracked() {
+            let mut own = self.detach().hermitian(true)?;
+            note_function(Function::Eigh, &self.handle, [&mut own.values.handle, &mut own.right.handle]);
+            return Ok(own);
+        }
         let mut lower = self.tril(0);
         if T::DTYPE.is_complex() {
             lower = self.stream().eye::<bool>(self.shape()[1])?.if_else(self.cast::<T::Part>().cast::<T>(), lower);
@@ -289,7 +303,11 @@ impl<T: Inexact> OffloadArray<T> {
         if self.is_empty() {
             return Ok(widths.map(|width| self.zeros_after(&[batch, len, width])));
         }
-        if self.device().backend() != Backend::Cpu {
+        if self.handle.is_tracked() {
+            let [mut values, mut vectors] = self.detach().eigen(true)?;
+            note_function(Function::Eig, &self.handle, [&mut values.handle, &mut vectors.handle]);
+            return Ok([values, vectors]);
+        } else if self.device().backend() != Backend::Cpu {
             let [values, vectors] = self.on_the_host("eig")?.eigen(has_vectors)?;
             return Ok([values.to_stream(&self.stream())?, vectors.to_stream(&self.stream())?]);
         }

@@ -9,7 +9,7 @@ use super::routines::{Block, Order};
 use crate::array::{Inexact, OffloadArray};
 use crate::dtype::{DType, Scalar};
 use crate::error::{Error, OrPanic, Result};
-use crate::handle::{Caller, Handle};
+use crate::handle::{Caller, Function, Handle, Kept, Rule, note};
 use crate::ir::Op;
 use crate::layout::{Layout, checked_len};
 use crate::runtime::{LaunchContext, Overwrites};
@@ -57,7 +57,7 @@ pub(super) fn call<U: Inexact, const N: usize, const M: usize>(
     name: &'static str,
     operands: [Handle; N],
     sections: [Section; M],
-    routine: impl Fn(&LaunchContext<'_>, [Block<'_>; M], [Block<'_>; N]) -> Result<()> + Send + 'static,
+    routine: impl Fn(&LaunchContext<'_>, [Block<'_>; M], [Block<'_>; N]) -> Result<()> + Send + Sync + 'static,
 ) -> Result<[OffloadArray<U>; M]> {
     let (batch, dtypes, mut starts, mut len) =
         (operands[0].shape()[0], operands.each_ref().map(Handle::dtype), [0; M], 0);
@@ -147,7 +147,6 @@ impl<T: Inexact> OffloadArray<T> {
     }
 
     /// The conjugate transpose of each matrix.
-    #[cfg(feature = "linalg")]
     pub(super) fn adjoint(&self) -> Self {
         self.matrix_transpose().conjugated()
     }
@@ -181,5 +180,14 @@ impl<T: Inexact> OffloadArray<T> {
     pub(super) fn unit_of_matrices(&self) -> Result<OffloadArray<T::Part>> {
         let [batch, rows, columns] = self.lens();
         Ok(self.reshape([batch, 1, rows * columns])?.unit_along(2))
+    }
+}
+
+/// Notes for gradients that some results are a function of a stack of matrices.
+#[track_caller]
+pub(super) fn note_function<const N: usize>(function: Function, matrices: &Handle, mut results: [&mut Handle; N]) {
+    if matrices.is_tracked() {
+        let kept = [Kept::array(matrices)].into_iter().chain((0..N).map(|number| Kept::Output(number, None)));
+        note(&mut results, &[Some(matrices)], Rule::Linalg(function), kept.collect());
     }
 }

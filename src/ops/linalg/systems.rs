@@ -4,14 +4,15 @@ use std::fmt;
 
 use ndarray::Axis;
 use num_traits::{Float as _, Zero};
+use smallvec::smallvec;
 
 use super::routines::{Half, Order, Part, preferred_library, small_side};
-use super::stack::{Defect, Stack, call, noise};
+use super::stack::{Defect, Stack, call, noise, note_function};
 use crate::array::{Float, Inexact, OffloadArray, Operand};
 use crate::backend::Backend;
 use crate::dtype::Scalar;
 use crate::error::{Error, Result};
-use crate::handle::Caller;
+use crate::handle::{Caller, Function, Handle, Kept, Rule, note};
 use crate::layout::broadcast_shapes;
 
 /// A determinant is 0 only if a pivot is within the noise of so many terms. The noise that a solver allows for is a bound, which
@@ -35,6 +36,8 @@ pub struct Lu<T> {
     factors: Stack<T>,
     /// For each row of their product, the row of the matrix that it is.
     order: OffloadArray<T>,
+    /// The matrices, if they are tracked.
+    source: Option<Handle>,
 }
 
 impl<T: Inexact> Lu<T> {
@@ -45,10 +48,43 @@ impl<T: Inexact> Lu<T> {
         self.solve_sides(&Sides::of(&self.factors, right)?)
     }
 
+    /// From what its rule keeps.
+    pub(crate) fn of_kept(source: Option<Handle>, factors: Handle, order: Handle) -> Result<Self> {
+        Ok(Self {
+            factors: Stack::of("solve with", &OffloadArray::new(factors))?,
+            order: OffloadArray::new(order),
+            source,
+        })
+    }
+
+    /// Solves with the conjugate transposes. Where `PA = LU`, those are `UᴴLᴴP`.
+    pub(crate) fn solve_adjoint(&self, right: &OffloadArray<T>) -> Result<OffloadArray<T>> {
+        let sides = Sides::of(&self.factors, right)?;
+        let x = sides.solved(&self.factors, [&self.factors.matrices, &self.order], |[factors, order], right| {
+            let (adjoint, eye) = (factors.adjoint(), factors.stream().eye::<bool>(factors.shape()[1])?);
+            let x =
+                eye.if_else(T::one(), &adjoint).substituted(&adjoint.substituted(&right, Half::Lower)?, Half::Upper)?;
+            Ok(x.take_along_axis(Axis(1), order.cast::<i64>().argsort(Axis(1))))
+        })?;
+        self.noted(x, &sides, true)
+    }
+
+    fn noted(&self, mut x: OffloadArray<T>, sides: &Sides<T>, is_adjoint: bool) -> Result<OffloadArray<T>> {
+        let source = self.source.as_ref().filter(|source| source.is_tracked());
+        if source.is_some() || sides.matrices.handle.is_tracked() {
+            let factors = self.factors.restore(&self.factors.matrices)?.handle;
+            let (matrices, result) =
+                source.map_or((Kept::Nothing, Kept::Nothing), |own| (Kept::array(own), Kept::RESULT));
+            let kept = smallvec![matrices, Kept::Array(factors), Kept::array(&self.order.handle), result];
+            note(&mut [&mut x.handle], &[source, Some(&sides.matrices.handle)], Rule::Solve { is_adjoint }, kept);
+        }
+        Ok(x)
+    }
+
     fn solve_sides(&self, sides: &Sides<T>) -> Result<OffloadArray<T>> {
-        sides.solved(&self.factors, [&self.factors.matrices, &self.order], |[factors, order], right| {
+        let x = sides.solved(&self.factors, [&self.factors.matrices, &self.order], |[factors, order], right| {
             let ([_, rows, columns], operands) =
-                (right.lens(), [factors.for_blas(), order.handle.clone(), right.handle.detached()]);
+                (right.lens(), [factors.for_blas(), order.handle.clone(), right.handle.isolated()]);
             let [x] = call(
                 "lu_solve",
                 operands,
@@ -60,7 +96,8 @@ impl<T: Inexact> Lu<T> {
                 },
             )?;
             Ok(x)
-        })
+        })?;
+        self.noted(x, sides, false)
     }
 }
 
@@ -145,13 +182,20 @@ fn singular(matrix: Vec<usize>, pivot: usize) -> Error {
 impl<T: Inexact> Stack<T> {
     /// The factors, and a column of pivots for each matrix, as a determinant counts them.
     fn factor(&self, noisy_terms: usize) -> Result<(Lu<T>, OffloadArray<T>)> {
+        if self.matrices.handle.is_tracked() {
+            let (lu, pivots) = Self { matrices: self.matrices.detach(), ..self.clone() }.factor(noisy_terms)?;
+            return Ok((Lu { source: Some(self.restore(&self.matrices)?.handle), ..lu }, pivots));
+        }
         let (len, noise) = (self.matrices.shape()[1], noise(T::DTYPE, noisy_terms));
         let sections = [len, 1, 1].map(|columns| (len, columns, Order::ByColumns));
         let [matrices, order, pivots] =
-            call("lu", [self.matrices.handle.detached()], sections, move |context, results, [a]| {
+            call("lu", [self.matrices.handle.isolated()], sections, move |context, results, [a]| {
                 context.lu(results, a, noise)
             })?;
-        Ok((Lu { factors: Self { outer: self.outer.clone(), matrices }, order }, self.spoiling(pivots, Clone::clone)))
+        Ok((
+            Lu { factors: Self { outer: self.outer.clone(), matrices }, order, source: None },
+            self.spoiling(pivots, Clone::clone),
+        ))
     }
 
     /// A column of pivots for each matrix, with NaN for the rows where the part that has been read is not finite. Our kernels pass
@@ -168,11 +212,12 @@ impl<T: Inexact> Stack<T> {
         let (a, specs) = (&self.matrices, &self.matrices.handle.stream().runtime().specs);
         let (len, columns, noise) = (a.shape()[1], sides.columns(), noise(T::DTYPE, a.shape()[1]));
         let is_small = len.max(columns) <= small_side(specs, T::DTYPE) && len.min(columns) > 0;
-        if specs.backend == Backend::Cpu || !is_small || sides.outer != self.outer {
+        let is_tracked = a.handle.is_tracked() || sides.matrices.handle.is_tracked();
+        if specs.backend == Backend::Cpu || is_tracked || !is_small || sides.outer != self.outer {
             let (lu, pivots) = self.factor(len)?;
             return Ok((lu.solve_sides(sides)?, pivots));
         }
-        let operands = [a.handle.detached(), sides.spread(&sides.matrices)?.handle.detached()];
+        let operands = [a.handle.isolated(), sides.spread(&sides.matrices)?.handle.isolated()];
         let sections = [(len, columns, Order::ByRows), (len, 1, Order::ByRows)];
         let [x, pivots] = call("solve", operands, sections, move |context, results, operands| {
             context.solve_small(results, operands, noise)
@@ -227,15 +272,24 @@ impl<T: Inexact> OffloadArray<T> {
             Stack::of_squares("solve with", self)?,
             if triangle == Triangle::Lower { Half::Lower } else { Half::Upper },
         );
-        let x = Sides::of(&stack, right)?.solved(&stack, [&stack.matrices], |[a], right| {
-            let ([_, rows, columns], operands) = (right.lens(), [a.for_blas(), right.handle.detached()]);
-            let [x] =
-                call("substitute", operands, [(rows, columns, Order::ByRows)], move |context, [x], [a, right]| {
-                    context.copy(x, right, Part::All).and_then(|()| context.substitute(x, a, half))
-                })?;
-            Ok(x)
-        })?;
+        let sides = Sides::of(&stack, right)?;
+        let x = sides.solved(&stack, [&stack.matrices], |[a], right| a.substituted(&right, half))?.handle;
+        let x = Self::new(x.noted([&self.handle, &sides.matrices.handle], || {
+            (
+                Rule::Substitute { is_lower: triangle == Triangle::Lower },
+                smallvec![Kept::array(&self.handle), Kept::RESULT],
+            )
+        }));
         stack.defect(self.diagonals().not_equal(T::zero()))?.insist(x, singular)
+    }
+
+    /// For two stacks of three axes.
+    fn substituted(&self, right: &Self, half: Half) -> Result<Self> {
+        let ([_, rows, columns], operands) = (right.lens(), [self.for_blas(), right.handle.isolated()]);
+        let [x] = call("substitute", operands, [(rows, columns, Order::ByRows)], move |context, [x], [a, right]| {
+            context.copy(x, right, Part::All).and_then(|()| context.substitute(x, a, half))
+        })?;
+        Ok(x)
     }
 
     /// The inverse of each matrix. It waits and fails as [`solve`](Self::solve) does, which is faster and more accurate than a
@@ -262,8 +316,8 @@ impl<T: Inexact> OffloadArray<T> {
     pub fn lu(&self) -> Result<Lu<T>> {
         let _caller = Caller::pin();
         let stack = Stack::of_squares("factor", self)?;
-        let (Lu { factors, order }, pivots) = stack.factor(stack.matrices.shape()[1])?;
-        Ok(Lu { factors, order: stack.singular_pivot(&pivots)?.insist(order, singular)? })
+        let (lu, pivots) = stack.factor(stack.matrices.shape()[1])?;
+        Ok(Lu { order: stack.singular_pivot(&pivots)?.insist(lu.order, singular)?, ..lu })
     }
 
     /// The determinant of each matrix. It is 0 if the matrix is singular to working precision, and NaN if that is not finite.
@@ -277,7 +331,9 @@ impl<T: Inexact> OffloadArray<T> {
         let is_safe =
             pivots.abs().ln().abs().sum_axis(last).less(T::Part::min_positive_value().ln() * T::Part::of(-0.9));
         let (sign, log) = pivots.sign_and_log(last);
-        Ok(is_safe.if_else(pivots.product_axis(last), sign.times(&log.exp())))
+        let mut det = is_safe.if_else(pivots.product_axis(last), sign.times(&log.exp()));
+        note_function(Function::Det, &self.handle, [&mut det.handle]);
+        Ok(det)
     }
 
     /// The sign of each determinant, and the logarithm of its magnitude, which does not overflow. The sign is ±1, or a complex
@@ -285,7 +341,9 @@ impl<T: Inexact> OffloadArray<T> {
     #[track_caller]
     pub fn slogdet(&self) -> Result<(Self, OffloadArray<T::Magnitude>)> {
         let _caller = Caller::pin();
-        self.pivots().map(|(pivots, last)| pivots.sign_and_log(last))
+        let (mut sign, mut log) = self.pivots().map(|(pivots, last)| pivots.sign_and_log(last))?;
+        note_function(Function::SignAndLog, &self.handle, [&mut sign.handle, &mut log.handle]);
+        Ok((if T::DTYPE.is_complex() { sign } else { sign.detach() }, log))
     }
 
     /// The numbers whose product is the determinant, and the axis that they lie along.
@@ -311,13 +369,15 @@ impl<T: Inexact> OffloadArray<T> {
     #[track_caller]
     pub fn cholesky(&self) -> Result<Self> {
         let _caller = Caller::pin();
-        let stack = Stack::of_squares("factor", self)?;
-        let (len, operands) = (stack.matrices.shape()[1], [stack.matrices.handle.detached()]);
+        let stack = Stack::of_squares("factor", &self.detach())?;
+        let (len, operands) = (stack.matrices.shape()[1], [stack.matrices.handle.isolated()]);
         let [root] =
             call("cholesky", operands, [(len, len, Order::ByRows)], |context, [root], [a]| context.cholesky(root, a))?;
         let pivots = stack.spoiling(Self::diagonals(&root).insert_axis(Axis(2)), |a| a.tril(0)).cast::<T::Part>();
         let errors = stack.matrices.diagonals().insert_axis(Axis(2)).abs() * T::Part::of(noise(T::DTYPE, len).into());
         let is_fit = (&pivots * &pivots).greater(errors) & pivots.greater(T::Part::zero());
-        stack.defect(is_fit)?.insist(stack.restore(&root)?, |matrix, pivot| Error::Indefinite { pivot, matrix })
+        let mut root = stack.restore(&root)?;
+        note_function(Function::Cholesky, &self.handle, [&mut root.handle]);
+        stack.defect(is_fit)?.insist(root, |matrix, pivot| Error::Indefinite { pivot, matrix })
     }
 }

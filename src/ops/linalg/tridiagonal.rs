@@ -6,7 +6,7 @@ use super::routines::Order;
 use super::stack::{Defect, call, noise};
 use crate::array::{Inexact, OffloadArray, Operand};
 use crate::error::{Error, Result};
-use crate::handle::Caller;
+use crate::handle::{Caller, Kept, Rule};
 use crate::layout::{check_axis, check_broadcast};
 
 impl<T: Inexact> OffloadArray<T> {
@@ -38,13 +38,13 @@ impl<T: Inexact> OffloadArray<T> {
         check_axis("solve tridiagonal systems in", self.shape(), axis.0)?;
         let (before, len, after) = (&self.shape()[..axis.0], self.shape()[axis.0], &self.shape()[axis.0 + 1..]);
         let lens = [before.iter().product(), len, after.iter().product()];
-        let spread = |band: Self| {
+        let bands = [Self::operand(state, below)?, Self::operand(state, diagonal)?, Self::operand(state, above)?];
+        let spread = |band: &Self| {
             state.check_device(name, band.handle.stream())?;
             check_broadcast(name, self.shape(), band.shape())?;
-            Ok::<_, Error>(band.to_stream(&self.stream())?.broadcast(self.shape())?.reshape(lens)?.handle.detached())
+            Ok::<_, Error>(band.to_stream(&self.stream())?.broadcast(self.shape())?.reshape(lens)?.handle.isolated())
         };
-        let (below, diagonal) = (spread(Self::operand(state, below)?)?, spread(Self::operand(state, diagonal)?)?);
-        let operands = [below, diagonal, spread(Self::operand(state, above)?)?, spread(self.clone())?];
+        let operands = [spread(&bands[0])?, spread(&bands[1])?, spread(&bands[2])?, spread(self)?];
         let (sections, noise) = ([len, len.min(1)].map(|rows| (rows, lens[2], Order::ByRows)), noise(T::DTYPE, len));
         let [x, unfit]: [Self; 2] = call("tridiagonal", operands, sections, move |context, results, operands| {
             context.solve_tridiagonal(results, operands, noise)
@@ -53,6 +53,13 @@ impl<T: Inexact> OffloadArray<T> {
         let pivots = unfit.flatten().cast::<i64>().minimum(len as i64 - 1);
         let numbers = OffloadArray::<i64>::new(state.indices(pivots.len())?) * len as i64 + &pivots;
         let defect = Defect::at(&pivots.less(0), &numbers, &[before, after].concat(), len);
-        defect.insist(x.reshape(self.shape())?, |matrix, pivot| Error::Singular { pivot, matrix })
+        let [below, diagonal, above] = bands.each_ref().map(|band| &band.handle);
+        let x = x.reshape(self.shape())?.handle.noted([below, diagonal, above, &self.handle], || {
+            (
+                Rule::Tridiagonal(axis.0),
+                [below, diagonal, above].map(Kept::array).into_iter().chain([Kept::RESULT]).collect(),
+            )
+        });
+        defect.insist(Self::new(x), |matrix, pivot| Error::Singular { pivot, matrix })
     }
 }

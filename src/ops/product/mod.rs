@@ -11,6 +11,7 @@ mod twin;
 use std::sync::Arc;
 
 use ndarray::Axis;
+use smallvec::smallvec;
 
 pub use self::einsum::einsum;
 pub(super) use self::routine::Multiplier;
@@ -18,7 +19,7 @@ use self::routine::{NARROW, SHALLOW};
 use crate::array::{Number, OffloadArray, Operand};
 use crate::backend::{Matrices, Product};
 use crate::error::{Error, OrPanic, Result};
-use crate::handle::{Caller, Handle};
+use crate::handle::{Caller, Handle, Kept, Rule};
 use crate::layout::{Layout, broadcast_shapes, checked_len};
 use crate::plan::Merging;
 use crate::runtime::{Held, Overwrites};
@@ -88,6 +89,18 @@ impl<T: Number> OffloadArray<T> {
     #[track_caller]
     fn multiplied(&self, name: &'static str, other: &Self) -> Result<Self> {
         let _caller = Caller::pin();
+        if !(self.handle.is_tracked() || other.handle.is_tracked()) {
+            return self.untracked_product(name, other);
+        }
+        let product = self.detach().untracked_product(name, &other.detach())?;
+        let left = if self.ndim() == 1 { self.insert_axis(Axis(0)) } else { self.clone() }.handle;
+        let right = if other.ndim() == 1 { other.insert_axis(Axis(1)) } else { other.clone() }.handle;
+        let kept = || smallvec![Kept::array_if(right.is_tracked(), &left), Kept::array_if(left.is_tracked(), &right)];
+        Ok(Self::new(product.handle.noted([&left, &right], || (Rule::Product, kept()))))
+    }
+
+    #[track_caller]
+    fn untracked_product(&self, name: &'static str, other: &Self) -> Result<Self> {
         let refuse = |reason: String| Error::mismatch(name, self.shape(), other.shape(), reason);
         self.handle.stream().check_device(name, other.handle.stream())?;
         if self.ndim().min(other.ndim()) == 0 {
@@ -220,7 +233,7 @@ impl<T: Number> OffloadArray<T> {
 
     /// This array of three axes, copied if it has neither rows nor columns without gaps.
     pub(super) fn for_blas(&self) -> Handle {
-        if matrices(&self.handle.layout()).is_some() { self.handle.detached() } else { self.handle.packed() }
+        if matrices(&self.handle.layout()).is_some() { self.handle.isolated() } else { self.handle.packed() }
     }
 
     fn tiled(&self, right: &Self, multiplier: Multiplier) -> Self {

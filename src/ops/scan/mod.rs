@@ -3,12 +3,13 @@
 pub(super) mod routine;
 
 use ndarray::Axis;
+use smallvec::smallvec;
 
 use self::routine::Columns;
 use crate::array::{Float, Number, OffloadArray};
 use crate::dtype::DType;
 use crate::error::OrPanic;
-use crate::handle::Caller;
+use crate::handle::{Caller, Kept, Rule};
 use crate::ir::{Op, Reducer};
 use crate::layout::{check_axis, checked_len};
 use crate::runtime::Overwrites;
@@ -31,7 +32,8 @@ impl<T: Number> OffloadArray<T> {
         if const { T::DTYPE.is_half() } {
             return self.cast::<f32>().cumsum(axis).cast();
         }
-        self.scan("apply `cumsum` to", Reducer::Sum, axis)
+        let sums = self.scan("apply `cumsum` to", Reducer::Sum, axis).handle;
+        Self::new(sums.noted([&self.handle], || (Rule::Scan(Reducer::Sum, axis.0), smallvec![])))
     }
 
     /// The running product along an axis, in chunks as [`cumsum`](Self::cumsum) is.
@@ -42,12 +44,14 @@ impl<T: Number> OffloadArray<T> {
         check_axis(CUMPROD, self.shape(), axis.0).or_panic();
         checked_len(CUMPROD, self.shape(), DType::I64).or_panic();
         let _caller = Caller::pin();
-        match T::DTYPE.real() {
-            DType::F32 => self.balanced_cumprod::<f32>(axis),
-            DType::F64 => self.balanced_cumprod::<f64>(axis),
+        let products = match T::DTYPE.real() {
+            DType::F32 => self.detach().balanced_cumprod::<f32>(axis),
+            DType::F64 => self.detach().balanced_cumprod::<f64>(axis),
             _ if const { T::DTYPE.is_half() } => self.cast::<f32>().cumprod(axis).cast(),
             _ => self.scan(CUMPROD, Reducer::Product, axis),
-        }
+        };
+        let note = || (Rule::Scan(Reducer::Product, axis.0), smallvec![Kept::array(&self.handle), Kept::RESULT]);
+        Self::new(products.handle.noted([&self.handle], note))
     }
 
     /// A chunk's own product may overflow where no running product does. So each factor is first scaled by a power of

@@ -6,6 +6,7 @@ mod twin;
 mod write;
 
 use ndarray::Axis;
+use smallvec::smallvec;
 
 use self::frame::Frame;
 use self::write::{GREATEST, LEAST, Scatter, Write, is_sparse};
@@ -13,7 +14,8 @@ use super::search::Side;
 use super::support::kernel;
 use crate::array::{Element, Indices, Integer, Number, OffloadArray, Operand, Real, ViewMut, offsets};
 use crate::error::OrPanic;
-use crate::handle::{Caller, Handle};
+use crate::handle::{Caller, Handle, Kept, KeptList, Rule, note};
+use crate::ir::Op;
 use crate::kernel::Launch;
 use crate::kernel::portable::{Atomic, Buf, BufMut};
 use crate::layout::{Layout, check_broadcast};
@@ -22,6 +24,25 @@ use crate::layout::{Layout, check_broadcast};
 const LOCAL_BINS: usize = 2048;
 const SHARE: usize = 1 << 14;
 const ITEMS: usize = 128;
+
+fn note_scatter(
+    new: &mut Handle,
+    [old, values, indices]: [Handle; 3],
+    fold: Option<Op>,
+    (selection, axis): (&Layout, usize),
+) {
+    let mut kept: KeptList = smallvec![Kept::array(&indices)];
+    if matches!(fold, Some(Op::Minimum | Op::Maximum)) {
+        let named = |array: &Handle| array.detach().part(selection).gathered("scatter", axis, &indices).or_panic();
+        kept.extend([values.detach(), named(&old), named(new)].map(Kept::Array));
+    }
+    note(
+        &mut [new],
+        &[Some(&old), Some(&values)],
+        Rule::Scatter { fold, selection: selection.clone().into(), axis },
+        kept,
+    );
+}
 
 impl<T: Element> OffloadArray<T> {
     /// Overwrites the elements at some [`Indices`] of an axis. `values` broadcast to the shape that
@@ -100,14 +121,18 @@ impl<T: Real> ViewMut<'_, T> {
     #[track_caller]
     pub fn scatter_min(&mut self, axis: Axis, indices: impl Indices, values: impl Operand<T>) {
         let operands = self.operands("take minima in", axis, indices, values);
-        self.fold(axis, operands, Scatter::fold::<LEAST>, Scatter::fold::<LEAST>);
+        self.noting(Some(Op::Minimum), axis, operands, |own, operands| {
+            own.fold(axis, operands, Scatter::fold::<LEAST>, Scatter::fold::<LEAST>)
+        });
     }
 
     /// [`OffloadArray::scatter_max`] into this part.
     #[track_caller]
     pub fn scatter_max(&mut self, axis: Axis, indices: impl Indices, values: impl Operand<T>) {
         let operands = self.operands("take maxima in", axis, indices, values);
-        self.fold(axis, operands, Scatter::fold::<GREATEST>, Scatter::fold::<GREATEST>);
+        self.noting(Some(Op::Maximum), axis, operands, |own, operands| {
+            own.fold(axis, operands, Scatter::fold::<GREATEST>, Scatter::fold::<GREATEST>)
+        });
     }
 }
 
@@ -120,7 +145,25 @@ impl<T: Element> ViewMut<'_, T> {
         if indices.len() == 1 && self.selection == Layout::dense(self.parent.shape()) {
             self.parent.put_one(axis.0, &indices, &values);
         } else {
-            self.scatter(axis, (indices, values), Scatter::put);
+            self.noting(None, axis, (indices, values), |own, operands| own.scatter(axis, operands, Scatter::put));
+        }
+    }
+
+    /// Has `write` do a scatter, and notes that for gradients. A `put` has no fold.
+    #[track_caller]
+    fn noting(
+        &mut self,
+        fold: Option<Op>,
+        Axis(axis): Axis,
+        (indices, values): (OffloadArray<i64>, OffloadArray<T>),
+        write: impl FnOnce(&mut Self, (OffloadArray<i64>, OffloadArray<T>)),
+    ) {
+        let (_caller, old) = (Caller::pin(), &self.parent.handle);
+        let inputs = (old.is_tracked() || values.handle.is_tracked()) && !values.is_empty() && !self.is_empty();
+        let inputs = inputs.then(|| [old, &values.handle, &indices.handle].map(Handle::clone));
+        write(self, (indices, values));
+        if let Some(inputs) = inputs {
+            note_scatter(&mut self.parent.handle, inputs, fold, (&self.selection, axis));
         }
     }
 
@@ -191,7 +234,9 @@ impl<T: Number> ViewMut<'_, T> {
     #[track_caller]
     pub fn scatter_add(&mut self, axis: Axis, indices: impl Indices, values: impl Operand<T>) {
         let operands = self.operands("add into", axis, indices, values);
-        self.fold(axis, operands, Scatter::add, Scatter::add);
+        self.noting(Some(Op::Add), axis, operands, |own, operands| {
+            own.fold(axis, operands, Scatter::add, Scatter::add)
+        });
     }
 
     /// Half floats are folded in a copy of `f32`, by `wide`. If the indices are few, that has only the elements that they name.

@@ -119,7 +119,10 @@ impl<T: RealFloating> OffloadArray<T> {
         let share = (&x * &scale - &x0 * &scale) / (&x1 * &scale - &x0 * &scale);
         let (share, rise) = (x0.is_infinite().if_else(one, share), &f1 - &f0);
         let value = rise.is_finite().if_else(&share * &rise + &f0, (one - &share) * &f0 + share * f1);
-        let value = (x.less_equal(&x0) | x0.equal(x1)).if_else(f0, value);
+        // At a knot, a derivative is that of the piece on its right.
+        let is_before =
+            if value.handle.is_tracked() { x.less(&x0) | x.equal(&x0) & !value.is_finite() } else { x.less_equal(&x0) };
+        let value = (is_before | x0.equal(x1)).if_else(f0, value);
         x.is_nan().if_else(nearest::<WideFloat<T>>(f64::NAN), value).cast()
     }
 }

@@ -101,7 +101,7 @@ impl<T: Element> OffloadArray<T> {
                 && self.handle.layout().is_contiguous()
                 && self.handle.layout().offset == 0
         };
-        if mask.ndim() == self.ndim() && mask.len() > SHORT_MASK && is_stored() {
+        if mask.ndim() == self.ndim() && mask.len() > SHORT_MASK && !self.handle.is_tracked() && is_stored() {
             let ([mask, ends], count) = mask.counted()?;
             let (len, routine, result) =
                 (self.len(), ("filter", Overwrites::default()), (Layout::dense(&[count]), T::DTYPE));

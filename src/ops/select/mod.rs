@@ -10,7 +10,7 @@ use std::sync::Arc;
 use ndarray::Axis;
 
 use self::routine::{Selection, is_short};
-use crate::array::{Element, Float, OffloadArray, Over, Real, nearest};
+use crate::array::{Float, OffloadArray, Over, Real, nearest};
 use crate::dtype::DType;
 use crate::error::{Error, OrPanic};
 use crate::handle::Caller;
@@ -94,9 +94,27 @@ fn between<F: Float>([low, high]: [OffloadArray<F>; 2], fractions: &Fractions) -
     (fractions.equal(0) | low.equal(&high)).if_else(&low, weighted)
 }
 
-impl<T: Element> Over<'_, T> {
+impl<T: Real> Over<'_, T> {
+    /// The same as [`selected`](Self::selected), by a sort, which has a gradient.
+    fn sorted_out(self, rank: Option<usize>, width: usize, ranks: Option<&OffloadArray<i64>>) -> Vec<OffloadArray<T>> {
+        let (array, len) = (self.array, self.folded_len());
+        let (folded, kept): (Vec<_>, Vec<_>) = (0..array.ndim()).partition(|&axis| self.axes >> axis & 1 == 1);
+        let rows = array.permuted_axes([&kept[..], &folded].concat()).reshape([array.len() / len, len]).or_panic();
+        let first = ranks
+            .cloned()
+            .unwrap_or_else(|| array.stream().full((), rank.unwrap_or(0) as i64).or_panic())
+            .flatten()
+            .insert_axis(Axis(1));
+        let (sorted, shape) = (rows.sort(Axis(1)), permute(array.shape(), &kept));
+        let at = |step: usize| sorted.take_along_axis(Axis(1), (&first + step as i64).minimum(len as i64 - 1));
+        (0..width).map(|step| at(step).reshape(&shape[..]).or_panic()).collect()
+    }
+
     /// So many neighbouring order statistics, from one rank on, or from each result's own.
     fn selected(self, rank: Option<usize>, width: usize, ranks: Option<&OffloadArray<i64>>) -> Vec<OffloadArray<T>> {
+        if self.array.handle.is_tracked() {
+            return self.sorted_out(rank, width, ranks);
+        }
         let (array, layout) = (self.array, self.array.handle.layout());
         let (folded, kept): (Vec<_>, Vec<_>) =
             layout.axis_order().iter().partition(|&&axis| self.axes >> axis & 1 == 1);
@@ -110,7 +128,7 @@ impl<T: Element> Over<'_, T> {
         // Axis `k` of the routine's results is axis `order[k]` of the caller's.
         let order = Vec::from_iter(kept.iter().map(|axis| kept.iter().filter(|&own| own < axis).count()));
         let shape: Shape = permute(array.shape(), &kept);
-        let input = rows.handle.detached();
+        let input = rows.handle.isolated();
         let ranks = ranks.map_or_else(|| input.clone(), |ranks| ranks.permuted_axes(&order).handle.packed());
         let (selection, count) = (Selection { key: T::DTYPE, kept: kept.len(), rank, width }, shape.iter().product());
         let found = OffloadArray::<T>::new(array.handle.stream().call_closure(

@@ -25,6 +25,10 @@ impl<T: Real> OffloadArray<T> {
     /// ```
     #[track_caller]
     pub fn sort(&self, axis: Axis) -> Self {
+        if self.handle.is_tracked() {
+            check_axis("sort", self.shape(), axis.0).or_panic();
+            return Self::new(self.handle.gathered_along("sort", axis.0, &self.argsort(axis).handle).or_panic());
+        }
         Self::new(self.sorted("sort", axis, false))
     }
 

@@ -10,6 +10,7 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use ndarray::Axis;
+use smallvec::smallvec;
 
 pub(crate) use self::pattern::MAX_LEN;
 use self::pattern::Pattern;
@@ -17,7 +18,7 @@ use self::routine::Product;
 use super::support::kernel;
 use crate::array::{Inexact, OffloadArray, Operand, scalar};
 use crate::error::{Error, OrPanic, Result};
-use crate::handle::Caller;
+use crate::handle::{Caller, Kept, Rule};
 use crate::kernel::Launch;
 use crate::kernel::portable::{Buf, BufMut};
 use crate::layout::{Layout, checked_len};
@@ -135,9 +136,17 @@ impl<T: Inexact> Csr<T> {
         let (entries, columns) = (self.nnz(), dense.len() / shape[1]);
         let product = Product { dtype: T::DTYPE, shape: *shape, entries, columns, tiling: *tiling };
         let (routine, result) = (("sparse_product", Overwrites::default()), (Layout::dense(&result), T::DTYPE));
-        OffloadArray::new(state.call_closure(routine, inputs, result, move |context, held| {
+        let product = state.call_closure(routine, inputs, result, move |context, held| {
             context.sparse_product(product, held.each_ref().map(|held| &*held.allocation)).map(Arc::new)
-        }))
+        });
+        let (values, dense) = (&self.values.handle, &dense.handle);
+        let kept = || smallvec![Kept::array(values), Kept::array_if(values.is_tracked(), dense)];
+        OffloadArray::new(product.noted([values, dense], || (Rule::Other(Arc::new(self.clone())), kept())))
+    }
+
+    /// As [`with_values`](Self::with_values), but with its own values it keeps its transpose.
+    pub(crate) fn holding(&self, values: &OffloadArray<T>) -> Self {
+        if values.handle.is_clone_of(&self.values.handle) { self.clone() } else { self.with_values(values) }
     }
 
     /// The transpose. The first call records a sort, and the matrix then keeps the result, so later calls cost O(1).

@@ -1,6 +1,6 @@
 //! Multiples, sums and differences of sparse matrices.
 
-use std::ops::{Add, Div, Mul, Neg, Sub};
+use std::ops::{Add, AddAssign, Div, DivAssign, Mul, MulAssign, Neg, Sub, SubAssign};
 use std::sync::Arc;
 
 use ndarray::Axis;
@@ -97,6 +97,26 @@ operator! {
         own.check_fit("subtract", other).or_panic();
         own + &-other
     };
+}
+
+macro_rules! assigning {
+    ($($assigning:ident::$assign:ident, $trait:ident::$method:ident;)*) => {$(
+        impl<T: Inexact, R> $assigning<R> for Csr<T>
+        where
+            Self: $trait<R, Output = Self>,
+        {
+            #[track_caller]
+            fn $assign(&mut self, right: R) {
+                *self = self.clone().$method(right);
+            }
+        }
+    )*};
+}
+assigning! {
+    AddAssign::add_assign, Add::add;
+    SubAssign::sub_assign, Sub::sub;
+    MulAssign::mul_assign, Mul::mul;
+    DivAssign::div_assign, Div::div;
 }
 
 macro_rules! on_the_left {

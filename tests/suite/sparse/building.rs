@@ -129,6 +129,10 @@ fn matrices_are_scaled_added_and_subtracted() {
         let eye = |len| Csr::from_diag(&stream.ones::<Complex32>(len)?);
         let (small, large) = (eye(2)?, eye(3)?);
         assert_eq!((3.0 * &small * 2.0).diag().to_vec()?, [6.0.into(); 2]);
+        let mut changed = small.clone();
+        changed *= 3.0;
+        changed -= &small;
+        assert_eq!(changed.diag().to_vec()?, [2.0.into(); 2]);
         assert_panics(|| &small + &large, &["add", "[2, 2]", "[3, 3]"]);
         assert_panics(|| &small - &large, &["subtract", "[2, 2]", "[3, 3]"]);
         assert_refused(small.try_add(&large), &["[3, 3]"]);

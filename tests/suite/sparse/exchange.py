@@ -38,6 +38,7 @@ if sys.argv[1] == "write":
         print(name)
     np.save("x.npy", x)
     sp.save_npz("system.npz", system.tocsr())
+    sp.save_npz("huge.npz", sp.csr_array([[1e300, np.inf]]))
     sp.save_npz("dia.npz", line)
     np.savez("stray.npz", format="coo", shape=[2, 2], data=[1.0], coords=[[7], [0]])
     np.savez("short.npz", format="csc", shape=[1, 2], data=[1.0], indices=[0], indptr=[0, 1])

@@ -44,6 +44,7 @@ fn each_kind_of_text_is_read_and_written() {
             ("array integer symmetric", "2 2; 1; 2; 0", [1.0, 2.0, 2.0, 0.0]),
             ("array real skew-symmetric", "2 2; 5", [0.0, -5.0, 5.0, 0.0]),
             ("coordinate real skew-symmetric", "2 2 1; 1 2 5", [0.0, 5.0, -5.0, 0.0]),
+            ("coordinate complex hermitian", "2 2 1; 2 2 41 8.6E-19", [0.0, 0.0, 0.0, 41.0]),
             ("coordinate real general", "2 2 2; 2 1 5; 2 1 1", [0.0, 0.0, 6.0, 0.0]),
         ] {
             let matrix = load(stream, file(kind, lines))??;
@@ -162,6 +163,7 @@ fn scipy_reads_our_files_and_agrees_with_our_results() {
             matrix.dot(stream.load_npy(scratch.0.join("x.npy"))?).save_npy(beside("npy"))?;
         }
         let load = |name| Csr::<f64>::load(stream, scratch.0.join(name));
+        assert_refused(Csr::<f32>::load(stream, scratch.0.join("huge.npz")), &["too large for f32"]);
         assert_refused(load("dia.npz"), &["\"dia\"", "tocsr"]);
         assert_refused(load("stray.npz"), &["stray.npz", "index 7", "rows"]);
         assert_refused(load("short.npz"), &["short.npz", "2 columns need 3 starts"]);

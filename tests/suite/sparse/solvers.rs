@@ -203,6 +203,47 @@ fn a_step_is_traced_once_unless_a_closure_waits() {
 }
 
 #[test]
+fn bicgstab_starts_anew_after_a_pass_that_has_lost_ground() {
+    each_device(in_f64(|stream| {
+        let upwind = |u: &OffloadArray<f64>| {
+            let padded = u.pad(&[(1, 0), (1, 0)], Pad::Constant(0.0));
+            4.0 * u - 2.0 * (padded.slice(s![..-1, 1..]) + padded.slice(s![1.., ..-1]))
+        };
+        let solved = Krylov::new(1e-8, 3000).bicgstab(upwind, &stream.ones([40, 40])?)?;
+        assert!(upwind(&solved.x).all_close(1.0, 0.0, 1e-6)?);
+        Ok(())
+    }));
+}
+
+#[test]
+fn asking_for_too_much_gives_no_worse_an_answer() {
+    each_device(|stream| {
+        let neumann = |u: &OffloadArray<f32>| {
+            let p = u.pad(&[(1, 1); 2], Pad::Edge);
+            4.0 * u
+                - p.slice(s![..-2, 1..-1])
+                - p.slice(s![2.., 1..-1])
+                - p.slice(s![1..-1, ..-2])
+                - p.slice(s![1..-1, 2..])
+        };
+        let noise = stream.random(1).normal([40, 40], 0.0_f32, 1.0)?;
+        assert!(Krylov::new(1e-7, 3000).lenient().cg(neumann, &(&noise - noise.mean()))?.residual < 1e-4);
+        Ok(())
+    });
+}
+
+#[test]
+fn the_basis_of_gmres_grows_as_it_is_needed() {
+    each_device_alone(|stream| {
+        let (matrix, b) = (laplacian(stream, 4000)?, stream.random(1).normal(4000, 0.0_f32, 1.0)?);
+        let solver = Krylov::new(1e-5, usize::MAX).restart(usize::MAX);
+        let cost = cost_of(stream, || Ok(solver.gmres(|x| matrix.dot(x), &b).map(|own| assert!(own.steps > 40))?))?;
+        assert!(cost.extra_bytes < 300 * 4 * 4000, "{cost:?}");
+        Ok(())
+    });
+}
+
+#[test]
 fn jacobi_divides_rows_and_skips_zeros() {
     each_device(|stream| {
         let jacobi = Csr::from_diag(&stream.array(&[2.0_f32, 0.0])?)?.jacobi();
