@@ -14,7 +14,7 @@ mod write;
 
 pub(crate) use id::{NodeId, Stamp, TraceId, ViewId};
 pub(crate) use lineage::{dependents, find_below, list_routines_above, risks};
-pub(crate) use node::{AxisSet, Detail, Kind, Node, Operand, Recipe, State};
+pub(crate) use node::{AxisSet, Detail, Kind, MAX_OPERANDS, Node, Operand, Recipe, State};
 pub(crate) use slab::{Slab, is_divisible, points};
 pub(crate) use store::{FEW_VIEWS, Graph, Operation, Source, long_axes};
 pub(crate) use stream::StreamRef;

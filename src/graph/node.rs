@@ -16,6 +16,9 @@ use crate::ir::{Op, Reducer};
 use crate::layout::{Layout, Region, Shape};
 use crate::runtime::{Allocation, Overwrites, Routine};
 
+/// The most operands of a node. An outline has 14 bits for their number.
+pub(crate) const MAX_OPERANDS: usize = 10_000;
+
 /// One bit for each axis of a shape.
 pub(crate) type AxisSet = u32;
 
@@ -42,7 +45,7 @@ pub(crate) enum Kind {
 }
 
 impl Kind {
-    /// A number below 2⁴⁶ that no other kind has.
+    /// A number below 2⁴⁴ that no other kind has.
     #[inline]
     pub fn code(self) -> u64 {
         let (variant, fields) = match self {

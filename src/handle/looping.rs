@@ -18,7 +18,7 @@ use crate::dtype::{DType, Scalar};
 use crate::error::{Error, Result};
 use crate::exec::{Loop, Scheduler, Steps};
 use crate::failure::PendingChecks;
-use crate::graph::{Detail, Graph, Kind, Operand, Operation, Source, Stamp, State, TraceId, ViewId};
+use crate::graph::{Detail, Graph, Kind, MAX_OPERANDS, Operand, Operation, Source, Stamp, State, TraceId, ViewId};
 use crate::ir::Op;
 use crate::layout::{Layout, Shape};
 use crate::runtime::{Allocation, Overwrites};
@@ -229,11 +229,11 @@ impl StreamState {
         checks: &PendingChecks,
     ) -> Result<Vec<Handle>> {
         let (_caller, operands) = (Caller::pin(), Vec::from_iter(written.iter().chain(read).map(Handle::packed)));
-        if u8::try_from(operands.len()).is_err() {
-            let reason = format!("an inner loop may use {} arrays, and this one uses {}", u8::MAX, operands.len());
+        if operands.len() > MAX_OPERANDS {
+            let reason = format!("an inner loop may use {MAX_OPERANDS} arrays, and this one uses {}", operands.len());
             return Err(Error::Loop { place: Caller::location(), reason });
         }
-        let kind = Kind::Call(Overwrites { operands: written.len() as u8, is_in_place: false });
+        let kind = Kind::Call(Overwrites { operands: written.len() as u16, is_in_place: false });
         let operation = Operation { kind, detail: call, shape: Shape::new(), dtype: DType::U8 };
         let sources = |_: &Graph, k: usize| Some(Source::Like(operands.get(k)?.id()));
         let done = self.record(PendingChecks::default(), |_| (operation, Layout::dense(&[]), sources));

@@ -81,7 +81,7 @@ impl Routine for Invocation {
     }
 
     fn overwrites(&self) -> Overwrites {
-        Overwrites { operands: self.written, is_in_place: true }
+        Overwrites { operands: self.written.into(), is_in_place: true }
     }
 
     fn is_users(&self) -> bool {

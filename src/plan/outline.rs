@@ -74,7 +74,7 @@ pub(super) enum Status {
 pub(super) struct Entry {
     pub status: Status,
     pub dtype: DType,
-    pub operands: u8,
+    pub operands: u16,
     /// Its stream's place among those of the work, so that a program serves other streams too.
     pub stream: u32,
     pub is_target: bool,
@@ -131,8 +131,9 @@ impl Entry {
             Status::Stored { is_lent } => 1 + u64::from(is_lent),
             Status::Failed => 3,
         };
+        debug_assert!((dtype as u64) < 1 << 4);
         let bytes = u32::from_le_bytes([flags, computed, names as u8, outsiders as u8]);
-        [status << 16 | u64::from(operands) << 8 | dtype as u64, u64::from(stream) << 32 | u64::from(bytes)]
+        [status << 18 | u64::from(operands) << 4 | dtype as u64, u64::from(stream) << 32 | u64::from(bytes)]
     }
 }
 

@@ -214,7 +214,7 @@ fn entry(graph: &Graph, id: NodeId) -> Entry {
     let other = |status| Entry { names, outsiders, ..Entry::new(status, node.dtype) };
     match &node.state {
         State::Pending(recipe) => Entry {
-            operands: u8::try_from(recipe.operands.len()).expect("a node has few operands"),
+            operands: u16::try_from(recipe.operands.len()).expect("a node has few operands"),
             has_destination: graph.destination_of(id).is_some(),
             is_used: node.is_used,
             computed: node.computed,

@@ -41,7 +41,7 @@ pub(crate) struct Held {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Overwrites {
     /// So many of the first ones.
-    pub operands: u8,
+    pub operands: u16,
     /// Whether the result lies in the very first.
     pub is_in_place: bool,
 }

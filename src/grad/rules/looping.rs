@@ -16,7 +16,7 @@ use crate::handle::{Caller, Handle, Tape, TapedBody, TapedLoop};
 use crate::ir::Op;
 use crate::layout::Shape;
 
-/// A history of more arrays than this holds the states instead, since an inner loop may use only so many.
+/// A history of more arrays than this holds the states instead, since each array costs a write at each step.
 const MAX_RESIDUALS: usize = 32;
 
 type Values = Vec<Value>;

@@ -57,7 +57,7 @@ impl<L: Fn(usize) -> Launch + Send + Sync> Routine for Deferred<L> {
     }
 
     fn overwrites(&self) -> Overwrites {
-        Overwrites { operands: self.written, is_in_place: true }
+        Overwrites { operands: self.written.into(), is_in_place: true }
     }
 
     fn is_users(&self) -> bool {

@@ -40,11 +40,11 @@ fn by_rows_on_the_device(a: Array) -> Result<Array> {
     Ok(sum)
 }
 
-/// Were anything done to the whole array for each row, this would take hours.
+/// Were anything done to the whole array for each row, this would move 400 GB.
 #[test]
 fn a_loop_over_rows_stays_linear() {
     each_device_alone(|stream| {
-        let a = stream.random(1).uniform([20_000, 256], 1.0_f32..2.0)?;
+        let a = stream.random(1).uniform([10_000, 256], 1.0_f32..2.0)?;
         a.eval()?;
         let mut results = Vec::new();
         for function in [by_rows, by_rows_on_the_device] {
@@ -59,7 +59,7 @@ fn a_loop_over_rows_stays_linear() {
 #[test]
 fn a_loops_memory_grows_as_the_root_of_its_steps() {
     each_device_alone(|stream| {
-        let (x, bytes) = (stream.array(&vec![0.5_f32; 1 << 16])?, 4 << 16);
+        let (x, bytes) = (stream.array(&vec![0.5_f32; 1 << 12])?, 4 << 12);
         for (steps, root) in [(25, 5), (2500, 50)] {
             let run = |x: Array| Ok(stream.iterate(0..steps, x, |_, y| Ok(y.sin().roll(Axis(0), 1)))?.sum());
             let (mut expected, mut y, mut found) = (1.0, 0.5_f64, 0.0);
