@@ -105,7 +105,9 @@ fn main() -> ExitCode {
             let [loss, slopes] = step()?;
             println!("{name}/check {}", (loss * slopes.vector_norm(2.0)).item()?);
             drop(slopes);
-            Ok(time_call(settings, &stream, name, || step().and_then(|_results| stream.flush()))?)
+            let mut call = || step().and_then(|_results| stream.flush());
+            call()?;
+            Ok(time_call(settings, &stream, name, call)?)
         })
     })
 }

@@ -1,5 +1,6 @@
 // A batch of matrix products into results whose rows have no gaps. A group of DOWN x ACROSS work-items takes a tile, and each of them
 // OWN x OWN of its elements. The next slices of the operands, DEPTH deep, are loaded while these are multiplied.
+// A group may have several such LAYERS of work-items. Each then takes TALL steps of a slice, and their sums are added at the end.
 
 #define OWN (4 * BLOCKS)
 #define TALL (DOWN * OWN)
@@ -49,7 +50,8 @@ FUNCTION void multiply(T sums[OWN][OWN], const T *column, const T *row) {
 }
 #else
 // A work-item has BLOCKS x BLOCKS squares of 4 x 4.
-#define ROW(k) ((k) / 4 * (4 * DOWN) + item / ACROSS * 4 + (k) % 4)
+#define LAYER (LAYERS == 1 ? 0 : item / (DOWN * ACROSS))
+#define ROW(k) ((k) / 4 * (4 * DOWN) + (item / ACROSS - LAYER * DOWN) * 4 + (k) % 4)
 #define COLUMN(k) ((k) / 4 * (4 * ACROSS) + item % ACROSS * 4 + (k) % 4)
 #define STEP 1
 #define SLICES 1
@@ -134,17 +136,34 @@ KERNEL(ITEMS) NAME(GLOBAL T *RESTRICT c, GLOBAL const T *RESTRICT a, GLOBAL cons
         BARRIER;
         FETCH(first + DEPTH)
 #pragma unroll
-        for (u32 step = 0; step < DEPTH; step++) {
-            take(column[0], row[0], lefts[0], rights[0], step, item);
+        for (u32 step = 0; step < DEPTH / LAYERS; step++) {
+            take(column[0], row[0], lefts[0], rights[0], step * LAYERS + LAYER, item);
             multiply(sums, column[0], row[0]);
         }
         BARRIER;
     }
 #endif
-#pragma unroll
-    for (u32 k = 0; k < OWN * OWN; k++) {
-        const count row = top + ROW(k / OWN), column = left + COLUMN(k % OWN);
-        const count at = args.c_offset + matrix * args.c_matrix + row * args.c_row + column;
-        if (row < rows && column < columns) c[at] = SUBTRACTS ? minus(c[at], sums[k / OWN][k % OWN]) : sums[k / OWN][k % OWN];
+
+#define PUT(in_rows, in_columns, sum)                                                        \
+    {                                                                                        \
+        const count row = top + (in_rows), column = left + (in_columns);                     \
+        const count at = args.c_offset + matrix * args.c_matrix + row * args.c_row + column; \
+        if (row < rows && column < columns) c[at] = SUBTRACTS ? minus(c[at], sum) : sum;     \
     }
+#if LAYERS == 1
+#pragma unroll
+    for (u32 k = 0; k < OWN * OWN; k++) PUT(ROW(k / OWN), COLUMN(k % OWN), sums[k / OWN][k % OWN])
+#else
+#pragma unroll
+    for (u32 k = 0; k < OWN * OWN; k++) rights[0][LAYER * TALL + ROW(k / OWN)][COLUMN(k % OWN)] = sums[k / OWN][k % OWN];
+    BARRIER;
+#pragma unroll
+    for (u32 first = 0; first < TALL * WIDE; first += ITEMS) {
+        const u32 i = (first + item) / WIDE, j = (first + item) % WIDE;
+        T sum = rights[0][i][j];
+#pragma unroll
+        for (u32 layer = 1; layer < LAYERS; layer++) sum = plus(sum, rights[0][layer * TALL + i][j]);
+        PUT(i, j, sum)
+    }
+#endif
 }

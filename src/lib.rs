@@ -34,6 +34,9 @@
 //! [`explain`](OffloadArray::explain) shows the steps. To time some work, end it with [`Stream::sync`].
 //! [`Stream::iterate`] traces a loop's body once, and so spares recording each step.
 //!
+//! # Gradients
+//! [`grad`] differentiates any function of arrays, with its loops and writes. [`custom_vjp`] gives a kernel of your own its rule.
+//!
 //! # Streams
 //! A [`Stream`] is a queue on a [`Device`], and makes that device's arrays. Streams run side by side, from any thread,
 //! and the library orders what they share. [`Stream::run`] queues a [`portable`] kernel in safe Rust, and
@@ -151,6 +154,7 @@ pub mod prelude {
 /// The manual's code is compiled and run with the doctests.
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/gradients.md")]
 #[doc = include_str!("../docs/kernels.md")]
 #[doc = include_str!("../docs/loops.md")]
 #[doc = include_str!("../docs/migrating.md")]

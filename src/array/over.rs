@@ -7,7 +7,7 @@ use super::{Axes, Element, Floating, Number, OffloadArray, Real, RealFloating, W
 use crate::dtype::Scalar;
 use crate::error::{Error, OrPanic};
 use crate::graph::AxisSet;
-use crate::handle::{Caller, Input};
+use crate::handle::{Caller, Input, Kept, Rule};
 use crate::ir::{Op, Reducer};
 
 /// An array and some of its axes, to be reduced. Made by [`OffloadArray::over`].
@@ -246,9 +246,12 @@ impl<T: RealFloating> Over<'_, T> {
     pub fn logsumexp(self) -> OffloadArray<T> {
         let _caller = Caller::pin();
         let x = self.with_nan_as(T::neg_infinity()).cast::<WideFloat<T>>();
-        let top = self.of(&x.detach()).keepdims().fold::<WideFloat<T>>(Reducer::Max);
+        let (tracked, x) = (x.handle.clone(), x.detach());
+        let top = self.of(&x).keepdims().fold::<WideFloat<T>>(Reducer::Max);
         let shift = top.is_finite().if_else(&top, zeroed::<WideFloat<T>>());
         let logarithms = self.of(&(x - &shift).exp()).fold::<WideFloat<T>>(Reducer::Sum).ln();
-        (shift.reshape(logarithms.shape()).or_panic() + logarithms).cast()
+        let result = (shift.reshape(logarithms.shape()).or_panic() + logarithms).handle;
+        let note = || (Rule::LogSumExp(self.axes), [Kept::array(&tracked), Kept::RESULT].into_iter().collect());
+        OffloadArray::<WideFloat<T>>::new(result.noted([&tracked], note)).cast()
     }
 }

@@ -56,7 +56,7 @@ pub(crate) struct Substitution {
 pub(crate) enum Factors {
     /// `getrf`. The swaps are `i64`.
     Lu,
-    /// `potrf`, on the upper triangle.
+    /// `potrf`, on the lower triangle.
     Cholesky,
     /// `geqrf`, with the reflectors' factors.
     Reflectors,

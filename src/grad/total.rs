@@ -1,6 +1,8 @@
 //! Adds up the cotangent of one array from those of its uses.
 //! Invariant: a use that has read a part of the array costs what that part holds.
 
+use std::sync::Arc;
+
 use super::value::Value;
 use crate::error::OrPanic;
 use crate::handle::Handle;
@@ -13,13 +15,13 @@ const MAX_TAPS: usize = 64;
 pub(super) enum Reach {
     All,
     /// A view, by the numbers of its elements.
-    View(Layout),
+    View(Arc<Layout>),
     /// Those at some indices of an axis.
     Rows(usize, Value),
     /// The same, for indices that have the array's axes.
     Along(usize, Value),
     /// A block, with its start on some axes.
-    Block(AxisOrder, Vec<Value>),
+    Block(Arc<[usize]>, Vec<Value>),
     /// Those that have these numbers.
     Numbers(Value),
 }
@@ -30,19 +32,24 @@ pub(super) fn starts_of<'a>(axes: &[usize], starts: &'a [Value]) -> Vec<(usize, 
 
 impl Reach {
     /// What it is in an array of `len` elements, if it is this in a view of that.
-    pub fn through(self, view: Option<&Layout>, len: usize, g: &Value) -> Self {
-        let numbers = |view: &Layout| g.counting(len).rearranged(|layout| layout.clone_from(view));
+    pub fn through(self, view: Option<&Arc<Layout>>, len: usize, g: &Value) -> Self {
         match (self, view) {
             (reach, None) => reach,
             (Self::All, Some(view)) => Self::View(view.clone()),
-            (Self::Rows(axis, indices), Some(view)) => Self::Numbers(numbers(view).select(axis, &indices)),
-            (Self::Along(axis, indices), Some(view)) => {
-                Self::Numbers(Value(numbers(view).0.gathered_along("differentiate", axis, &indices.0).or_panic()))
-            }
-            (Self::Block(axes, starts), Some(view)) => {
-                Self::Numbers(Value(numbers(view).0.block(&starts_of(&axes, &starts), g.shape())))
-            }
-            (Self::View(_) | Self::Numbers(_), Some(_)) => unreachable!("no rule gives these"),
+            (reach, Some(view)) => Self::Numbers(reach.numbers(view, len, g)),
+        }
+    }
+
+    /// The number in such an array of each element that is reached.
+    fn numbers(self, view: &Layout, len: usize, g: &Value) -> Value {
+        let all = || g.counting(len).rearranged(|layout| layout.clone_from(view));
+        match self {
+            Self::All => all(),
+            Self::Rows(axis, indices) => all().select(axis, &indices),
+            Self::Along(axis, indices) => Value(all().0.gathered_along("differentiate", axis, &indices.0).or_panic()),
+            Self::Block(axes, starts) => Value(all().0.block(&starts_of(&axes, &starts), g.shape())),
+            Self::Numbers(numbers) => numbers,
+            Self::View(_) => unreachable!("no rule reaches a view of a view"),
         }
     }
 }
@@ -72,13 +79,13 @@ impl Total {
         }
     }
 
-    pub fn finish(mut self) -> Option<Value> {
+    pub fn finish(&mut self) -> Option<Value> {
         self.add_parts();
-        self.sum
+        self.sum.take()
     }
 
     fn add_whole(&mut self, g: Value) {
-        let g = g.reshape(&self.shape);
+        let g = if g.shape() == &self.shape[..] { g } else { g.reshape(&self.shape) };
         self.sum = Some(if let Some(sum) = self.sum.take() { sum + g } else { g });
     }
 
@@ -89,24 +96,25 @@ impl Total {
     }
 
     fn add_parts(&mut self) {
+        if self.parts.is_empty() {
+            return;
+        }
         let (shape, len) = (self.shape.clone(), self.shape.product());
         for (reach, g) in std::mem::take(&mut self.parts) {
             match reach {
                 Reach::All => self.add_whole(g),
-                Reach::View(view) => self.add_view(view, g),
+                Reach::View(view) => self.add_view(&view, g),
                 Reach::Rows(axis, index) if index.len() == 1 => {
                     let block = [&shape[..axis], &[1], &shape[axis + 1..]].concat();
                     self.add_block(&[axis], &[index.reshape(&[])], g.reshape(&block));
                 }
                 Reach::Rows(axis, indices) => self.change(&shape, &g, |sum| sum.scatter_add(axis, &indices, &g)),
                 Reach::Block(axes, starts) => self.add_block(&axes, &starts, g),
-                Reach::Numbers(numbers) => self.change(&[len], &g, |sum| sum.scatter_add(0, &numbers, &g)),
-                Reach::Along(..) => self.add(reach.through(Some(&Layout::dense(&shape)), len, &g), g),
+                Reach::Along(..) | Reach::Numbers(_) => {
+                    let numbers = reach.numbers(&Layout::dense(&shape), len, &g);
+                    self.change(&[len], &g, |sum| sum.scatter_add(0, &numbers, &g));
+                }
             }
-        }
-        // `Along` has become another part.
-        if !self.parts.is_empty() {
-            self.add_parts();
         }
         self.parts_len = 0;
     }
@@ -118,7 +126,7 @@ impl Total {
         });
     }
 
-    fn add_view(&mut self, view: Layout, g: Value) {
+    fn add_view(&mut self, view: &Layout, g: Value) {
         // A view that repeats nothing, has no axis of length 1, and runs forward from its slowest axis on.
         let repeated = (0..view.rank()).filter(|&axis| view.strides[axis] == 0 && view.shape[axis] > 1);
         let (g, mut view) = (g.sum(repeated.fold(0, |set, axis| set | 1 << axis)), view.distinct());
@@ -146,11 +154,11 @@ impl Total {
                 for index in 0..view.shape[axis] {
                     let mut tap = view.clone();
                     tap.index_axis(axis, index);
-                    self.add_view(tap, g.rearranged(|layout| layout.index_axis(axis, index)));
+                    self.add_view(&tap, g.rearranged(|layout| layout.index_axis(axis, index)));
                 }
             }
             _ => {
-                let numbers = g.counting(len).rearranged(|layout| layout.clone_from(&view));
+                let numbers = Reach::All.numbers(&view, len, &g);
                 self.change(&[len], &g, |sum| sum.scatter_add(0, &numbers, &g));
             }
         }

@@ -284,16 +284,18 @@ impl Value {
 
     /// With an axis of length 1 at each of these places.
     pub fn with_axes(&self, axes: AxisSet) -> Self {
-        self.rearranged(|layout| {
-            (0..AxisSet::BITS).filter(|axis| axes >> axis & 1 == 1).for_each(|axis| layout.insert_axis(axis as usize))
-        })
+        let places = || (0..AxisSet::BITS - axes.leading_zeros()).filter(|axis| axes >> axis & 1 == 1);
+        self.rearranged(|layout| places().for_each(|axis| layout.insert_axis(axis as usize)))
     }
 
     /// Summed over the axes that an array of `shape` has been broadcast along.
     pub fn summed_to(&self, shape: &[usize]) -> Self {
         let wanted = |axis: usize| (axis + shape.len()).checked_sub(self.ndim()).map_or(1, |own| shape[own]);
         let axes = (0..self.ndim()).filter(|&axis| self.shape()[axis] != wanted(axis));
-        self.sum(axes.fold(0, |set, axis| set | 1 << axis)).reshape(shape)
+        match axes.fold(0, |set, axis| set | 1 << axis) {
+            0 => self.reshape(shape),
+            axes => Self(self.0.reduced(Reducer::Sum, axes).or_panic()).reshape(shape),
+        }
     }
 
     pub fn select(&self, axis: usize, indices: &Self) -> Self {
@@ -324,8 +326,11 @@ impl Value {
 
     /// The conjugate transpose of each matrix.
     pub fn adjoint(&self) -> Self {
-        let rank = self.ndim();
-        self.conj().permuted(&Vec::from_iter((0..rank - 2).chain([rank - 1, rank - 2])))
+        let last = self.ndim() - 1;
+        self.conj().rearranged(|layout| {
+            layout.shape.swap(last - 1, last);
+            layout.strides.swap(last - 1, last);
+        })
     }
 
     pub fn solve(&self, right: &Self) -> Result<Self> {

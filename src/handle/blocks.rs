@@ -1,6 +1,8 @@
 //! Records reads and writes of a block whose place is known only on the device. Its starts are folded into one index, by which
 //! a gather or an indexed update moves all of its elements.
 
+use std::sync::Arc;
+
 use super::array::{Handle, Input};
 use super::record::Recorder;
 use super::tape::{Kept, KeptList, Rule};
@@ -9,12 +11,12 @@ use crate::error::OrPanic;
 use crate::exec::Scheduler;
 use crate::graph::{Detail, Kind, Operation, Source, WORTH_SPARING, long_axes};
 use crate::ir::Op;
-use crate::layout::{AxisOrder, Layout, Region, Shape, c_order, permute};
+use crate::layout::{Layout, Region, Shape, c_order, permute};
 
 /// An axis, and where a block starts on it: a 0-d `i64` array that has been [checked](Handle::checked).
 pub(crate) type Start<'a> = (usize, &'a Handle);
 
-fn axes_of(starts: &[Start<'_>]) -> AxisOrder {
+fn axes_of(starts: &[Start<'_>]) -> Arc<[usize]> {
     starts.iter().map(|start| start.0).collect()
 }
 

@@ -150,7 +150,7 @@ impl Origin {
     }
 
     /// That of the view which `change` makes.
-    #[cold]
+    #[inline(never)]
     pub(super) fn viewed(&self, change: &mut dyn FnMut(&Layout, &mut Layout) -> bool) -> Option<Self> {
         let mut selection = Layout::default();
         let has_strides = match &self.selection {

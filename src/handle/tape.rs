@@ -17,7 +17,7 @@ use crate::error::{Error, Result};
 use crate::exec::Scheduler;
 use crate::graph::{AxisSet, TraceId};
 use crate::ir::{Op, Reducer};
-use crate::layout::{AxisOrder, Layout};
+use crate::layout::Layout;
 
 /// What an operation was. Each variant tells the inputs, and after a semicolon what is kept.
 #[derive(Clone)]
@@ -34,6 +34,8 @@ pub(crate) enum Rule {
     Reduce(Reducer, AxisSet),
     /// The array; that and the result.
     Norm(AxisSet),
+    /// The array; that and the result.
+    LogSumExp(AxisSet),
     /// The old array, and the values for this slice of it.
     Update(Arc<Layout>),
     /// The pieces, with their lengths on an axis.
@@ -43,17 +45,17 @@ pub(crate) enum Rule {
     /// The array; the indices.
     Gather { axis: usize, is_along: bool },
     /// The array; the start on each of these axes.
-    Block(AxisOrder),
+    Block(Arc<[usize]>),
     /// The old array and the block; the starts.
-    WriteBlock { axes: AxisOrder, block: Arc<[usize]> },
+    WriteBlock { axes: Arc<[usize]>, block: Arc<[usize]> },
     /// The old array and the values; the indices, and for an extreme the values, and the indexed elements before and after.
     Scatter { fold: Option<Op>, selection: Arc<Layout>, axis: usize },
     /// The array; for a product, that and the result.
     Scan(Reducer, usize),
     /// Two stacks of matrices; both.
     Product,
-    /// The array, and its axes with their lengths in space.
-    Transform(Direction, AxisOrder, AxisOrder),
+    /// The array, with its axes and the first one's length in space.
+    Transform(Direction, Arc<[usize]>, usize),
     /// The matrices and the right sides; the matrices, their LU factors and order, and the result.
     Solve { is_adjoint: bool },
     /// The matrices and the right sides; the matrices and the result.
@@ -102,7 +104,7 @@ impl Kept {
     }
 }
 
-pub(crate) type KeptList = SmallVec<[Kept; 4]>;
+pub(crate) type KeptList = SmallVec<[Kept; 3]>;
 
 /// What an entry holds.
 #[derive(Clone)]
@@ -134,7 +136,7 @@ impl Entry {
 }
 
 /// Gives an operation's outputs their origin. It replaces any that they have from the steps of that operation.
-#[cold]
+#[inline(never)]
 #[track_caller]
 pub(crate) fn note(outputs: &mut [&mut Handle], inputs: &[Option<&Handle>], rule: Rule, kept: KeptList) {
     note_on(None, outputs, inputs, (rule, kept));
@@ -147,7 +149,8 @@ fn note_on(
     inputs: &[Option<&Handle>],
     (rule, mut kept): (Rule, KeptList),
 ) {
-    let parents = SmallVec::<[_; 3]>::from_iter(inputs.iter().map(|input| input.and_then(Handle::origin).cloned()));
+    let mut parents = SmallVec::<[_; 3]>::new();
+    inputs.iter().for_each(|input| parents.push(input.and_then(Handle::origin).cloned()));
     if tape.is_none() && parents.iter().all(Option::is_none) {
         return;
     }
@@ -158,10 +161,16 @@ fn note_on(
     }
     let traces = parents.iter().flatten().map(|parent| parent.entry.trace);
     let trace = traces.chain(outputs.iter().map(|output| output.trace())).max().flatten();
-    let is_constant = |number: &usize| parents[*number].as_ref().is_some_and(|parent| parent.entry.trace < trace);
-    let constants = (0..inputs.len()).filter(is_constant).filter_map(|number| Some((number, inputs[number]?.clone())));
-    let (tapes, constants) = (tapes_of(parents.iter().flatten(), tape), constants.collect());
-    let outlines = outputs.iter().map(|output| (output.dims().clone(), output.dtype())).collect();
+    let (mut constants, mut outlines) = (Vec::new(), SmallVec::new());
+    for (number, (parent, input)) in parents.iter().zip(inputs).enumerate() {
+        if let (Some(parent), Some(input)) = (parent, input)
+            && parent.entry.trace < trace
+        {
+            constants.push((number, Handle::clone(input)));
+        }
+    }
+    outputs.iter().for_each(|output| outlines.push((output.dims().clone(), output.dtype())));
+    let tapes = tapes_of(parents.iter().flatten(), tape);
     let entry = Entry::new(
         (tapes, trace),
         outlines,
@@ -179,7 +188,7 @@ fn is_flat(op: Op) -> bool {
 }
 
 /// The same for an elementwise operation.
-#[cold]
+#[inline(never)]
 #[track_caller]
 pub(super) fn note_map(result: &mut Handle, op: Op, inputs: &[Input<'_>]) {
     use Op::*;
@@ -195,12 +204,18 @@ pub(super) fn note_map(result: &mut Handle, op: Op, inputs: &[Input<'_>]) {
         Sqrt | Recip | Cbrt | Exp | Exp2 | Tan | Tanh | Expit | ErfInv => ([false; 3], true),
         _ => ([true; 3], false),
     };
-    let operands = inputs.iter().zip(needs_operands).map(|(input, is_needed)| match input {
-        Input::Scalar(scalar) => Kept::Scalar(*scalar),
-        Input::Array(array) => Kept::array_if(is_needed, array),
-    });
-    let kept = operands.chain(needs_result.then_some(Kept::RESULT)).collect();
-    note(&mut [result], &SmallVec::<[_; 3]>::from_iter(inputs.iter().map(Input::handle)), Rule::Map(op), kept);
+    let (mut kept, mut arrays) = (KeptList::new(), [None; 3]);
+    for (number, input) in inputs.iter().enumerate() {
+        arrays[number] = input.handle();
+        kept.push(match input {
+            Input::Scalar(scalar) => Kept::Scalar(*scalar),
+            Input::Array(array) => Kept::array_if(needs_operands[number], array),
+        });
+    }
+    if needs_result {
+        kept.push(Kept::RESULT);
+    }
+    note(&mut [result], &arrays[..inputs.len()], Rule::Map(op), kept);
 }
 
 impl Handle {

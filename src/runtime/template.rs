@@ -42,7 +42,15 @@ impl Template {
     /// For groups of `items`, and buffers of up to so many elements.
     pub fn new(name: String, items: usize, elements: usize) -> Self {
         let is_narrow = Self::is_narrow(elements);
-        Self { name, items, fields: Vec::new(), types: Vec::new(), is_narrow, macros: String::new(), texts: Vec::new() }
+        Self {
+            name,
+            items,
+            fields: Vec::new(),
+            types: Vec::new(),
+            is_narrow,
+            macros: String::with_capacity(256),
+            texts: Vec::new(),
+        }
     }
 
     /// Whether `count` has 32 bits, and not 64.

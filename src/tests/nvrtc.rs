@@ -148,8 +148,8 @@ fn nvrtc_compiles_portable_kernels() -> Result<()> {
 #[ignore = "needs NVRTC on the library path"]
 fn nvrtc_compiles_the_routines_and_every_header() -> Result<()> {
     fn shared<T: Number>(stream: &Stream) -> Result<()> {
-        let a = stream.empty::<T>([2000, 5000])?;
-        [a.cumsum(Axis(0)), a.cumprod(Axis(1)), a.dot(a.t()), a.roll(Axis(1), 1) + &a]
+        let (a, few) = (stream.empty::<T>([2000, 5000])?, stream.empty::<T>([99, 200])?);
+        [a.cumsum(Axis(0)), a.cumprod(Axis(1)), a.dot(a.t()), few.dot(few.t()), a.roll(Axis(1), 1) + &a]
             .iter()
             .try_for_each(OffloadArray::eval)?;
         for bins in [1000, 100_000] {

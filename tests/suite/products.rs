@@ -48,6 +48,17 @@ fn matrix_products_agree_with_ndarray() {
     }
 }
 
+/// On a GPU the last is too deep for our own kernel, and goes to cuBLAS.
+#[test]
+fn layers_share_the_depth_of_a_small_product() {
+    const SMALL: [[usize; 3]; 4] = [[13, 301, 27], [40, 250, 70], [130, 129, 67], [40, 1100, 70]];
+    let types = [products::<Complex32>, products::<f32>, products::<f64>, products::<Complex64>, products::<i32>];
+    each_device(|stream| {
+        let [count, sizes] = [[5, 5, 1], [4, 4, 1]].map(|own| cases(stream, own) as usize);
+        types[..count].iter().try_for_each(|products| products(stream, &SMALL[..sizes]))
+    });
+}
+
 #[test]
 fn flat_and_narrow_products_agree_with_ndarray() {
     const FLAT: [[usize; 3]; 8] = [

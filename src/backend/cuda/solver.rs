@@ -111,7 +111,7 @@ impl DenseSolver {
             match factoring.factors {
                 Factors::Lu => either!(cusolverDnXgetrf_bufferSize, cusolverDnXgetrf, (m, n, own, a as _, m), [first as _]),
                 Factors::Cholesky => {
-                    let half = cublasFillMode_t::CUBLAS_FILL_MODE_UPPER;
+                    let half = cublasFillMode_t::CUBLAS_FILL_MODE_LOWER;
                     either!(cusolverDnXpotrf_bufferSize, cusolverDnXpotrf, (half, n, own, a as _, m), [])
                 }
                 Factors::Reflectors => {

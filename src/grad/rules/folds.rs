@@ -3,7 +3,6 @@
 use ndarray::Axis;
 
 use super::Call;
-use super::elementwise::as_divisor;
 use crate::grad::value::{Value, typed};
 use crate::graph::AxisSet;
 use crate::ir::{Op, Reducer};
@@ -41,10 +40,11 @@ pub(super) fn others_product(x: &Value, axes: AxisSet) -> Value {
     by_halves(&x.permuted(&order).reshape(&[rows, x.len() / rows])).reshape(&permute(x.shape(), &order)).permuted(&back)
 }
 
-pub(super) fn norm(axes: AxisSet, mut call: Call<'_>) {
+/// For a reduction whose derivative by an element follows from that and the result.
+pub(super) fn by_slope(axes: AxisSet, mut call: Call<'_>, slope: fn(Value, Value) -> Value) {
     let (g, x) = (call.take(), call.kept(0));
     let shape = Vec::from_iter((0..x.ndim()).map(|axis| if axes >> axis & 1 == 1 { 1 } else { x.shape()[axis] }));
-    call.give(0, |call| g.reshape(&shape).scaled(x / as_divisor(&call.kept(1).reshape(&shape))));
+    call.give(0, |call| g.reshape(&shape).scaled(slope(x, call.kept(1).reshape(&shape))));
 }
 
 pub(super) fn scan(reducer: Reducer, axis: usize, mut call: Call<'_>) {

@@ -10,6 +10,10 @@ use crate::ir::Op;
 use crate::layout::broadcast_shapes;
 use crate::ops::{Lu, Triangle};
 
+/// Up to this side a GPU waits at each step of a substitution, and is faster with an inverse and products.
+const MAX_INVERTED: usize = 4096;
+const LEAF: usize = 32;
+
 impl Value {
     fn sides(&self) -> [usize; 2] {
         *self.shape().last_chunk().expect("it is a stack of matrices")
@@ -51,7 +55,7 @@ impl Value {
 
     fn substitute(&self, right: &Self, is_lower: bool) -> Result<Self> {
         let triangle = if is_lower { Triangle::Lower } else { Triangle::Upper };
-        typed!(self.dtype(), T => self.of::<T>().solve_triangular(right.of::<T>(), triangle).map(Self::from))
+        typed!(self.dtype(), T => self.of::<T>().substitute(right.of::<T>(), triangle).map(Self::from))
     }
 
     /// `self · right`, summed to a stack of `shape`. A whole batch is summed by one deep product.
@@ -142,8 +146,15 @@ pub(super) fn function(function: Function, mut call: Call<'_>) -> Result<()> {
         Function::SignAndLog => as_factor(g(1)) * inverse(&a)?.adjoint(),
         Function::Cholesky => {
             let (upper, inner) = (results[0].adjoint(), results[0].adjoint().matmul(&g(0).triangle(true)));
-            let half = upper.substitute(&inner.triangle(true).with_diagonal(&(inner.re() * 0.5)), false)?;
-            upper.substitute(&half.adjoint(), false)?.folded_down()
+            let middle = inner.triangle(true).with_diagonal(&(inner.re() * 0.5));
+            if a.0.stream().runtime().specs.is_gpu && (LEAF + 1..=MAX_INVERTED).contains(&a.sides()[0]) {
+                // The device has been idle since the factoring's check, and now works while the inverse is recorded.
+                middle.0.eval()?;
+                let inverse = lower_inverse(&results[0])?;
+                inverse.adjoint().matmul(&middle.matmul(&inverse)).folded_down()
+            } else {
+                upper.substitute(&upper.substitute(&middle, false)?.adjoint(), false)?.folded_down()
+            }
         }
         Function::Qr => qr(&a, [&results[0], &results[1]], [g(0), g(1)])?,
         Function::Eigh => {
@@ -183,6 +194,29 @@ fn chain(a: &Value, b: &Value, c: &Value) -> Value {
 
 fn inverse(a: &Value) -> Result<Value> {
     a.solve(&a.distances().equal(0.0).cast(a.dtype()))
+}
+
+/// Of lower triangles. The two blocks on the diagonal are inverted as one stack.
+fn lower_inverse(a: &Value) -> Result<Value> {
+    let (len, [rows, columns]) = (a.sides()[0], [a.ndim() - 2, a.ndim() - 1]);
+    let block = |own: &Value, [top, left]: [usize; 2], len: usize| {
+        own.span(rows, top, top + len).span(columns, left, left + len)
+    };
+    if len <= LEAF {
+        return a.substitute(&a.distances().equal(0.0).cast(a.dtype()), true);
+    } else if len % 2 == 1 {
+        let padded = a.padded(rows, [0, 1], 0.0).padded(columns, [0, 1], 0.0);
+        let even = padded.with_diagonal(&a.counting(len + 1).equal(len as f64).if_else(1.0, &padded));
+        return Ok(block(&lower_inverse(&even)?, [0, 0], len));
+    }
+    let half = len / 2;
+    let [first, second] = [0, half].map(|start| block(a, [start; 2], half).insert_axis(0));
+    let both =
+        lower_inverse(&Value::join(0, &[&first, &second]).reshape(&[2 * first.len() / (half * half), half, half]))?;
+    let [first, second] = [0, 1].map(|own| both.span(0, own * both.shape()[0] / 2, (own + 1) * both.shape()[0] / 2));
+    let [first, second] = [first, second].map(|own| own.reshape(&[a.outer(), &[half; 2]].concat()));
+    let corner = -second.matmul(&block(a, [half, 0], half).matmul(&first));
+    Ok(Value::join(rows, &[&first.padded(columns, [0, half], 0.0), &Value::join(columns, &[&corner, &second])]))
 }
 
 /// The derivative of each determinant. That of a singular matrix comes from its singular values, of which each is left out in turn.

@@ -92,7 +92,8 @@ pub(super) fn apply(rule: &Rule, mut call: Call<'_>) -> Result<()> {
         }
         Rule::Map(op) => elementwise::map(op, call),
         Rule::Reduce(reducer, axes) => folds::reduce(reducer, axes, call),
-        Rule::Norm(axes) => folds::norm(axes, call),
+        Rule::Norm(axes) => folds::by_slope(axes, call, |x, norm| x / elementwise::as_divisor(&norm)),
+        Rule::LogSumExp(axes) => folds::by_slope(axes, call, |x, result| (x - result).unary(Op::Exp)),
         Rule::Scan(reducer, axis) => folds::scan(reducer, axis, call),
         Rule::Update(ref selection) => moving::update(selection, call),
         Rule::Join(axis, ref lens) => moving::join(axis, lens, call),
@@ -110,10 +111,10 @@ pub(super) fn apply(rule: &Rule, mut call: Call<'_>) -> Result<()> {
         }
         Rule::WriteBlock { ref axes, ref block } => moving::write_block(axes, block, call),
         Rule::Scatter { fold, ref selection, axis } => moving::scatter(fold, (selection, axis), call),
-        Rule::Transform(direction, ref axes, ref lens) => {
+        Rule::Transform(direction, ref axes, len) => {
             let g = call.take();
             let adjoint = if g.dtype().real() == DType::F32 { transform::<f32> } else { transform::<f64> };
-            call.give(0, |_| adjoint(direction, axes, lens[0], &g));
+            call.give(0, |_| adjoint(direction, axes, len, &g));
         }
         Rule::Product => linalg::product(call),
         Rule::Solve { is_adjoint } => linalg::solve(is_adjoint, call)?,

@@ -42,7 +42,7 @@ impl<T: Element> OffloadArray<T> {
             let result = self.routine(routine, &order, (&shape, U::DTYPE), move |context, input| {
                 context.transform(&transform, input)
             });
-            let rule = || Rule::Transform(direction, AxisOrder::from_slice(axes), AxisOrder::from_slice(lens));
+            let rule = || Rule::Transform(direction, axes.into(), lens[0]);
             OffloadArray::new(result.noted([&self.handle], || (rule(), KeptList::new())))
         })
     }

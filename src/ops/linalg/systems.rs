@@ -268,19 +268,22 @@ impl<T: Inexact> OffloadArray<T> {
     #[track_caller]
     pub fn solve_triangular(&self, right: impl Operand<T>, triangle: Triangle) -> Result<Self> {
         let _caller = Caller::pin();
-        let (stack, half) = (
-            Stack::of_squares("solve with", self)?,
-            if triangle == Triangle::Lower { Half::Lower } else { Half::Upper },
-        );
+        let (stack, x) = (Stack::of_squares("solve with", self)?, self.substitute(right, triangle)?);
+        stack.defect(self.diagonals().not_equal(T::zero()))?.insist(x, singular)
+    }
+
+    /// The same without a check, and so without waiting.
+    pub(crate) fn substitute(&self, right: impl Operand<T>, triangle: Triangle) -> Result<Self> {
+        let stack = Stack::of_squares("solve with", self)?;
+        let half = if triangle == Triangle::Lower { Half::Lower } else { Half::Upper };
         let sides = Sides::of(&stack, right)?;
         let x = sides.solved(&stack, [&stack.matrices], |[a], right| a.substituted(&right, half))?.handle;
-        let x = Self::new(x.noted([&self.handle, &sides.matrices.handle], || {
+        Ok(Self::new(x.noted([&self.handle, &sides.matrices.handle], || {
             (
                 Rule::Substitute { is_lower: triangle == Triangle::Lower },
                 smallvec![Kept::array(&self.handle), Kept::RESULT],
             )
-        }));
-        stack.defect(self.diagonals().not_equal(T::zero()))?.insist(x, singular)
+        })))
     }
 
     /// For two stacks of three axes.

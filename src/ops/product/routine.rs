@@ -17,6 +17,10 @@ const TENSOR_SQUARE: usize = 16;
 const TENSOR_BYTES: usize = 33 << 10;
 /// The depth of the operands' slices in its smaller tile, if local memory allows.
 const DEPTH: usize = 16;
+/// Large tiles would leave a device idle on a small product. So its tiles have these sides, and layers of work-items share their depth.
+const LAYERED_TILE: [usize; 2] = [16, 32];
+/// A call of cuBLAS costs the host as long as a compute unit needs for so many slices of those.
+const VENDOR_SLICES: usize = 8;
 /// A product that is no deeper than this, and has no more rows or no more columns than `NARROW`, needs no tiles.
 pub(super) const SHALLOW: usize = 64;
 pub(super) const NARROW: usize = 16;
@@ -66,7 +70,9 @@ impl LaunchContext<'_> {
         let fits = [batch, rows, columns, depth].into_iter().chain(strides).all(|size| i32::try_from(size).is_ok());
         let is_small = |side: usize| depth <= SHALLOW && side <= NARROW;
         let is_tiny = depth.max(rows.min(columns)) <= TINY;
-        if multiplier == Multiplier::Vendor && fits && !is_small(rows.max(columns)) && !is_tiny {
+        let cost = if dtype.is_complex() { 4 } else { 1 };
+        let is_short = || !dtype.is_half() && self.layered_slices(&product) <= VENDOR_SLICES / cost;
+        if multiplier == Multiplier::Vendor && fits && !is_small(rows.max(columns)) && !is_tiny && !is_short() {
             return self.queue("cublas_gemm", None, &uses, |queue| {
                 let vendor = queue.vendor().expect("it has offered its products");
                 // SAFETY: as above.
@@ -93,35 +99,73 @@ impl LaunchContext<'_> {
         unsafe { self.launch(template, groups, (uses, None), &fields(product)) }
     }
 
-    fn multiply_tiles(&self, name: String, product: &Product, uses: &[Use<'_>]) -> Result<()> {
-        let &Product { dtype, batch, rows, columns, operands: [left, right], .. } = product;
-        let tiles = |[tall, wide]: [usize; 2]| batch * rows.div_ceil(tall) * columns.div_ceil(wide);
-        let square = 1 << (self.items().ilog2() / 2);
+    /// As many as a group's work-items and its local memory allow.
+    fn layers(&self, dtype: DType) -> usize {
+        let [tall, wide] = LAYERED_TILE;
+        let room = self.local_bytes() / (tall * (tall + wide + 8) * dtype.size());
+        1 << (self.items() * 16 / (tall * wide)).min(room).max(1).ilog2()
+    }
+
+    /// The slices that the busiest compute unit would multiply, with layers.
+    fn layered_slices(&self, product: &Product) -> usize {
+        let tiles = tile_count(product, LAYERED_TILE).div_ceil(self.runtime.specs.compute_units);
+        tiles.saturating_mul(product.depth.div_ceil(self.layers(product.dtype) * LAYERED_TILE[0]))
+    }
+
+    fn tiling(&self, product: &Product) -> Tiling {
+        let &Product { dtype, rows, columns, depth, .. } = product;
+        let (square, units) = (1 << (self.items().ilog2() / 2), self.runtime.specs.compute_units);
         // A short side gets fewer work-items, but a group keeps at least a warp.
         let down = rows.div_ceil(4).next_power_of_two().max(4).min(square);
         let across = columns.div_ceil(4).next_power_of_two().max(4).max(MIN_ITEMS / down).min(square);
+        let layers = self.layers(dtype);
+        if layers > 1
+            && tile_count(product, [4 * down, 4 * across]) <= units
+            && 2 * self.layered_slices(product) <= depth.div_ceil(DEPTH)
+        {
+            let (items, depth) = (LAYERED_TILE.map(|side| side / 4), layers * LAYERED_TILE[0]);
+            return Tiling { items, blocks: 1, layers, depth, has_tensor_cores: false };
+        }
         let has_tensor_cores = dtype == DType::F64
             && self.has_ptx(90)
             && self.local_bytes() >= TENSOR_BYTES
             && down.min(across) == TENSOR_SQUARE;
-        let is_large = rows.min(columns) > 4 * square && tiles([8 * square; 2]) >= self.runtime.specs.compute_units;
+        let is_large = rows.min(columns) > 4 * square && tile_count(product, [8 * square; 2]) >= units;
         let blocks = if is_large && (dtype.size() <= 4 || has_tensor_cores) { 2 } else { 1 };
-        let tile = [down, across].map(|items| 4 * items * blocks);
-        let deepest = 1
-            << (self.local_bytes() / ((1 + usize::from(has_tensor_cores)) * (tile[0] + tile[1] + 8) * dtype.size()))
-                .ilog2();
-        let template = template(name, down * across, product, uses)
+        let step_bytes = (1 + usize::from(has_tensor_cores)) * (4 * blocks * (down + across) + 8) * dtype.size();
+        let depth = (DEPTH / blocks).min(1 << (self.local_bytes() / step_bytes).ilog2());
+        Tiling { items: [down, across], blocks, layers: 1, depth, has_tensor_cores }
+    }
+
+    fn multiply_tiles(&self, name: String, product: &Product, uses: &[Use<'_>]) -> Result<()> {
+        let Tiling { items: items @ [down, across], blocks, layers, depth, has_tensor_cores } = self.tiling(product);
+        let template = template(name, down * across * layers, product, uses)
             .define("DOWN", down)
             .define("ACROSS", across)
             .define("BLOCKS", blocks)
-            .define("DEPTH", (DEPTH / blocks).min(deepest))
+            .define("LAYERS", layers)
+            .define("DEPTH", depth)
             .flag("TENSOR_CORES", has_tensor_cores)
-            .flag("A_IS_DEEP", left.strides[2] == 1)
-            .flag("B_IS_DEEP", right.strides[2] != 1)
+            .flag("A_IS_DEEP", product.operands[0].strides[2] == 1)
+            .flag("B_IS_DEEP", product.operands[1].strides[2] != 1)
             .include(PRODUCT);
+        let groups = tile_count(product, items.map(|own| 4 * own * blocks));
         // SAFETY: the result and the operands lie in their buffers.
-        unsafe { self.launch(template, tiles(tile), (uses, None), &fields(product)) }
+        unsafe { self.launch(template, groups, (uses, None), &fields(product)) }
     }
+}
+
+/// The macros of `product.h`.
+struct Tiling {
+    items: [usize; 2],
+    blocks: usize,
+    layers: usize,
+    depth: usize,
+    has_tensor_cores: bool,
+}
+
+fn tile_count(product: &Product, [tall, wide]: [usize; 2]) -> usize {
+    product.batch * product.rows.div_ceil(tall) * product.columns.div_ceil(wide)
 }
 
 /// What both kernels begin with.

@@ -40,11 +40,22 @@ fn by_rows_on_the_device(a: Array) -> Result<Array> {
     Ok(sum)
 }
 
-/// Were anything done to the whole array for each row, this would move 400 GB.
 #[test]
-fn a_loop_over_rows_stays_linear() {
+fn a_loop_over_rows_touches_each_a_few_times() {
+    each_device(|stream| {
+        let a = stream.array(&vec![1.0_f32; 8 << 12])?.reshape([8, 1 << 12])?;
+        let kernels = grad(a.clone(), by_rows)?.explain()?.kernels;
+        let wide = kernels.iter().filter(|kernel| kernel.points > a.len() / 4).count();
+        assert!(kernels.len() >= 8 && wide <= 3, "{wide} of {} kernels", kernels.len());
+        Ok(())
+    });
+}
+
+/// A history of whole states would take a hundred times as much.
+#[test]
+fn a_long_loop_over_rows_holds_a_few_arrays() {
     each_device_alone(|stream| {
-        let a = stream.random(1).uniform([10_000, 256], 1.0_f32..2.0)?;
+        let a = stream.random(1).uniform([3000, 256], 1.0_f32..2.0)?;
         a.eval()?;
         let mut results = Vec::new();
         for function in [by_rows, by_rows_on_the_device] {

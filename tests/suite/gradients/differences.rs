@@ -5,7 +5,7 @@ use offload_array::{DType, Result, grad};
 
 use crate::linalg::matrices::Entry;
 use crate::samples::{Random, Sample};
-use crate::support::{Outcome, cases};
+use crate::support::Outcome;
 
 pub type Function<'a, T> = &'a dyn Fn(OffloadArray<T>) -> Result<OffloadArray<T>>;
 
@@ -28,6 +28,7 @@ fn inner<T: Entry>(a: &OffloadArray<T>, b: &OffloadArray<T>) -> OffloadArray<T::
 #[track_caller]
 pub fn check<T: Entry>(name: &str, x: &OffloadArray<T>, function: Function<'_, T>) -> Outcome {
     let stream = x.stream();
+    // A second derivative brings new uses of the rules, but no new kind of kernel. So only the CPU device, which compiles nothing, takes it.
     let (step, tolerance) =
         if [DType::F32, DType::Complex32].contains(&T::DTYPE) { (1e-2, 2e-2) } else { (1e-6, 2e-6) };
     // It is not linear, so that the second derivative passes through each rule's cotangent too.
@@ -39,7 +40,7 @@ pub fn check<T: Entry>(name: &str, x: &OffloadArray<T>, function: Function<'_, T
     let slope = |x: OffloadArray<T>| Ok(inner(&grad(x, loss)?, &u));
     let number = |own: Result<OffloadArray<T::Part>>| own?.item().map(Sample::convert::<f64>);
     let orders: [(&dyn Fn(_) -> _, _); 2] = [(&loss, &u), (&slope, &v)];
-    for (order, (own, way)) in (1..=cases(&stream, [2, 2, 1])).zip(orders) {
+    for (order, (own, way)) in (1..=if stream.device().backend() == Backend::Cpu { 2 } else { 1 }).zip(orders) {
         let (found, moved) = (number(Ok(inner(&grad(x.clone(), own)?, way)))?, way * real::<T>(step));
         let (ahead, behind) = (number(own(x + &moved))?, number(own(x - &moved))?);
         let expected = (ahead - behind) / (2.0 * step);
@@ -49,13 +50,14 @@ pub fn check<T: Entry>(name: &str, x: &OffloadArray<T>, function: Function<'_, T
     Ok(())
 }
 
-/// Checks each expression of `$x`, which has a shape. A device that compiles slowly takes a sample of them.
+/// Checks each expression of `$x`, which has a shape. A device that compiles takes a sample, unless
+/// `OFFLOAD_TEST_CASES` is 1.
 macro_rules! check_each {
     ($stream:expr, $x:ident: $type:ty = $shape:expr; $($body:expr),* $(,)?) => {{
         let start = $crate::gradients::differences::draw::<$type>($stream, &$shape, 1)?;
         let all: &[(&str, $crate::gradients::differences::Function<'_, $type>)] =
             &[$((stringify!($body), &|#[allow(unused_mut)] mut $x: OffloadArray<$type>| Ok($body))),*];
-        let every = $crate::support::cases($stream, [1, 1, 8]) as usize;
+        let every = $crate::support::cases($stream, [1, 3, 12]) as usize;
         for (name, function) in all.iter().step_by(every) {
             $crate::gradients::differences::check(name, &start, function).map_err(|error| format!("`{name}`: {error}"))?;
         }

@@ -30,7 +30,7 @@ fn a_loop_passes_gradients_to_its_state_and_its_constants() {
             stream.iterate(0..7, (x.row(0), zero()?, zero()?), |_, (a, b, _)| Ok((&a * 0.5 + b.cos(), a, x.row(2)))).map(|own| own.1 * own.2)?,
             stream.iterate(0..5, x.clone(), |_, y| Ok((y.insert_axis(Axis(0)) * x.insert_axis(Axis(1))).sin().mean_axis(Axis(0))))?,
             stream.iterate(0..6, (stream.zeros::<i64>(())?, x), |_, (k, y)| Ok((&k + y.argmax(), y.sort(Axis(0)).sin() * 1.3 + (k % 2).cast::<f64>())))?.1,
-            stream.iterate(0..5, x, |_, y| Ok((y.dot(y.t()) + stream.eye::<f64>(4)?).solve(&y)?))?,
+            stream.iterate(0..5, x, |_, y| (y.dot(y.t()) + stream.eye::<f64>(4)?).solve(&y))?,
             stream.iterate(0..5, x, |_, y| Ok(weights.dot(y).sin()))?,
             stream.iterate(0..3, fixed.clone(), |i, y| Ok(weights.with_values(&(weights.values() * x.select(Axis(0), i).sum())).dot(y).sin()))?,
             stream.iterate(0..5, x.clone(), |_, y| Ok((stream.random(1).normal([4, 3], 0.0, 1.0)? * y).sin() + &x))?,

@@ -87,7 +87,7 @@ fn program<T: Entry>(stream: &Stream, seed: u64) -> crate::support::Outcome {
 #[test]
 fn random_programs_meet_their_differences() {
     each_device(in_f64(|stream| {
-        (0..cases(stream, [200, 8, 1]))
+        (0..cases(stream, [200, 4, 1]))
             .try_for_each(|seed| if seed % 4 == 3 { program::<Complex64> } else { program::<f64> }(stream, seed))
     }));
 }

@@ -189,6 +189,7 @@ fn solvers_and_factorings() {
             joined(x.qr()?)?, joined(x.matrix_transpose().qr()?)?, (square(&x)? * real::<T>(3.0)).expm()? * real::<T>(1e-4),
             square(&x)?.matrix_power(-2)?,
         );
+        check_each!(stream, x: T = [2, 67, 67]; (x + stream.eye::<T>(67)? * real::<T>(40.0)).cholesky()?);
         Ok(())
     }
     in_both!(check);

@@ -47,7 +47,9 @@ fn systems<T: Sample + Inexact>(stream: &Stream, len: usize, tolerance: f64) -> 
     assert_close(&unread.solve_triangular(up(&lower.dot(&x))?, Triangle::Lower)?, &x, tolerance);
     let right = up(&lower.t().dot(&x))?.slice(s![.., 1]);
     assert_close(&unread.t().solve_triangular(right, Triangle::Upper)?, &x.column(1), tolerance);
-    assert_close(&up(&spoiled(&lower.dot(&adjoint)))?.cholesky()?, &lower, tolerance);
+    // Nor are the imaginary parts on the diagonal read.
+    let hermitian = lower.dot(&adjoint) + Array2::from_diag_elem(len, Complex64::I);
+    assert_close(&up(&spoiled(&hermitian))?.cholesky()?, &lower, tolerance);
     Ok(())
 }
 

@@ -2,7 +2,7 @@
 
 use num_traits::Float;
 
-use super::block::{Block, middle};
+use super::block::{Block, Order, middle};
 use super::copy::Part;
 use super::kernel::{parameters, small_side, team_bytes, team_for, text};
 use super::substitution::Half;
@@ -18,14 +18,19 @@ impl LaunchContext<'_> {
         if a.rows <= leaf {
             return self.cholesky_leaf(root, a);
         }
+        if let Some(solver) = self.library_for(a) {
+            // The root's own memory would be an upper triangle to cuSOLVER, which takes 2.5 times as long on those.
+            let by_columns = self.scratch(a.dtype, [a.batch, a.rows, a.rows], Order::ByColumns)?;
+            let own = by_columns.block();
+            self.copy(own, a, Part::Lower)?;
+            let status = self.factor_by(solver, Factors::Cholesky, &[own])?;
+            self.take_outcome(own.diagonal(), own.diagonal().real_parts(), &status, true)?;
+            return self.copy(root, own, Part::Lower);
+        }
         self.copy(root, a, Part::Lower)?;
         if self.uses_faer(a.rows) {
             #[cfg(feature = "linalg")]
             self.cholesky_by_faer(root)?;
-        } else if let Some(solver) = self.library_for(a) {
-            // By columns it is the conjugate's upper triangle, whose factor is the transpose of ours.
-            let status = self.factor_by(solver, Factors::Cholesky, &[root.t()])?;
-            self.take_outcome(root.diagonal(), root.diagonal().real_parts(), &status, true)?;
         } else {
             self.cholesky_columns(root, leaf)?;
         }

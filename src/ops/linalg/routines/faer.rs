@@ -121,13 +121,15 @@ fn cholesky_needs<T: ComplexField>(len: usize, threads: Par) -> StackReq {
 
 fn cholesky<T: Entry + ComplexField>(task: &mut Task<'_>, threads: Par) {
     let a = task.matrix::<T>(0);
+    // It reads the diagonal's imaginary parts, which LAPACK does not, and leaves rounding errors there.
+    let make_real = || (0..a.rows).for_each(|i| a.set(i, i, T::real(a.get(i, i).parts()[0])));
+    make_real();
     let outcome =
         llt::cholesky_in_place(view(a), Default::default(), threads, MemStack::new(task.bytes), Default::default());
     if let Err(llt::LltError::NonPositivePivot { index }) = outcome {
         a.set(index, index, T::nan());
     }
-    // It leaves rounding errors in the imaginary parts.
-    (0..a.rows).for_each(|i| a.set(i, i, T::real(a.get(i, i).parts()[0])));
+    make_real();
 }
 
 fn lu_needs<T: ComplexField>(len: usize, threads: Par) -> StackReq {
