@@ -224,8 +224,8 @@ impl Value {
         self.apply(Op::Select, &[self.input(dtype), then.input(dtype), otherwise.input(dtype)], dtype)
     }
 
-    pub fn rearranged(&self, mut change: impl FnMut(&mut Layout)) -> Self {
-        Self(self.0.rearranged(&mut change as &mut dyn FnMut(&mut Layout)))
+    pub fn rearranged(&self, change: impl FnMut(&mut Layout)) -> Self {
+        Self(self.0.rearranged(change))
     }
 
     pub fn reshape(&self, shape: &[usize]) -> Self {

@@ -188,6 +188,11 @@ impl Handle {
     }
 
     pub(crate) fn rearranged(&self, mut change: impl FnMut(&mut Layout)) -> Self {
+        self.rearranged_by(&mut change)
+    }
+
+    /// It is compiled once, for all callers.
+    fn rearranged_by(&self, change: &mut dyn FnMut(&mut Layout)) -> Self {
         let Ok(array) = self.view(|own, layout| {
             layout.clone_from(own);
             change(layout);

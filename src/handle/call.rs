@@ -36,17 +36,16 @@ impl StreamState {
     /// The deferred result of a routine, whose memory has a layout without gaps. The routine gets the inputs that are not empty,
     /// and is never run for an empty result. An input keeps its order of axes, but may move to a dense copy before then.
     #[track_caller]
-    pub(crate) fn call(
-        &self,
-        routine: impl Routine + 'static,
-        inputs: &[&Handle],
-        (layout, dtype): (Layout, DType),
-    ) -> Handle {
+    pub(crate) fn call(&self, routine: impl Routine + 'static, inputs: &[&Handle], result: (Layout, DType)) -> Handle {
+        self.call_shared(Arc::new(routine), inputs, result)
+    }
+
+    #[track_caller]
+    fn call_shared(&self, routine: Arc<dyn Routine>, inputs: &[&Handle], (layout, dtype): (Layout, DType)) -> Handle {
         let (_caller, shape) = (Caller::pin(), layout.shape.clone());
         if layout.len() == 0 {
             return self.descended(inputs.iter().copied(), (&shape, dtype), || self.adopt(layout, dtype, State::Empty));
         }
-        let routine: Arc<dyn Routine> = Arc::new(routine);
         let (kind, detail) = (Kind::Call(routine.overwrites()), Detail::Routine(routine.clone()));
         let sources = |_: &Graph, k| Some(Source::Like(inputs.iter().filter(|input| input.len() > 0).nth(k)?.id()));
         let operation = Operation { kind, detail, shape: Layout::dense(&[layout.len()]).squeezed().shape, dtype };

@@ -160,6 +160,18 @@ impl<'a> LaunchContext<'a> {
         uses: &[Use<'_>],
         work: impl FnOnce(&dyn Queue) -> Result<()>,
     ) -> Result<()> {
+        let mut work = Some(work);
+        self.queue_once(name, grid, uses, &mut |queue| work.take().expect("it is called once")(queue))
+    }
+
+    /// It is compiled once, for all callers.
+    fn queue_once(
+        &self,
+        name: &str,
+        grid: Option<&Grid>,
+        uses: &[Use<'_>],
+        work: &mut dyn FnMut(&dyn Queue) -> Result<()>,
+    ) -> Result<()> {
         if let Some(rehearse) = self.rehearsal {
             rehearse(name, uses, None);
             return Ok(());

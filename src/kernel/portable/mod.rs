@@ -107,20 +107,27 @@ impl<P: Parameters> Portable<P> {
     /// identifier.
     #[track_caller]
     pub fn new(name: &str, body: impl FnOnce(Builder, P)) -> Result<Self> {
+        let plan = Plan::traced(name, Box::new(|| body(Builder::present(), P::declare())))?;
+        Ok(Self { plan: Arc::new(plan), variants: Arc::default(), parameters: PhantomData })
+    }
+}
+
+impl Plan {
+    #[track_caller]
+    fn traced(name: &str, body: Box<dyn FnOnce() + '_>) -> Result<Self> {
         let is_word = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
         if !is_word || name.len() > MAX_NAME_LEN || !name.starts_with(|first: char| first.is_ascii_alphabetic()) {
             let rule = format!("up to {MAX_NAME_LEN} ASCII letters, digits and underscores, with a letter first");
             return Err(Error::argument("make a portable kernel", format!("its name {name:?} is not {rule}")));
         }
         let refusal = |(place, reason)| Error::Misuse { kernel: name.into(), place, reason };
-        let (trace, block) = Trace::record(|| body(Builder::present(), P::declare())).map_err(refusal)?;
+        let (trace, block) = Trace::record(body).map_err(refusal)?;
         let levels = levels::Levels::of(&trace);
         levels.check_barriers(&trace).map_err(refusal)?;
         let (stages, stretches) = split::split(&trace, &levels, block);
         let saving = Saving::arrange(&trace, &stretches);
         let parts = lower::lower(name, &trace, &levels, &saving, stretches);
-        let plan = Arc::new(Plan { name: name.into(), trace, stages, saving, parts });
-        Ok(Self { plan, variants: Arc::default(), parameters: PhantomData })
+        Ok(Self { name: name.into(), trace, stages, saving, parts })
     }
 }
 

@@ -119,8 +119,12 @@ thread_local! {
 /// Gives `work` the present trace, and the line of the user's call.
 #[track_caller]
 pub(super) fn with<R>(work: impl FnOnce(&mut Trace, Place) -> R) -> R {
-    let place = Location::caller();
-    let result = TRACES.with_borrow_mut(|traces| traces.last_mut().map(|trace| work(trace, place)));
+    /// It is compiled once, for all callers.
+    fn on_trace(work: &mut dyn FnMut(&mut Trace)) {
+        TRACES.with_borrow_mut(|traces| traces.last_mut().map(work));
+    }
+    let (place, mut work, mut result) = (Location::caller(), Some(work), None);
+    on_trace(&mut |trace| result = work.take().map(|work| work(trace, place)));
     result.expect("a value of a portable kernel is used outside its closure")
 }
 
