@@ -46,6 +46,7 @@ impl<T: Element, H: HostDataMut<T> + ?Sized> Mirror<'_, T, H> {
     }
 
     /// Copies the device side to the host. The shapes must be equal, and the array still on the bound device.
+    #[track_caller]
     pub fn update_host(&mut self) -> Result<()> {
         self.check("update the host")?;
         self.array.copy_to(self.host)

@@ -1,6 +1,7 @@
 //! Elements picked by an index on each of several axes, and the values between them.
 
 use ndarray::Axis;
+use smallvec::smallvec;
 
 use super::{
     Element, Float, Floating, Indices, Integer, IntoShape, OffloadArray, RealFloating, Wide, WideFloat, WidePart,
@@ -8,7 +9,7 @@ use super::{
 };
 use crate::dtype::DType;
 use crate::error::{Error, OrPanic};
-use crate::handle::Caller;
+use crate::handle::{Caller, Kept, Rule};
 use crate::ir::Op;
 use crate::layout::{Layout, c_order, checked_len};
 
@@ -17,6 +18,22 @@ const MAX_SAMPLED_AXES: usize = 8;
 
 /// Along one axis: the offsets of the elements on both sides of each point, and how far it is from the first.
 type Step<T, I> = ([OffloadArray<I>; 2], OffloadArray<WidePart<T>>);
+
+/// All elements of some leading axes, which one offset each picks.
+struct Line<T> {
+    array: OffloadArray<T>,
+    /// The leading axes of `array` that the offsets count.
+    axes: usize,
+    /// The offset of each element.
+    places: Layout,
+}
+
+impl<T: Element> Line<T> {
+    #[track_caller]
+    fn pick(&self, offsets: &OffloadArray<i64>) -> OffloadArray<T> {
+        if self.axes == 1 { self.array.pick(0, offsets) } else { self.array.pick_points(self.axes, offsets) }
+    }
+}
 
 impl<T: Element> OffloadArray<T> {
     /// The elements at some points, which have [`Indices`] for each leading axis: NumPy's `a[i, j]`. The indices broadcast, and their
@@ -34,18 +51,28 @@ impl<T: Element> OffloadArray<T> {
     pub fn select_points(&self, indices: &[impl Indices]) -> Self {
         let _caller = Caller::pin();
         let indices = self.checked_points("select from", indices);
-        let (line, places) = self.lined_up(indices.len());
-        line.pick(0, &offsets(&indices, &places))
+        let line = self.lined_up(indices.len());
+        line.pick(&offsets(&indices, &line.places))
     }
 
-    /// A view whose first axis holds all elements of so many leading axes, and where each of those lies along it. If the axes do not
-    /// merge, it runs through the memory between them.
-    fn lined_up(&self, count: usize) -> (Self, Layout) {
+    /// The same for numbers in the C order of so many leading axes, which are known to be in range.
+    #[track_caller]
+    pub(crate) fn pick_points(&self, axes: usize, numbers: &OffloadArray<i64>) -> Self {
+        let line = self.detach().lined_up(axes);
+        let picked = line.pick(&offsets(&numbers.unravelled(&self.shape()[..axes]), &line.places)).handle;
+        Self::new(picked.noted([&self.handle], || (Rule::Points(axes), smallvec![Kept::array(&numbers.handle)])))
+    }
+
+    /// If the axes do not merge, the line runs through the memory between them. A gradient knows nothing of that, so then they stay.
+    fn lined_up(&self, count: usize) -> Line<T> {
         let mut places = Layout::dense(&self.shape()[..count]);
         if self.handle.is_tracked() {
-            return (self.with_merged_axes(count), places);
+            return match self.handle.reshaped_view(&[&[places.len()], &self.shape()[count..]].concat()) {
+                Some(merged) => Line { array: Self::new(merged), axes: 1, places },
+                None => Line { array: self.clone(), axes: count, places },
+            };
         }
-        let line = self.rearranged(|layout| {
+        let array = self.rearranged(|layout| {
             if let Some(merged) = layout.reshaped(&[&[places.len()], &layout.shape[count..]].concat()) {
                 return *layout = merged;
             }
@@ -55,7 +82,7 @@ impl<T: Element> OffloadArray<T> {
             (layout.shape[0], layout.strides[0], layout.offset) = (greatest - least + 1, 1, least);
             places.offset -= least;
         });
-        (line, places)
+        Line { array, axes: 1, places }
     }
 
     /// With so many leading axes as one.
@@ -134,18 +161,20 @@ impl<T: Floating> OffloadArray<T> {
         let coordinates = Vec::from_iter(coordinates.iter().map(|own| own.as_ref().cast::<WideFloat<C>>()));
         coordinates.iter().try_for_each(|own| self.handle.stream().check_device(name, own.handle.stream())).or_panic();
         broadcast_shapes(&Vec::from_iter(coordinates.iter().map(OffloadArray::shape))).or_panic();
-        let (line, places) = self.lined_up(count);
+        let line = self.lined_up(count);
         // A GPU takes a tenth longer with offsets of 64 bits.
-        match line.shape()[0].max(places.len()) < i32::MAX as usize && !self.is_empty() {
-            true => line.sampled::<_, i32>(&places, &coordinates),
-            false => line.sampled::<_, i64>(&places, &coordinates),
+        match line.array.shape()[0].max(line.places.len()) < i32::MAX as usize && !self.is_empty() {
+            true => line.sampled::<_, i32>(&coordinates),
+            false => line.sampled::<_, i64>(&coordinates),
         }
     }
+}
 
-    /// Of an array that has been [lined up](Self::lined_up). `I` holds any offset.
-    fn sampled<C: Float, I: Integer>(&self, places: &Layout, coordinates: &[OffloadArray<C>]) -> Self {
-        let (rank, zero, whole) =
-            (self.ndim(), C::zero(), |number: i64| I::from(number).expect("it has been chosen to fit"));
+impl<T: Floating> Line<T> {
+    /// `I` holds any offset.
+    fn sampled<C: Float, I: Integer>(&self, coordinates: &[OffloadArray<C>]) -> OffloadArray<T> {
+        let (Self { array, places, .. }, rank) = (self, self.array.ndim() + 1 - self.axes);
+        let (zero, whole) = (C::zero(), |number: i64| I::from(number).expect("it has been chosen to fit"));
         let (mut steps, mut outsides) = (Vec::new(), Vec::new());
         for (x, (len, stride)) in coordinates.iter().zip(places.axes()) {
             let (last, stride) = (len as i64 - 1, if len > 1 { stride } else { 0 });
@@ -161,21 +190,21 @@ impl<T: Floating> OffloadArray<T> {
             steps.push((offsets, (x - floor).cast::<WidePart<T>>().along(0, rank)));
         }
         let is_outside = outsides.into_iter().reduce(|any, own| any | own).expect("there is an axis");
-        let values = self.blended(&self.stream().full((), whole(places.offset as i64)).or_panic(), &steps);
-        Self::new(
+        let values = self.blended(&array.stream().full((), whole(places.offset as i64)).or_panic(), &steps);
+        OffloadArray::new(
             is_outside
                 .along(0, rank)
                 .if_else(zeroed::<Wide<T>>(), values)
                 .cast::<T>()
                 .handle
-                .moved_to(self.handle.stream()),
+                .moved_to(array.handle.stream()),
         )
     }
 
     /// Interpolates along the axes that are left, from the offsets of those before.
     fn blended<I: Integer>(&self, start: &OffloadArray<I>, steps: &[Step<T, I>]) -> OffloadArray<Wide<T>> {
         let Some(((offsets, fraction), rest)) = steps.split_first() else {
-            return self.pick(0, &start.cast()).cast();
+            return self.pick(&start.cast()).cast();
         };
         let [low, high] = offsets.each_ref().map(|own| self.blended(&(start + own), rest));
         let weighted = |values: &OffloadArray<Wide<T>>, weights: &OffloadArray<_>| {

@@ -34,7 +34,8 @@ impl<T: Floating> Over<'_, T> {
         // The mean has been rounded, which the distances' own sum shows.
         let (squares, bias) = (plain.of(&distances.squared()).sum(), plain.of(&distances.detach()).sum().abs());
         let zero = zeroed::<WidePart<T>>();
-        let corrected = (&squares - self.per_element(bias.clone(), 0.0) * bias).maximum(zero);
+        let corrected = &squares - self.per_element(bias.clone(), 0.0) * bias;
+        let corrected = corrected.less(zero).if_else(zero, &corrected);
         let has_overflowed = corrected.not_equal(&corrected) & squares.greater(zero);
         let variance = self.per_element(has_overflowed.if_else(squares, corrected), lost);
         match self.skips_nan {

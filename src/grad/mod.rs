@@ -177,7 +177,7 @@ fn pull_back(
 /// Calls `forward`, and has gradients pass through it by your own rule. That serves kernels of your own, and solvers.
 ///
 /// `backward` gets the inputs, the results and the results' cotangents, and gives those of the inputs. It is kept until then, so it
-/// must own what it captures. Neither closure sees a tracked array of this gradient, so both may read and wait. Every tracked array
+/// must own what it captures. Neither closure sees a tracked array of this gradient, so outside loops and other gradients both may read. Every tracked array
 /// that `forward` needs must be among the inputs.
 ///
 /// ```
@@ -206,8 +206,7 @@ where
     let mut results = forward(with_arrays(inputs, detached))?;
     let mut outputs = arrays_of(&mut results);
     if outputs.iter().any(Handle::is_tracked) {
-        let reason =
-            "`custom_vjp`'s closure captures an array that depends on the inputs; pass it as an input, or `detach` it";
+        let reason = "`custom_vjp`'s closure captures an array that depends on the inputs or a loop's state; pass it as an input, or `detach` it";
         return Err(Error::Gradient { place: Caller::location(), reason: reason.into() });
     } else if !is_tracked {
         return Ok(results);

@@ -20,6 +20,8 @@ pub(super) enum Reach {
     Rows(usize, Value),
     /// The same, for indices that have the array's axes.
     Along(usize, Value),
+    /// Those at some numbers in the C order of so many leading axes.
+    Points(usize, Value),
     /// A block, with its start on some axes.
     Block(Arc<[usize]>, Vec<Value>),
     /// Those that have these numbers.
@@ -47,6 +49,7 @@ impl Reach {
             Self::All => all(),
             Self::Rows(axis, indices) => all().select(axis, &indices),
             Self::Along(axis, indices) => Value(all().0.gathered_along("differentiate", axis, &indices.0).or_panic()),
+            Self::Points(axes, points) => all().of::<i64>().pick_points(axes, &points.of()).into(),
             Self::Block(axes, starts) => Value(all().0.block(&starts_of(&axes, &starts), g.shape())),
             Self::Numbers(numbers) => numbers,
             Self::View(_) => unreachable!("no rule reaches a view of a view"),
@@ -110,7 +113,7 @@ impl Total {
                 }
                 Reach::Rows(axis, indices) => self.change(&shape, &g, |sum| sum.scatter_add(axis, &indices, &g)),
                 Reach::Block(axes, starts) => self.add_block(&axes, &starts, g),
-                Reach::Along(..) | Reach::Numbers(_) => {
+                Reach::Along(..) | Reach::Points(..) | Reach::Numbers(_) => {
                     let numbers = reach.numbers(&Layout::dense(&shape), len, &g);
                     self.change(&[len], &g, |sum| sum.scatter_add(0, &numbers, &g));
                 }

@@ -148,10 +148,15 @@ impl Handle {
     /// The same elements in logical C order, in a shape that has as many. It is a view if strides allow.
     #[track_caller]
     pub(crate) fn reshaped(&self, shape: &[usize]) -> Self {
-        self.view(|own, new| own.reshaped(shape).map(|layout| *new = layout).ok_or(())).unwrap_or_else(|()| {
-            let is_dense = self.layout().is_contiguous();
-            if is_dense { self.clone() } else { self.copied(&c_order(self.shape().len())) }.rooted().reshaped(shape)
-        })
+        if let Some(view) = self.reshaped_view(shape) {
+            return view;
+        }
+        let is_dense = self.layout().is_contiguous();
+        if is_dense { self.clone() } else { self.copied(&c_order(self.shape().len())) }.rooted().reshaped(shape)
+    }
+
+    pub(crate) fn reshaped_view(&self, shape: &[usize]) -> Option<Self> {
+        self.view(|own, new| own.reshaped(shape).map(|layout| *new = layout).ok_or(())).ok()
     }
 
     /// Folds some axes. Half floats are folded as `f32`.

@@ -44,6 +44,8 @@ pub(crate) enum Rule {
     Rotate(usize, usize),
     /// The array; the indices.
     Gather { axis: usize, is_along: bool },
+    /// The array; numbers in the C order of so many leading axes.
+    Points(usize),
     /// The array; the start on each of these axes.
     Block(Arc<[usize]>),
     /// The old array and the block; the starts.

@@ -81,7 +81,7 @@ impl Stream {
             return Ok(());
         }
         grid.local_bytes = shared_bytes;
-        note_no_rule(&profile.name, bound);
+        note_no_rule(&profile.name, bound)?;
         if traced::is_traced(bound) {
             kernel.note_launch(&grid, local_bytes);
             // SAFETY: the caller vouches for the kernel.

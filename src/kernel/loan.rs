@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::argument::{Bound, BoundList};
+use super::argument::{Bound, BoundList, Contents};
 use super::host::Passed;
 use crate::backend::Arg;
 use crate::dtype::DType;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::failure::PendingChecks;
-use crate::handle::Handle;
+use crate::handle::{Caller, Handle};
 use crate::layout::Layout;
 use crate::runtime::Allocation;
 
@@ -97,12 +97,19 @@ pub(super) fn end_staging(bound: &mut BoundList<'_>) -> Result<()> {
 
 /// Before a user's kernel runs: if it gets a tracked array, a gradient must not pass through what it writes.
 #[inline]
-pub(super) fn note_no_rule(name: &str, bound: &mut BoundList<'_>) {
+pub(super) fn note_no_rule(name: &str, bound: &mut BoundList<'_>) -> Result<()> {
     if !bound.iter().filter_map(Bound::handle).any(Handle::is_tracked) {
-        return;
+        return Ok(());
+    } else if bound.iter().any(|own| matches!(own, Bound::Exclusive(_, Contents::Bytes))) {
+        // Bytes cannot be tracked, so it cannot wait to see whether they matter.
+        let reason = format!(
+            "`{name}` has no rule, and writes a `RawBuffer`; give it one with `custom_vjp`, or `detach` what it reads"
+        );
+        return Err(Error::Gradient { place: Caller::location(), reason });
     }
     let tracked = Vec::from_iter(bound.iter().filter_map(Bound::handle).filter(|own| own.is_tracked()).cloned());
     for array in bound.iter_mut().filter_map(Bound::written) {
         array.note_no_rule(name, &Vec::from_iter(&tracked));
     }
+    Ok(())
 }

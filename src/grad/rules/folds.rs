@@ -41,7 +41,7 @@ pub(super) fn others_product(x: &Value, axes: AxisSet) -> Value {
 }
 
 /// For a reduction whose derivative by an element follows from that and the result.
-pub(super) fn by_slope(axes: AxisSet, mut call: Call<'_>, slope: fn(Value, Value) -> Value) {
+pub(super) fn by_slope(axes: AxisSet, mut call: Call<'_>, slope: impl FnOnce(Value, Value) -> Value) {
     let (g, x) = (call.take(), call.kept(0));
     let shape = Vec::from_iter((0..x.ndim()).map(|axis| if axes >> axis & 1 == 1 { 1 } else { x.shape()[axis] }));
     call.give(0, |call| g.reshape(&shape).scaled(slope(x, call.kept(1).reshape(&shape))));

@@ -3,6 +3,7 @@
 use ndarray::Axis;
 
 use super::Call;
+use crate::dtype::DType;
 use crate::error::Result;
 use crate::grad::value::{Value, typed};
 use crate::handle::{Function, Kept};
@@ -47,10 +48,9 @@ impl Value {
         (self + self.adjoint()).with_diagonal(&self.re()).triangle(true)
     }
 
-    /// A square matrix divided by the gaps between the values in a row, `v[j] − v[i]`. Its diagonal is not meaningful.
-    fn over_gaps(&self, row: &Self) -> Self {
-        let gaps = row - row.adjoint().conj();
-        self.scaled(1.0 / gaps.with_diagonal(&gaps.filled(&[], 1.0)))
+    /// For each column, the sum of its magnitudes.
+    fn column_sizes(&self) -> Self {
+        Self(self.0.detach()).unary(Op::Abs).sum(1 << 1)
     }
 
     fn substitute(&self, right: &Self, is_lower: bool) -> Result<Self> {
@@ -69,6 +69,37 @@ impl Value {
                 .reshape(&[outer.product() * own.sides()[0], own.sides()[1]])
         };
         tall(&self.adjoint()).adjoint().matmul(&tall(right))
+    }
+}
+
+/// The eigenvalues or singular values of each matrix as a row, and how a result depends on them and on their vectors.
+struct Spectrum {
+    values: Value,
+    /// The values' cotangent, as a column. `None` if they are not used at all.
+    slopes: Option<Value>,
+    /// The size of each vector's cotangent, as a row.
+    pulls: Value,
+}
+
+impl Spectrum {
+    /// A square matrix divided by the gaps `v[j] − v[i]`. Its diagonal is not meaningful.
+    ///
+    /// Where rounding hides a gap, the quotient is 0 if the result ignores the two vectors, or sees only the space that they span.
+    /// Else nothing here tells it, and it is NaN.
+    fn over_gaps(&self, terms: &Value) -> Value {
+        let epsilon = if terms.dtype().real() == DType::F32 { f32::EPSILON.into() } else { f64::EPSILON };
+        let both = |row: &Value| row + row.adjoint();
+        let gaps = &self.values - self.values.adjoint().conj();
+        let is_hidden = gaps.unary(Op::Abs).binary(Op::LessEqual, both(&self.values.unary(Op::Abs)) * (16.0 * epsilon));
+        let matters = match &self.slopes {
+            None => (both(&self.pulls) * epsilon.sqrt()).less(terms.unary(Op::Abs)),
+            Some(slopes) => {
+                let sizes = both(&self.pulls) + gaps.equal(0.0).if_else(both(&slopes.unary(Op::Abs)), 0.0);
+                sizes.binary(Op::NotEqual, 0.0)
+            }
+        };
+        let hidden = matters.if_else(f64::NAN, terms.filled(&[], 0.0));
+        is_hidden.if_else(hidden, terms / is_hidden.if_else(1.0, gaps))
     }
 }
 
@@ -137,6 +168,8 @@ pub(super) fn function(function: Function, mut call: Call<'_>) -> Result<()> {
     let given = std::mem::take(&mut call.cotangents);
     let g =
         |output: usize| given[output].clone().unwrap_or_else(|| results[output].filled(results[output].shape(), 0.0));
+    let spectrum =
+        |output: usize, pulls| Spectrum { values: results[output].adjoint(), slopes: given[output].clone(), pulls };
     let as_factor = |own: Value| own.reshape(&[own.shape(), &[1, 1]].concat());
     let cotangent = match function {
         Function::Det => as_factor(g(0)) * cofactors(&a, &as_factor(results[0].clone()))?.conj(),
@@ -158,21 +191,28 @@ pub(super) fn function(function: Function, mut call: Call<'_>) -> Result<()> {
         }
         Function::Qr => qr(&a, [&results[0], &results[1]], [g(0), g(1)])?,
         Function::Eigh => {
-            let (values, v) = (results[0].adjoint(), &results[1]);
-            let mixed = |gv: &Value| (skew(&v.adjoint().matmul(gv)) * 0.5).over_gaps(&values).with_diagonal(&g(0));
+            let v = &results[1];
+            let mixed = |gv: &Value| {
+                spectrum(0, gv.column_sizes()).over_gaps(&(skew(&v.adjoint().matmul(gv)) * 0.5)).with_diagonal(&g(0))
+            };
             let left = given[1].as_ref().map_or_else(|| v * g(0).adjoint(), |gv| v.matmul(&mixed(gv)));
             left.matmul(&v.adjoint()).folded_down()
         }
         Function::Eig => {
-            let (values, v) = (results[0].adjoint(), &results[1]);
-            let gv = g(1) - v * (v.conj() * g(1)).re().sum(1 << 1);
-            let inner = v.adjoint().matmul(&gv).over_gaps(&values).with_diagonal(&g(0));
-            v.adjoint().solve(&inner.matmul(&v.adjoint()))?
+            let v = &results[1];
+            let mixed = |gv: &Value| {
+                let across = gv - v * (v.conj() * gv).re().sum(1 << 1);
+                spectrum(0, gv.column_sizes()).over_gaps(&v.adjoint().matmul(&across)).with_diagonal(&g(0))
+            };
+            let right = given[1].as_ref().map_or_else(|| g(0) * v.adjoint(), |gv| mixed(gv).matmul(&v.adjoint()));
+            v.adjoint().solve(&right)?
         }
         Function::Svd if given[0].is_none() && given[2].is_none() => {
             (&results[0] * g(1).adjoint()).matmul(&results[2].adjoint())
         }
-        Function::Svd => svd([&results[0], &results[1], &results[2]], [g(0), g(1), g(2)]),
+        Function::Svd => {
+            svd([&results[0], &results[2]], &spectrum(1, g(0).column_sizes() + g(2).column_sizes()), [g(0), g(1), g(2)])
+        }
         Function::Pinv => {
             let (p, adjoint, g) = (&results[0], results[0].adjoint(), g(0));
             let (left, right) = (chain(&g.adjoint(), p, &adjoint), chain(&adjoint, p, &g.adjoint()));
@@ -249,12 +289,18 @@ fn qr(a: &Value, [q, r]: [&Value; 2], [gq, gr]: [Value; 2]) -> Result<Value> {
     Ok(r.substitute(&(q.matmul(&mirrored) + gq).adjoint(), false)?.adjoint())
 }
 
-/// For `A = U diag(s) Vᴴ`, with `s` as a column.
-fn svd([u, s, v]: [&Value; 3], [gu, gs, gv]: [Value; 3]) -> Value {
-    let (row, [left, right]) = (s.adjoint(), [(u, &gu), (v, &gv)].map(|(own, g)| own.adjoint().matmul(g)));
-    let (turn, per_value) = (skew(&left), 1.0 / &row);
-    let diagonal = if u.is_complex() { turn.scaled(&per_value) * 0.5 + gs } else { gs };
-    let inner = (turn * &row + skew(&right) * s).over_gaps(&(&row * &row)).with_diagonal(&diagonal);
+/// For `A = U diag(s) Vᴴ`.
+fn svd([u, v]: [&Value; 2], spectrum: &Spectrum, [gu, gs, gv]: [Value; 3]) -> Value {
+    let (row, [left, right]) = (&spectrum.values, [(u, &gu), (v, &gv)].map(|(own, g)| own.adjoint().matmul(g)));
+    // The two sets of vectors may turn together, or against each other.
+    let (together, against, per_value) = (skew(&(&left + &right)) * 0.5, skew(&(&left - &right)) * 0.5, 1.0 / row);
+    let against = against.scaled(1.0 / (row + row.adjoint()));
+    let mut diagonal = if u.is_complex() { &against + &gs } else { gs.clone() };
+    if u.is_complex() || u.sides()[0] != v.sides()[0] {
+        // A value of 0 then has many vectors to choose from.
+        diagonal = row.adjoint().equal(0.0).binary(Op::And, gs.binary(Op::NotEqual, 0.0)).if_else(f64::NAN, diagonal);
+    }
+    let inner = (spectrum.over_gaps(&together) + against).with_diagonal(&diagonal);
     let mut cotangent = u.matmul(&inner).matmul(&v.adjoint());
     // The vectors of the longer side may also leave the space that they span.
     if u.sides()[0] > v.sides()[0] {

@@ -16,8 +16,11 @@ use crate::handle::{Caller, Handle, Tape, TapedBody, TapedLoop};
 use crate::ir::Op;
 use crate::layout::Shape;
 
-/// A history of more arrays than this holds the states instead, since each array costs a write at each step.
-const MAX_RESIDUALS: usize = 32;
+/// Each array of a history costs a write at each step. Beyond a few, that counts as much as so many bytes.
+const FEW_RESIDUALS: usize = 32;
+const WRITE_BYTES: usize = 16 << 10;
+/// More would not fit an inner loop.
+const MAX_RESIDUALS: usize = 2048;
 
 type Values = Vec<Value>;
 /// The body of a loop whose state is two lists. It gets the index.
@@ -180,7 +183,8 @@ impl Reversal<'_> {
         let states = &self.body.outlines[..first.len()];
         let residuals =
             Vec::from_iter(self.body.residuals.iter().map(|(distinct, _, dtype)| (distinct.clone(), *dtype)));
-        let holds_states = bytes(&residuals) > bytes(states) || residuals.len() > MAX_RESIDUALS;
+        let writes = residuals.len().saturating_sub(FEW_RESIDUALS) * WRITE_BYTES;
+        let holds_states = bytes(&residuals) + writes > bytes(states) || residuals.len() > MAX_RESIDUALS;
         let held = if holds_states { states } else { &residuals };
 
         // With this length the checkpoints take as much memory as the history does.

@@ -93,7 +93,11 @@ pub(super) fn apply(rule: &Rule, mut call: Call<'_>) -> Result<()> {
         Rule::Map(op) => elementwise::map(op, call),
         Rule::Reduce(reducer, axes) => folds::reduce(reducer, axes, call),
         Rule::Norm(axes) => folds::by_slope(axes, call, |x, norm| x / elementwise::as_divisor(&norm)),
-        Rule::LogSumExp(axes) => folds::by_slope(axes, call, |x, result| (x - result).unary(Op::Exp)),
+        Rule::LogSumExp(axes) => folds::by_slope(axes, call, |x, result| {
+            // Their sum is 1 but for the result's rounding, which is large if that is.
+            let weights = (x - result).unary(Op::Exp);
+            &weights / weights.sum(axes)
+        }),
         Rule::Scan(reducer, axis) => folds::scan(reducer, axis, call),
         Rule::Update(ref selection) => moving::update(selection, call),
         Rule::Join(axis, ref lens) => moving::join(axis, lens, call),
@@ -104,6 +108,10 @@ pub(super) fn apply(rule: &Rule, mut call: Call<'_>) -> Result<()> {
         Rule::Gather { axis, is_along } => {
             let (g, reach) = (call.take(), if is_along { Reach::Along } else { Reach::Rows });
             call.give_part(0, reach(axis, call.kept(0)), g);
+        }
+        Rule::Points(axes) => {
+            let g = call.take();
+            call.give_part(0, Reach::Points(axes, call.kept(0)), g);
         }
         Rule::Block(ref axes) => {
             let g = call.take();

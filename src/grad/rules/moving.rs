@@ -52,10 +52,11 @@ fn put(target: Value, (selection, axis): (&Layout, usize), indices: &Value, valu
 pub(super) fn scatter(fold: Option<Op>, place @ (selection, axis): (&Layout, usize), mut call: Call<'_>) {
     let (g, indices) = (call.take(), call.kept(0));
     let named = Value(g.0.part(selection)).select(axis, &indices);
-    // Only the indexed elements of such a table are written, and read.
-    let table = |shape: &[usize], first: &Value| {
-        let blank = Value(first.0.stream().blank(shape, first.dtype()));
-        put(blank, (&Layout::dense(shape), if shape.len() == 1 { 0 } else { axis }), &indices, first)
+    // For each index, the number of the last that equals it. Only the indexed elements of the table are written, and read.
+    let numbers = || indices.counting(indices.len()).reshape(indices.shape());
+    let lasts = || {
+        let table = Value(indices.0.stream().blank(&[selection.shape[axis]], DType::I64));
+        put(table, (&Layout::dense(&[selection.shape[axis]]), 0), &indices, &numbers()).select(0, &indices)
     };
     match fold {
         Some(Op::Add) => {
@@ -64,8 +65,7 @@ pub(super) fn scatter(fold: Option<Op>, place @ (selection, axis): (&Layout, usi
         }
         None => {
             call.give(1, |_| {
-                let numbers = g.counting(indices.len()).reshape(indices.shape());
-                let is_last = table(&[selection.shape[axis]], &numbers).select(0, &indices).equal(numbers);
+                let is_last = lasts().equal(numbers());
                 let trailing = [indices.shape(), &vec![1; selection.rank() - axis - 1]].concat();
                 is_last.reshape(&trailing).if_else(named, 0.0)
             });
@@ -75,12 +75,10 @@ pub(super) fn scatter(fold: Option<Op>, place @ (selection, axis): (&Layout, usi
         Some(_) => {
             let (after, named) = (call.kept(3), named.widened());
             let [wins, stays] = [1, 2].map(|own| call.kept(own).equal(&after).binary(Op::Or, call.kept(own).is_nan()));
-            let winners = table(&selection.shape, &stays.cast(named.dtype())).scatter_add(
-                axis,
-                &indices,
-                &wins.cast(named.dtype()),
-            );
-            let (share, dtype) = (named / winners.select(axis, &indices), g.dtype());
+            let (mut shape, lasts) = (selection.shape.clone(), lasts());
+            shape[axis] = indices.len();
+            let winners = named.filled(&shape, 0.0).scatter_add(axis, &lasts, &wins.cast(named.dtype()));
+            let (share, dtype) = (&named / (winners.select(axis, &lasts) + stays.cast(named.dtype())), g.dtype());
             call.give(1, |_| wins.if_else(&share, 0.0));
             call.give(0, |_| put(g, place, &indices, &stays.if_else(share, 0.0).cast(dtype)));
         }

@@ -35,6 +35,7 @@ impl<T: Element> OffloadArray<T> {
     }
 
     /// Reads the array, and returns what writes its file.
+    #[track_caller]
     fn to_npy(&self) -> Result<impl FnOnce(&mut dyn Write) -> io::Result<()>> {
         if T::DTYPE == DType::Bf16 {
             return Err(Error::argument(

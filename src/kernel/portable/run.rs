@@ -121,7 +121,7 @@ fn run(
     let Some(run) = Run::prepare((plan, variants), runtime, launch, bound.iter().map(Bound::shape).collect())? else {
         return Ok(());
     };
-    note_no_rule(&plan.name, bound);
+    note_no_rule(&plan.name, bound)?;
     if traced::is_traced(bound) {
         let routine = Deferred { is_users: true, ..Deferred::new(state, (plan, variants), move |_| launch, bound) };
         let checks = routine.check.checks();

@@ -179,7 +179,14 @@ impl<'a, T: Inexact> Krylov<'a, T> {
         Caller::check_outside_bodies("waits for a solver")?;
         self.check(b)?;
         let system = System::new(operator, self.preconditioner.as_ref(), self.all_reduce.as_ref(), self.restart);
-        let (size, zeros) = (system.norm(b)?, b.stream().zeros(b.shape())?);
+        let place = Caller::location();
+        let norm = |vector: &OffloadArray<T>| match vector.handle.is_tracked() {
+            true => {
+                Err(Error::Gradient { place, reason: format!("`{solver}` has no rule; give it one with `custom_vjp`") })
+            }
+            false => system.norm(vector),
+        };
+        let (size, zeros) = (norm(b)?, b.stream().zeros(b.shape())?);
         if size == 0.0 {
             return Ok(Solved { x: zeros, steps: 0, residual: 0.0 });
         } else if !size.is_finite() {
@@ -191,7 +198,7 @@ impl<'a, T: Inexact> Krylov<'a, T> {
         let (mut earlier, mut has_broken_down) = (f64::INFINITY, false);
         loop {
             let r = b - system.apply(&x)?;
-            let (norm, tolerance) = (system.norm(&r)?, self.tolerance);
+            let (norm, tolerance) = (norm(&r)?, self.tolerance);
             if norm / size <= tolerance {
                 return Ok(Solved { x, steps, residual: norm / size });
             } else if steps > 0 && best.as_ref().map_or(norm.is_finite(), |best| norm < best.1) {

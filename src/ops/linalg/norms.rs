@@ -44,7 +44,9 @@ impl<T: Inexact> OffloadArray<T> {
             return extreme;
         }
         let units = (extreme.is_finite() & extreme.greater(T::Part::zero())).if_else(&extreme, T::Part::one());
-        (sizes / units.insert_axis(axis)).powf(T::Part::of(order)).sum_axis(axis).powf(T::Part::of(order.recip()))
-            * units
+        let sums = (sizes / units.insert_axis(axis)).powf(T::Part::of(order)).sum_axis(axis);
+        // At 0 the root has no derivative.
+        let is_zero = sums.equal(T::Part::zero());
+        is_zero.if_else(sums.detach(), sums).powf(T::Part::of(order.recip())) * units
     }
 }

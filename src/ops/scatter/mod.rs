@@ -5,6 +5,8 @@ mod routine;
 mod twin;
 mod write;
 
+use std::sync::Arc;
+
 use ndarray::Axis;
 use smallvec::smallvec;
 
@@ -24,25 +26,6 @@ use crate::layout::{Layout, check_broadcast};
 const LOCAL_BINS: usize = 2048;
 const SHARE: usize = 1 << 14;
 const ITEMS: usize = 128;
-
-fn note_scatter(
-    new: &mut Handle,
-    [old, values, indices]: [Handle; 3],
-    fold: Option<Op>,
-    (selection, axis): (&Layout, usize),
-) {
-    let mut kept: KeptList = smallvec![Kept::array(&indices)];
-    if matches!(fold, Some(Op::Minimum | Op::Maximum)) {
-        let named = |array: &Handle| array.detach().part(selection).gathered("scatter", axis, &indices).or_panic();
-        kept.extend([values.detach(), named(&old), named(new)].map(Kept::Array));
-    }
-    note(
-        &mut [new],
-        &[Some(&old), Some(&values)],
-        Rule::Scatter { fold, selection: selection.clone().into(), axis },
-        kept,
-    );
-}
 
 impl<T: Element> OffloadArray<T> {
     /// Overwrites the elements at some [`Indices`] of an axis. `values` broadcast to the shape that
@@ -159,12 +142,25 @@ impl<T: Element> ViewMut<'_, T> {
         write: impl FnOnce(&mut Self, (OffloadArray<i64>, OffloadArray<T>)),
     ) {
         let (_caller, old) = (Caller::pin(), &self.parent.handle);
-        let inputs = (old.is_tracked() || values.handle.is_tracked()) && !values.is_empty() && !self.is_empty();
-        let inputs = inputs.then(|| [old, &values.handle, &indices.handle].map(Handle::clone));
-        write(self, (indices, values));
-        if let Some(inputs) = inputs {
-            note_scatter(&mut self.parent.handle, inputs, fold, (&self.selection, axis));
+        if !(old.is_tracked() || values.handle.is_tracked()) || values.is_empty() || self.is_empty() {
+            return write(self, (indices, values));
         }
+        let ([old, given, places], selection) =
+            ([old, &values.handle, &indices.handle].map(Handle::clone), Arc::new(self.selection.clone()));
+        let named = |array: &Handle| array.detach().part(&selection).gathered("scatter", axis, &places).or_panic();
+        // A gather that is older than the write runs first. A later one would have it copy the array.
+        let before = matches!(fold, Some(Op::Minimum | Op::Maximum)).then(|| named(&old));
+        write(self, (indices, values));
+        let mut kept: KeptList = smallvec![Kept::array(&places)];
+        if let Some(before) = before {
+            kept.extend([given.detach(), before, named(&self.parent.handle)].map(Kept::Array));
+        }
+        note(
+            &mut [&mut self.parent.handle],
+            &[Some(&old), Some(&given)],
+            Rule::Scatter { fold, selection, axis },
+            kept,
+        );
     }
 
     /// Checked indices, and values in the shape that those select.

@@ -91,7 +91,9 @@ fn between<F: Float>([low, high]: [OffloadArray<F>; 2], fractions: &Fractions) -
     let (gone, left, gaps) = (share(fractions), share(&(0 - fractions)), &high - &low);
     let near = fractions.less(HALF).if_else(&low + &gaps * &gone, &high - &gaps * &left);
     let weighted = (gaps.is_finite() & fractions.not_equal(HALF)).if_else(near, &low * left + &high * gone);
-    (fractions.equal(0) | low.equal(&high)).if_else(&low, weighted)
+    // Equal ends still share a gradient.
+    let is_flat = if low.handle.is_tracked() { low.equal(&high) & low.is_infinite() } else { low.equal(&high) };
+    (fractions.equal(0) | is_flat).if_else(&low, weighted)
 }
 
 impl<T: Real> Over<'_, T> {

@@ -174,6 +174,10 @@ impl<T: Inexact> Csr<T> {
         let shape: [usize; 2] = (matrix.shape().try_into())
             .map_err(|_| Error::shape("make a sparse matrix of", matrix.shape(), "it must have two axes"))?;
         check_shape(shape)?;
+        if matrix.handle.is_tracked() {
+            let reason = "`from_dense` would lose the gradient of the zeros; use `from_triplets` or `with_values`";
+            return Err(Error::Gradient { place: Caller::location(), reason: reason.into() });
+        }
         let (places, values) = (matrix.nonzero()?, matrix.filter(matrix.not_equal(T::zero()))?);
         Self::stored(pattern(shape, &Pattern::starts_of(&places[0], shape[0]), &places[1])?, &values)
     }

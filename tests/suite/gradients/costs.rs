@@ -67,6 +67,33 @@ fn a_long_loop_over_rows_holds_a_few_arrays() {
     });
 }
 
+/// Each of these would take many times as much if a step cost a whole array.
+#[test]
+fn a_long_loop_of_scatters_or_of_many_operations_holds_a_few_arrays() {
+    each_device_alone(|stream| {
+        let a = stream.random(1).uniform([400, 2048], 0.0_f32..1.0)?;
+        a.eval()?;
+        let raised = |mut a: Array| {
+            (1..a.nrows()).for_each(|row| a.scatter_max(Axis(0), &[row, row / 2], a.row(row - 1).cos()));
+            Ok(a.sum())
+        };
+        let points =
+            |a: Array| Ok((0..400).fold(a.row(0), |y, k| (y + a.t().select_points(&[&[k], &[k]])).sin()).sum());
+        let saved = |a: Array| {
+            let step = |row: &OffloadArray<i64>, (y, mut all): (Array, Array)| {
+                all.put(Axis(0), row, &y);
+                Ok(((0..40).fold(y, |y, _| y.sin()), all))
+            };
+            Ok(stream.iterate(0..400, (a.row(0).slice(s![..1]), a), step)?.1.sum())
+        };
+        for function in [&raised as &dyn Fn(_) -> _, &points, &saved] {
+            let cost = cost_of(stream, || Ok(grad(a.clone(), function)?.eval()?))?;
+            assert!(cost.extra_bytes < 20 * 4 * a.len(), "{cost:?}");
+        }
+        Ok(())
+    });
+}
+
 #[test]
 fn a_loops_memory_grows_as_the_root_of_its_steps() {
     each_device_alone(|stream| {

@@ -27,8 +27,13 @@ fn inner<T: Entry>(a: &OffloadArray<T>, b: &OffloadArray<T>) -> OffloadArray<T::
 
 #[track_caller]
 pub fn check<T: Entry>(name: &str, x: &OffloadArray<T>, function: Function<'_, T>) -> Outcome {
-    let stream = x.stream();
     // A second derivative brings new uses of the rules, but no new kind of kernel. So only the CPU device, which compiles nothing, takes it.
+    check_orders(name, x, function, if x.device().backend() == Backend::Cpu { 2 } else { 1 })
+}
+
+#[track_caller]
+pub fn check_orders<T: Entry>(name: &str, x: &OffloadArray<T>, function: Function<'_, T>, highest: usize) -> Outcome {
+    let stream = x.stream();
     let (step, tolerance) =
         if [DType::F32, DType::Complex32].contains(&T::DTYPE) { (1e-2, 2e-2) } else { (1e-6, 2e-6) };
     // It is not linear, so that the second derivative passes through each rule's cotangent too.
@@ -40,7 +45,7 @@ pub fn check<T: Entry>(name: &str, x: &OffloadArray<T>, function: Function<'_, T
     let slope = |x: OffloadArray<T>| Ok(inner(&grad(x, loss)?, &u));
     let number = |own: Result<OffloadArray<T::Part>>| own?.item().map(Sample::convert::<f64>);
     let orders: [(&dyn Fn(_) -> _, _); 2] = [(&loss, &u), (&slope, &v)];
-    for (order, (own, way)) in (1..=if stream.device().backend() == Backend::Cpu { 2 } else { 1 }).zip(orders) {
+    for (order, (own, way)) in (1..=highest).zip(orders) {
         let (found, moved) = (number(Ok(inner(&grad(x.clone(), own)?, way)))?, way * real::<T>(step));
         let (ahead, behind) = (number(own(x + &moved))?, number(own(x - &moved))?);
         let expected = (ahead - behind) / (2.0 * step);

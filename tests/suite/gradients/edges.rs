@@ -2,6 +2,7 @@
 
 use offload_array::portable::{Buf, BufMut, Portable};
 use offload_array::prelude::*;
+use offload_array::sparse::{Csr, Krylov};
 use offload_array::{Error, Result, custom_vjp, f16, grad, value_and_grad, vjp};
 
 use super::differences::after;
@@ -24,8 +25,19 @@ fn ties_share_and_kinks_give_zero() {
         assert_eq!(slopes(stream, &x, &|x| x.floor() + x.sign() + x.cast::<i32>().cast::<f32>())?, [0.0; 4]);
         let raised = |x: Array| after(x.slice(s![1..2]), |own| own.scatter_max(Axis(0), &[0, 0], x.slice(s![2..])));
         assert_eq!(slopes(stream, &x, &raised)?, [0.0, 0.5, 0.5, 0.0]);
-        let at_zero =
-            |x: Array| x.vector_norm(2.0) + x.hypot(&x) + x.atan2(&x) + x.pow(0.0) + x.powi(6) + x.pow(&x + 2.0);
+        assert_eq!(slopes(stream, &[1.0, 2.0, 2.0, 5.0], &|x| x.over(..).median())?, [0.0, 0.5, 0.5, 0.0]);
+        assert_eq!(slopes(stream, &[-1e9; 4], &|x| x.over(..).logsumexp())?, [0.25; 4]);
+        let curvature = |x: Array| grad(x, |x| Ok(x.var(0.0))).unwrap().slice(s![0]);
+        assert_eq!(slopes(stream, &[3.0; 2], &curvature)?, [0.5, -0.5]);
+        let at_zero = |x: Array| {
+            x.vector_norm(2.0)
+                + x.vector_norm(3.0)
+                + x.hypot(&x)
+                + x.atan2(&x)
+                + x.pow(0.0)
+                + x.powi(6)
+                + x.pow(&x + 2.0)
+        };
         assert_eq!(slopes(stream, &[0.0; 2], &at_zero)?, [0.0; 2]);
         assert_eq!(slopes(stream, &[0.0], &|x| x.j1() + x.logaddexp(0.0))?, [1.0]);
         // At a knot or a whole coordinate, the piece on the right counts, and at the last one that on the left.
@@ -113,6 +125,10 @@ fn a_tracked_float_is_not_read_unless_it_is_detached() {
             Ok(x.sum() * x.max().detach().item()?)
         })?;
         assert_eq!((slopes.to_vec()?, kept.unwrap().to_vec()?), (vec![2.0; 2], vec![2.0, 4.0]));
+        let solved = |x: Array| Ok(Krylov::new(1e-3, 9).cg(|y| y * &x, &x.detach())?.x.sum());
+        assert_refused(grad(x.clone(), solved), &["edges.rs", "`cg`", "`custom_vjp`"]);
+        let sparse = |x: Array| Ok(Csr::from_dense(&x.outer(&x))?.values().sum());
+        assert_refused(grad(x.clone(), sparse), &["edges.rs", "`from_triplets`"]);
         assert_refused(grad(x.clone(), Ok), &["[2]", "no axes", "vjp"]);
         assert_refused(vjp(x.clone(), x.sum(), Ok), &["cotangent", "[2]", "[]"]);
         assert_refused(grad(x, |x| Ok(x.sum() + x.detach().select(Axis(0), &[5]).sum()))?.to_vec(), &["index 5"]);
@@ -152,5 +168,19 @@ fn a_kernel_needs_a_rule_and_can_be_given_one() -> Outcome {
         assert_refused(grad(x, captures), &["captures", "edges.rs"]);
         Ok(())
     });
+    Ok(())
+}
+
+#[test]
+fn raw_memory_cannot_hide_a_kernel() -> Outcome {
+    let stream = Device::cpu().new_stream()?;
+    let kernel = stream.device().compile(&Source::new().rust("pack", |_| Ok(())))?.kernel("pack")?;
+    let packed = |x: Array| {
+        let mut raw = stream.allocate(8)?;
+        // SAFETY: the kernel does nothing.
+        unsafe { stream.invoke(&kernel, Launch::global([1]), (&mut raw, &x)) }?;
+        Ok(raw.into_array::<f32>(2)?.sum())
+    };
+    assert_refused(grad(stream.ones(2)?, packed), &["edges.rs", "`pack` has no rule", "`RawBuffer`"]);
     Ok(())
 }

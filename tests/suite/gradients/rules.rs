@@ -44,6 +44,7 @@ fn elementwise_functions_of_real_or_of_complex_numbers() {
             (&x * -9.0).rem_euclid(x.reverse()), (x * 7.0).fract(), &x * (&x * 7.0).floor(), (-x).pow(5.0), x.to_degrees(),
             stream.full((), 2.0)?.pow(&x), x.polyval(x.row(0)), x.interp(&[0.0, 0.3, 0.6, 1.0], x.row(0)),
             x.interp(x.row(0).cumsum(Axis(0)) - 0.5, x.row(1)), x.sample(&[x.row(0) * 2.0, x.row(1) * 3.0]),
+            x.t().sample(&[x.row(0) * 3.0, x.row(1) * 2.0]), x.slice(s![.., 1..]).insert_axis(Axis(2)).sample(&[x.row(0), x.row(1)]),
             x.cis().im(), x.to_complex(x.reverse()).powi(3).re(), (&x * x.cis().cast::<f64>()).cast::<Complex64>().ln().re(),
         );
         check_each!(stream, z: Complex64 = [3, 4];
@@ -152,7 +153,7 @@ fn products_filters_and_sparse_matrices() {
             at(&x, 0).convolve(at(&x, 1).slice(s![..2, ..3]), Extent::Same), x.flatten().correlate(at(&x, 0).row(0), Extent::Full),
             x.flatten().tile(400).convolve(x.flatten().tile(3), Extent::Valid) * real::<T>(1e-2),
             sparse(at(&x, 0).row(0))?.dot(at(&x, 1).row(1)), sparse(at(&x, 0).row(0))?.t().dot(at(&x, 1)),
-            sparse(wide.column(0))?.dot(at(&x, 0).t()), (sparse(at(&x, 0).row(0))? + Csr::from_dense(&at(&x, 1))?).to_dense(),
+            sparse(wide.column(0))?.dot(at(&x, 0).t()), (sparse(at(&x, 0).row(0))? + sparse(at(&x, 1).row(0))?).to_dense(),
             sparse(at(&x, 0).row(0))?.diag(),
         );
         Ok(())
@@ -199,7 +200,9 @@ fn solvers_and_factorings() {
 #[cfg(feature = "linalg")]
 #[test]
 fn spectra() {
-    use offload_array::MatrixNorm;
+    use offload_array::{MatrixNorm, grad};
+
+    use super::differences::{Function, check_orders};
 
     fn check<T: Entry>(stream: &Stream) -> Outcome {
         let square = |x: OffloadArray<T>| x.slice(s![.., .., ..3]);
@@ -215,8 +218,26 @@ fn spectra() {
         // A tall matrix with equal singular values, and the determinant of a singular one.
         let start = draw::<T>(stream, &[3, 3], 1)?;
         check_each!(stream, x: T = [3, 3]; (x - &start + stream.eye::<T>(3)?).tile([2, 1]).pinv()?);
+        // Equal values, whose vectors matter only by their span or not at all.
+        let near = |x: OffloadArray<T>, last: f64| {
+            Result::Ok(x - &start + stream.eye::<T>(3)? * stream.array(&[2.0, 2.0, last])?.cast::<T>())
+        };
+        let rotation = |x| near(x, 2.0)?.svd().map(|(u, _, vh)| u.dot(vh));
+        let highest = |x| Ok(near(x, 5.0)?.eigh().map(|(w, v)| v.column(2).abs() * w.slice(s![2]))?.cast());
+        [&rotation as Function<'_, T>, &highest]
+            .into_iter()
+            .try_for_each(|own| check_orders("equal values", &start, own, 1))?;
+        let spread =
+            |a: OffloadArray<T>| a.eigh().map(|(w, v)| (&v * w.cast::<T>()).dot(v.t()).slice(s![1, 0]).cast::<f64>());
+        let rebuilt = |a: OffloadArray<T>| a.svd().map(|(u, s, vh)| (u * s.cast::<T>()).dot(vh).sum().cast::<f64>());
+        let turn = start.qr()?.0;
+        let turned = turn.dot(near(start.clone(), 5.0)?).dot(turn.t().cast::<Complex64>().conj().cast::<T>());
+        let corner = stream.array(&array![[1.0, 0.0], [0.0, 0.0], [0.0, 0.0]])?.cast::<T>();
+        for unknown in [grad(stream.eye(2)?, spread)?, grad(turned, spread)?, grad(corner, rebuilt)?] {
+            assert!(unknown.abs().sum().is_nan().item()?, "{unknown}");
+        }
         let singular = stream.array(&array![[1.0, 2.0, 3.0], [2.0, 4.0, 6.0], [0.0, 1.0, 5.0]])?.cast::<T>();
-        let cofactors = offload_array::grad(singular, |a| Ok(a.det()?.cast::<f64>()))?.cast::<f64>();
+        let cofactors = grad(singular, |a| Ok(a.det()?.cast::<f64>()))?.cast::<f64>();
         assert!(cofactors.all_close(&array![[14.0, -10.0, 2.0], [-7.0, 5.0, -1.0], [0.0, 0.0, 0.0]], 0.0, 1e-12)?);
         Ok(())
     }
