@@ -35,6 +35,8 @@ const COPY_SHARE: usize = 4;
 /// the most parts, and the least depth of one: on the host, and on a GPU.
 const HOST_PARTS: [usize; 3] = [1 << 19, 512, 1024];
 const DEVICE_PARTS: [usize; 3] = [1 << 20, 2048, 128];
+/// Up to this depth, the layers of our kernel's groups are parts enough.
+const LAYERED_DEPTH: usize = 1024;
 
 /// A layout of three axes in the terms of BLAS, if it has a row or a column without gaps.
 pub(super) fn matrices(layout: &Layout) -> Option<Matrices> {
@@ -152,7 +154,7 @@ impl<T: Number> OffloadArray<T> {
         let batched = |array: &Self, [height, width]: [usize; 2]| {
             array.broadcast([&outer[..], &[height, width]].concat())?.reshape([outer.iter().product(), height, width])
         };
-        batched(&left, [rows, depth])?.in_parts(&batched(&right, [depth, columns])?, multiplier)?.reshape(shape)
+        batched(&left, [rows, depth])?.in_parts(&batched(&right, [depth, columns])?, multiplier).reshape(shape)
     }
 
     /// A batch that shares one matrix, as a single product. The rows of its left operands, or its right ones if each is a column,
@@ -218,17 +220,15 @@ impl<T: Number> OffloadArray<T> {
     }
 
     /// Both have three axes.
-    fn in_parts(&self, right: &Self, multiplier: Multiplier) -> Result<Self> {
+    fn in_parts(&self, right: &Self, multiplier: Multiplier) -> Self {
         let (&[batch, rows, depth], columns) = (self.shape().try_into().expect("it has three axes"), right.shape()[2]);
         let [results, most, least_depth] = if multiplier == Multiplier::Host { HOST_PARTS } else { DEVICE_PARTS };
         let parts = (results / (rows * columns)).min(most).min(depth / least_depth);
-        if batch > 1 || parts < 4 || multiplier == Multiplier::Vendor {
-            return Ok(self.tiled(right, multiplier));
+        let is_layered = multiplier == Multiplier::Tiles && depth <= LAYERED_DEPTH;
+        if batch > 1 || parts < 4 || is_layered || multiplier == Multiplier::Vendor {
+            return self.tiled(right, multiplier, depth);
         }
-        let (share, end) = (depth / parts, depth - depth % parts);
-        let lefts = self.span(2, 0, end).reshape([rows, parts, share])?.permuted_axes([1, 0, 2]);
-        let sum = lefts.tiled(&right.span(1, 0, end).reshape([parts, share, columns])?, multiplier).sum_axis(Axis(0));
-        Ok(if end < depth { self.span(2, end, depth).tiled(&right.span(1, end, depth), multiplier) + sum } else { sum })
+        self.tiled(right, multiplier, depth.div_ceil(parts).next_multiple_of(16)).sum_axis(Axis(0))
     }
 
     /// This array of three axes, copied if it has neither rows nor columns without gaps.
@@ -236,20 +236,34 @@ impl<T: Number> OffloadArray<T> {
         if matrices(&self.handle.layout()).is_some() { self.handle.isolated() } else { self.handle.packed() }
     }
 
-    fn tiled(&self, right: &Self, multiplier: Multiplier) -> Self {
+    /// If `share` is less than the depth, there is one matrix, and the result has a product for each such part of its depth.
+    fn tiled(&self, right: &Self, multiplier: Multiplier, share: usize) -> Self {
         let (&[batch, rows, depth], columns) = (self.shape().try_into().expect("it has three axes"), right.shape()[2]);
-        let result = (Layout::dense(&[batch, rows, columns]), T::DTYPE);
+        let count = batch * depth.div_ceil(share);
+        let result = (Layout::dense(&[count, rows, columns]), T::DTYPE);
         let (routine, inputs) = (("product", Overwrites::default()), [&self.for_blas(), &right.for_blas()]);
         Self::new(self.handle.stream().call_closure(routine, inputs, result, move |context, held| {
-            let operands = held.each_ref().map(|Held { layout, .. }| matrices(layout).expect("a copy has no gaps"));
-            let (output, result) = (
-                context.buffer(batch * rows * columns, T::DTYPE)?,
+            let [mut a, mut b] =
+                held.each_ref().map(|Held { layout, .. }| matrices(layout).expect("a copy has no gaps"));
+            if share < depth {
+                [a.strides[0], b.strides[0]] = [share * a.strides[2], share * b.strides[1]];
+            }
+            let (output, c) = (
+                context.buffer(count * rows * columns, T::DTYPE)?,
                 Matrices { offset: 0, strides: [rows * columns, columns, 1] },
             );
-            let (dtype, conjugates) = (T::DTYPE, [false; 2]);
-            let product =
-                Product { dtype, batch, rows, columns, depth, operands, conjugates, result, subtracts: false };
-            context.multiply(multiplier, product, [&output, &held[0].allocation, &held[1].allocation])?;
+            let multiply = |first: usize, batch: usize, depth: usize| {
+                let [a, b, result] =
+                    [a, b, c].map(|own| Matrices { offset: own.offset + first * own.strides[0], ..own });
+                let (dtype, operands, conjugates) = (T::DTYPE, [a, b], [false; 2]);
+                let product =
+                    Product { dtype, batch, rows, columns, depth, operands, conjugates, result, subtracts: false };
+                context.multiply(multiplier, product, [&output, &held[0].allocation, &held[1].allocation])
+            };
+            multiply(0, batch * (depth / share), share)?;
+            if depth % share > 0 {
+                multiply(count - 1, 1, depth % share)?;
+            }
             Ok(Arc::new(output))
         }))
     }

@@ -116,8 +116,8 @@ impl LaunchContext<'_> {
         let &Product { dtype, rows, columns, depth, .. } = product;
         let (square, units) = (1 << (self.items().ilog2() / 2), self.runtime.specs.compute_units);
         // A short side gets fewer work-items, but a group keeps at least a warp.
-        let down = rows.div_ceil(4).next_power_of_two().max(4).min(square);
-        let across = columns.div_ceil(4).next_power_of_two().max(4).max(MIN_ITEMS / down).min(square);
+        let down = rows.div_ceil(4).next_power_of_two().max(2).min(square);
+        let across = columns.div_ceil(4).next_power_of_two().max(2).max(MIN_ITEMS / down).min(square);
         let layers = self.layers(dtype);
         if layers > 1
             && tile_count(product, [4 * down, 4 * across]) <= units
