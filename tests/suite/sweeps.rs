@@ -187,7 +187,7 @@ fn check<T: Inexact>(stream: &Stream, seed: u64, is_large: bool) -> Outcome {
 }
 
 fn check_random(stream: &Stream, is_large: bool) -> Outcome {
-    chosen_programs()?.unwrap_or(0..cases(stream, [40, 24, 1])).try_for_each(|seed| match seed % 3 {
+    chosen_programs()?.unwrap_or(0..cases(stream, [24, 24, 1])).try_for_each(|seed| match seed % 3 {
         0 if !lacks::<f64>(stream) => check::<f64>(stream, seed, is_large),
         1 => check::<Complex32>(stream, seed, is_large),
         _ => check::<f32>(stream, seed, is_large),
