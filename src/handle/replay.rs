@@ -75,7 +75,10 @@ impl Replay {
             let copy = |&id: &NodeId| {
                 let (node, recipe) = (&graph[id], graph.recipe(id));
                 let operands = recipe.operands.iter().map(|operand| match *operand {
-                    Operand::View(view) => Argument::View(named(view).0, named(view).1),
+                    Operand::View(view) => {
+                        let (name, layout) = named(view);
+                        Argument::View(name, layout)
+                    }
                     Operand::Scalar(scalar) => Argument::Scalar(scalar),
                 });
                 let (detail, shape, operands) = (recipe.detail.repeated(), node.shape.clone(), operands.collect());

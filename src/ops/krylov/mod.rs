@@ -179,7 +179,7 @@ impl<'a, T: Inexact> Krylov<'a, T> {
         Caller::check_outside_bodies("waits for a solver")?;
         self.check(b)?;
         let system = System::new(operator, self.preconditioner.as_ref(), self.all_reduce.as_ref(), self.restart);
-        let place = Caller::location();
+        let place = system.place;
         let norm = |vector: &OffloadArray<T>| match vector.handle.is_tracked() {
             true => {
                 Err(Error::Gradient { place, reason: format!("`{solver}` has no rule; give it one with `custom_vjp`") })

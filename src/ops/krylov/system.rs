@@ -49,7 +49,7 @@ pub(super) struct System<'a, T> {
     all_reduce: Option<&'a dyn Call<T>>,
     pub restart: usize,
     /// The call of the solver.
-    place: &'static Location<'static>,
+    pub place: &'static Location<'static>,
 }
 
 pub(super) fn check_like<T: Inexact>(what: &str, array: &OffloadArray<T>, model: &OffloadArray<T>) -> Result<()> {

@@ -46,7 +46,8 @@ impl<T: Inexact> OffloadArray<T> {
         let units = (extreme.is_finite() & extreme.greater(T::Part::zero())).if_else(&extreme, T::Part::one());
         let sums = (sizes / units.insert_axis(axis)).powf(T::Part::of(order)).sum_axis(axis);
         // At 0 the root has no derivative.
-        let is_zero = sums.equal(T::Part::zero());
-        is_zero.if_else(sums.detach(), sums).powf(T::Part::of(order.recip())) * units
+        let sums =
+            if sums.handle.is_tracked() { sums.equal(T::Part::zero()).if_else(sums.detach(), &sums) } else { sums };
+        sums.powf(T::Part::of(order.recip())) * units
     }
 }
